@@ -1,0 +1,1 @@
+"""NVLink-aware GPU scheduling for stock OpenStack Nova."""

@@ -1,0 +1,1 @@
+"""What runs inside nova-api: the middleware and the extra-spec validators."""

@@ -1,0 +1,1 @@
+"""The admin tool: one module a noun, which parses, calls and prints."""

@@ -1,0 +1,1 @@
+"""Reads and changes a cloud through its public APIs."""

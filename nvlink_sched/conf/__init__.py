@@ -1,0 +1,18 @@
+"""The ``[nvlink]`` section of nova.conf."""
+
+from __future__ import annotations
+
+from oslo_config import cfg
+
+from nvlink_sched.conf import scheduler
+
+GROUP = cfg.OptGroup("nvlink", title="NVLink-aware GPU scheduling")
+
+
+def register_opts(conf: cfg.ConfigOpts) -> None:
+    conf.register_group(GROUP)
+    conf.register_opts(scheduler.OPTS, group=GROUP)
+
+
+def list_opts() -> list[tuple[cfg.OptGroup, list[cfg.Opt]]]:
+    return [(GROUP, list(scheduler.OPTS))]

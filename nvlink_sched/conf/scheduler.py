@@ -1,0 +1,28 @@
+"""Options that nova-scheduler reads."""
+
+from __future__ import annotations
+
+from oslo_config import cfg
+
+OPTS: list[cfg.Opt] = [
+    cfg.ListOpt(
+        "resource_classes",
+        default=[],
+        help="Resource classes to place by NVLink group even when the PCI alias does not require "
+        "the CUSTOM_NVLINK trait. For clouds whose aliases are already in use: a server keeps "
+        "the alias that it was created with.",
+    ),
+    cfg.FloatOpt(
+        "weight_multiplier",
+        default=1000.0,
+        help="Multiplier of NVLinkWeigher. A positive value packs servers so that large groups "
+        "stay whole, and a negative one spreads them. The default outweighs Nova's RAM, CPU and "
+        "disk weighers. The aggregate metadata key nvlink_weight_multiplier overrides it.",
+    ),
+    cfg.IntOpt(
+        "race_attempts",
+        default=8,
+        min=1,
+        help="How often a request is scheduled in all, when other requests take its GPUs first.",
+    ),
+]

@@ -1,0 +1,1 @@
+"""The libvirt hook for NVIDIA Fabric Manager."""

@@ -1,0 +1,67 @@
+"""What a tenant is told. No sentence here may name a host, a clique or another project."""
+
+from __future__ import annotations
+
+from typing import AbstractSet
+
+_SMALLER = "Try a smaller flavor, or ask your administrator."
+
+
+def _gpus(count: int, model: str) -> str:
+    return f"{count} free {model} GPU{'' if count == 1 else 's'}"
+
+
+def no_group(model: str, count: int, free_sizes: AbstractSet[int]) -> str:
+    """No host has such a group; ``free_sizes`` are the counts that would fit somewhere."""
+    if not free_sizes:
+        return f"No host has a free {model} GPU. Try again later, or ask your administrator."
+    head = f"No host has {_gpus(count, model)} in one NVLink group."
+    if max(free_sizes) < count:
+        return f"{head} The largest free group has {max(free_sizes)}. {_SMALLER}"
+    *most, last = sorted(free_sizes)
+    listed = f"{', '.join(map(str, most))} or {last}" if most else str(last)
+    return f"{head} Free groups have {listed}. Try another flavor, or ask your administrator."
+
+
+def no_room(model: str, count: int) -> str:
+    """A group is free, but its host cannot take the server."""
+    together = "" if count == 1 else " in one NVLink group"
+    return (
+        f"No host with {_gpus(count, model)}{together} meets the rest of the request "
+        f"(CPUs, memory, disk, NUMA layout, other devices, zone or server group). {_SMALLER}"
+    )
+
+
+def too_many(model: str, count: int, servers: int, fit: int) -> str:
+    return (
+        f"Only {fit} of {servers} servers can each get {_gpus(count, model)} in one NVLink "
+        "group. Try fewer servers or a smaller flavor, or ask your administrator."
+    )
+
+
+def no_clique(model: str, count: int, servers: int, fit: int) -> str:
+    return (
+        f"No NVLink clique has room for {servers} server{'' if servers == 1 else 's'} with "
+        f"{_gpus(count, model)} each. The most that fit in one clique is {fit}. "
+        "Try fewer servers or a smaller flavor, or ask your administrator."
+    )
+
+
+def clique_full(model: str, count: int, servers: int, fit: int) -> str:
+    return (
+        f"The NVLink clique that this job runs in has room for {fit} more with "
+        f"{_gpus(count, model)} each, and the request is for {servers}. "
+        "Try again later, or start the job anew in another server group."
+    )
+
+
+def unsafe_move(model: str, count: int) -> str:
+    return (
+        f"No host can take this move and be sure to keep its {count} {model} "
+        f"GPU{'' if count == 1 else 's'} in the NVLink group allocated. "
+        "Ask your administrator to run nvlink-nova-compute on the GPU hosts."
+    )
+
+
+UNAVAILABLE = "GPU availability could not be checked. Try again, or ask your administrator."
+CONTENDED = "Other requests kept taking the GPUs chosen for this one. Try again."

@@ -1,0 +1,71 @@
+"""What a topology file says: kinds of host, their GPUs and their groups."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Mapping
+
+from nvlink_sched.model import traits
+
+VENDORS = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
+
+
+@dataclasses.dataclass(frozen=True)
+class GpuSpec:
+    index: int
+    address: str
+    """Lower case, such as ``0000:18:00.0``."""
+    model: str
+    """Lower-case letters, digits and hyphens. Also the name of the PCI alias."""
+    vendor_id: str
+    product_id: str
+    device_type: str = "type-PCI"
+    numa_node: int | None = None
+    module_id: int | None = None
+    memory_mib: int | None = None
+    architecture: str | None = None
+    resource_class: str | None = None
+    """Set only to keep the class of a cloud that already runs these GPUs."""
+
+    @property
+    def placement_class(self) -> str:
+        return self.resource_class or traits.resource_class(self.model)
+
+
+@dataclasses.dataclass(frozen=True)
+class HostKind:
+    name: str
+    gpus: tuple[GpuSpec, ...]
+    sets: tuple[tuple[int, ...], ...] = ()
+    meshes: tuple[tuple[int, ...], ...] = ()
+    hosts: tuple[str, ...] = ()
+    cliques: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Clique id by host name."""
+
+    def gpu_traits(self, gpu: GpuSpec, host: str | None = None) -> list[str]:
+        """The traits that belong in a GPU's ``device_spec``."""
+        found = [traits.MANAGED]
+        numbers: dict[int, int] = {}
+        for members in sorted(self.sets, key=lambda group: (len(group), sorted(group))):
+            number = numbers[len(members)] = numbers.get(len(members), -1) + 1
+            if gpu.index in members:
+                found.append(traits.set_trait(len(members), number))
+        for number, members in enumerate(sorted(self.meshes, key=sorted)):
+            if gpu.index in members:
+                found.append(traits.mesh_trait(number))
+        facts = {
+            traits.CLIQUE: self.cliques.get(host or ""),
+            traits.MODEL: gpu.model,
+            traits.VENDOR: VENDORS.get(gpu.vendor_id),
+            traits.ARCHITECTURE: gpu.architecture,
+            traits.MEMORY_MIB: gpu.memory_mib,
+        }
+        return found + [traits.fact(prefix, value) for prefix, value in facts.items() if value]
+
+
+@dataclasses.dataclass(frozen=True)
+class Topology:
+    kinds: tuple[HostKind, ...]
+
+    def kind_of(self, host: str) -> HostKind | None:
+        return next((kind for kind in self.kinds if host in kind.hosts), None)

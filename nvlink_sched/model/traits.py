@@ -1,0 +1,107 @@
+"""Every trait and resource class name of this project, built and parsed in one place."""
+
+from __future__ import annotations
+
+import re
+from typing import Iterable
+
+MANAGED = "CUSTOM_NVLINK"
+"""On a GPU: this project places it."""
+
+INTERLOCK = "CUSTOM_NVLINK_SCHEDULER"
+"""Required by published flavors and on no provider, so that plain Nova refuses them."""
+
+PINNED_MOVES = "CUSTOM_NVLINK_PINNED_MOVES"
+"""On a GPU: its host runs nvlink-nova-compute, so a move gets the GPUs it was allocated."""
+
+SET = "CUSTOM_NVLINK_SET_"
+MESH = "CUSTOM_NVLINK_MESH_"
+CLIQUE = "CUSTOM_NVLINK_CLIQUE_"
+CORDON = "CUSTOM_NVLINK_CORDON_"
+
+# Facts about a GPU. Selectors read them; no placement depends on them.
+MODEL = "CUSTOM_NVLINK_MODEL_"
+VENDOR = "CUSTOM_NVLINK_VENDOR_"
+ARCHITECTURE = "CUSTOM_NVLINK_ARCH_"
+MEMORY_MIB = "CUSTOM_NVLINK_MEMORY_MIB_"
+
+_CLASS = "CUSTOM_GPU_"
+_NUMBER = "(0|[1-9][0-9]{0,5})"
+_SET = re.compile(f"{SET}([1-9][0-9]{{0,2}})_{_NUMBER}")
+_MESH = re.compile(f"{MESH}{_NUMBER}")
+_CORDON = re.compile(f"{CORDON}([0-9A-F]{{4,8}})_([0-9A-F]{{2}})_([0-9A-F]{{2}})_([0-7])")
+
+
+def _encode(text: str) -> str:
+    return re.sub("[^A-Z0-9]", "_", text.upper())
+
+
+def _decode(text: str) -> str:
+    return text.lower().replace("_", "-")
+
+
+def set_trait(size: int, number: int) -> str:
+    return f"{SET}{size}_{number}"
+
+
+def mesh_trait(number: int) -> str:
+    return f"{MESH}{number}"
+
+
+def set_size(trait: str) -> int | None:
+    """The size that a well-formed set trait states."""
+    match = _SET.fullmatch(trait)
+    return int(match[1]) if match else None
+
+
+def is_mesh(trait: str) -> bool:
+    return _MESH.fullmatch(trait) is not None
+
+
+def claims_a_group(trait: str) -> bool:
+    """Whether a trait is meant to name a set or a mesh, well-formed or not."""
+    return (trait + "_").startswith((SET, MESH))
+
+
+def fact(prefix: str, value: object) -> str:
+    """The trait for a clique or a fact: ``fact(MODEL, "a100-80gb")``."""
+    return prefix + _encode(str(value))
+
+
+def facts(prefix: str, traits: Iterable[str]) -> list[str]:
+    """The values that ``fact`` wrote under a prefix, in lower case with hyphens."""
+    return sorted(_decode(trait[len(prefix) :]) for trait in traits if trait.startswith(prefix))
+
+
+def cordon_trait(address: str) -> str:
+    """The trait that takes one GPU out of service.
+
+    It goes on the host's root provider: nova-compute wipes a GPU provider's traits, and
+    deletes that provider when the GPU vanishes.
+    """
+    return CORDON + _encode(address)
+
+
+def cordoned(root_traits: Iterable[str]) -> frozenset[str]:
+    """The lower-case PCI addresses that a root provider's traits take out of service."""
+    matches = (_CORDON.fullmatch(trait) for trait in root_traits if trait.startswith(CORDON))
+    return frozenset("{}:{}:{}.{}".format(*match.groups()).lower() for match in matches if match)
+
+
+def provider_address(provider_name: str) -> str:
+    """The lower-case PCI address in the name that Nova gives a device's provider."""
+    return provider_name.rpartition("_")[2].lower()
+
+
+def resource_class(model: str) -> str:
+    return _CLASS + _encode(model)
+
+
+def model_name(resource_class: str, traits: Iterable[str] = ()) -> str:
+    """What people call a GPU: its model trait, else what its class suggests."""
+    for model in facts(MODEL, traits):
+        return model
+    for prefix in (_CLASS, "CUSTOM_"):
+        if resource_class.startswith(prefix):
+            return _decode(resource_class[len(prefix) :])
+    return _decode(resource_class)

@@ -1,0 +1,1 @@
+"""A real cloud on loopback with simulated GPUs."""

@@ -1,0 +1,1 @@
+"""The topology file, readers of vendor tools, and config rendering."""
