@@ -117,9 +117,7 @@ class HostGpus:
         return sum(1 << bit for bit, gpu in enumerate(self.gpus) if gpu.id in wanted)
 
     def with_free(self, free: int) -> HostGpus:
-        gpus = tuple(
-            gpu._replace(free=bool(free >> bit & 1)) for bit, gpu in enumerate(self.gpus)
-        )
+        gpus = tuple(gpu._replace(free=bool(free >> bit & 1)) for bit, gpu in enumerate(self.gpus))
         return HostGpus(gpus, free, self._wiring)
 
     def take(self, ids: Iterable[str]) -> HostGpus:
