@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import argparse
 import inspect
+import logging
 import sys
-from typing import TYPE_CHECKING, Any
+import warnings
+from typing import TYPE_CHECKING, Any, Iterable, Sequence
 
 from cliff import command, lister, show
 
 from nvlink_sched import exceptions
+from nvlink_sched.cli import cells
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
+
+_TALKATIVE = ("keystoneauth", "openstack", "urllib3")
 
 
 class Command(command.Command):
@@ -27,44 +32,92 @@ class Command(command.Command):
     # `openstack` would otherwise log in first, even for commands that need no cloud.
     auth_required = False
 
+    @property
+    def _in_openstack(self) -> bool:
+        return hasattr(self.app, "cloud_config")
+
     def get_epilog(self) -> str:
-        program = "openstack nvlink" if hasattr(self.app, "client_manager") else "nvlink-sched"
+        program = "openstack nvlink" if self._in_openstack else "nvlink-sched"
         calls = inspect.cleandoc(self.example).splitlines()
         return "example:\n" + "\n".join(f"  {program} {call}" for call in calls)
 
-    def connect(self) -> Connection:
-        """The cloud that the global options and the environment name."""
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.formatter_class = argparse.RawDescriptionHelpFormatter
+        return parser
+
+    def connect(self, cloud: str | None = None, region: str | None = None) -> Connection:
+        """The cloud given, or else the one that the global options and the environment name."""
         from nvlink_sched.cloud import connection
 
+        app: Any = self.app
+        self._quieten()
+        if cloud:
+            return connection.connect(cloud, region)
+        cloud, region = app.options.cloud or None, region or app.options.region_name or None
+        if not self._in_openstack:
+            return connection.connect(cloud, region)
+        # `openstack` has many more global options, such as --os-token and --insecure.
+        options = argparse.Namespace(**{**vars(app.options), "region_name": region})
+        return connection.connect_with(
+            lambda validate: app.cloud_config.get_one(cloud, validate=validate, argparse=options)
+        )
+
+    def _quieten(self) -> None:
+        """The SDK logs each failure on its way to raising it, which would bury our one line."""
         options: Any = self.app.options
-        return connection.connect(options.cloud or None, options.region_name or None)
+        if not options.debug and options.verbose_level < 2:
+            warnings.filterwarnings("ignore", module="openstack|keystoneauth1")
+            for name in _TALKATIVE:
+                logging.getLogger(name).setLevel(logging.CRITICAL)
 
     def note(self, message: str) -> None:
         """Tell the person something without disturbing ``-f json``."""
-        print(message, file=self.app.stderr)
+        print(cells.printable(message), file=self.app.stderr)
 
     def run(self, parsed_args: argparse.Namespace) -> int:
         try:
             return super().run(parsed_args) or self.exit_code
-        except exceptions.Error as error:
-            self.note(str(error))
-            return error.exit_code
+        except BrokenPipeError:
+            raise
         except Exception as error:
-            # The SDK is slow to import, and without it the error cannot be one of its own.
-            if "openstack" not in sys.modules:
-                raise
-            from nvlink_sched.cloud import connection
+            # Left to cliff, any error would exit 1, which scripts read as a finding.
+            if self.app.options.debug:
+                logging.getLogger(__name__).exception("The command failed.")
+            self.note(describe(error))
+            return (error if isinstance(error, exceptions.Error) else exceptions.Error).exit_code
 
-            line = connection.describe(error)
-            if line is None:
-                raise
-            self.note(line)
-            return exceptions.Error.exit_code
+
+def describe(error: Exception) -> str:
+    """The one line that a person is shown for an error."""
+    if isinstance(error, exceptions.Error):
+        return str(error)
+    # The SDK is slow to import, and without it the error cannot be one of its own.
+    if "openstack" in sys.modules:
+        from nvlink_sched.cloud import connection
+
+        line = connection.describe(error)
+        if line is not None:
+            return line
+    said = " ".join(str(error).split()).rstrip(".")
+    return f"{said or 'Failed'} ({type(error).__name__}; --debug shows where)."
 
 
 class Lister(Command, lister.Lister):
-    """A command that prints rows."""
+    """A command that prints rows. Give it plain values: it escapes them for each format."""
+
+    def produce_output(
+        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
+    ) -> int:
+        rows = [[cells.show(value, parsed_args.formatter) for value in row] for row in data]
+        return super().produce_output(parsed_args, column_names, rows)
 
 
 class ShowOne(Command, show.ShowOne):
     """A command that prints one record."""
+
+    def produce_output(
+        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
+    ) -> int:
+        values = [cells.show(value, parsed_args.formatter) for value in data]
+        return super().produce_output(parsed_args, column_names, values)

@@ -1,0 +1,59 @@
+"""Types for argparse: lists, counts, sizes and durations."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+
+_MIB = {"m": 1, "g": 1024, "t": 1024**2}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?"
+
+
+def names(text: str) -> list[str]:
+    found = [name.strip() for name in text.split(",")]
+    if not all(found):
+        raise argparse.ArgumentTypeError(f"{text!r} has an empty name; write them as a,b")
+    return found
+
+
+def whole(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def count(text: str) -> int:
+    if whole(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
+def counts(text: str) -> list[int]:
+    return [count(item) for item in names(text)]
+
+
+def mib(text: str) -> int:
+    """``40G``, ``40GB`` and ``40GiB`` are all 40960, as on a GPU's data sheet."""
+    match = re.fullmatch(f"({_NUMBER}) ?([mgt])(?:i?b|i)?", text.strip().lower())
+    if not match or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size with a unit, such as 40G or 512M")
+    return math.ceil(float(match[1]) * _MIB[match[2]])
+
+
+def seconds(text: str) -> float:
+    """``90``, ``90s``, ``15m``, ``1h30m`` or ``2d``."""
+    plain = text.strip().lower()
+    if re.fullmatch(_NUMBER, plain):
+        return float(plain)
+    if not re.fullmatch(f"({_NUMBER}[smhd])+", plain):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration, such as 90s, 15m or 1h30m")
+    return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(f"({_NUMBER})([smhd])", plain))
+
+
+def pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key.strip() and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return key.strip(), value.strip()
