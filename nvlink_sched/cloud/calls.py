@@ -1,0 +1,118 @@
+"""Many GET calls to a cloud: parallel, paged, retried and counted."""
+
+from __future__ import annotations
+
+from concurrent import futures
+from typing import IO, Any, Callable, Iterable, TypeVar
+from urllib import parse
+
+import tenacity
+import tqdm
+from keystoneauth1 import exceptions as keystone
+from openstack import exceptions as sdk
+from openstack.connection import Connection
+
+from nvlink_sched import exceptions
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# From 2.88 on, listing hypervisors asks every compute for its uptime.
+VERSIONS = {"compute": "2.87", "placement": "1.36", "identity": None}
+WORKERS = 8
+"""Under the ten connections that the SDK keeps for each endpoint."""
+
+
+def _passing(error: BaseException) -> bool:
+    if isinstance(error, sdk.HttpException):
+        return error.status_code in (429, 500, 502, 503, 504)
+    return isinstance(error, keystone.ConnectFailure)
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
+
+
+class Calls:
+    """``progress`` gets a bar if it is a terminal."""
+
+    def __init__(self, connection: Connection, progress: IO[str] | None = None) -> None:
+        self.connection = connection
+        self._bar = tqdm.tqdm(
+            desc="Reading the cloud",
+            total=0,
+            unit="call",
+            file=progress,
+            leave=False,
+            disable=None if progress else True,
+        )
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def newest_version(self, service: str) -> str:
+        """The newest microversion of a service, which must be one that we can use."""
+        endpoint = getattr(self.connection, service).get_endpoint_data()
+        newest = ".".join(map(str, (endpoint and endpoint.max_microversion) or ()))
+        needed = VERSIONS[service] or "0"
+        if not newest or _numbers(newest) < _numbers(needed):
+            raise exceptions.Error(
+                f"The {service} API offers microversion {newest or 'none'}, and this command "
+                f"needs {needed}. Check the endpoint, or upgrade that service."
+            )
+        return newest
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception(_passing),
+        stop=tenacity.stop_after_attempt(4),
+        wait=tenacity.wait_random_exponential(0.5),
+        reraise=True,
+    )
+    def get(self, service: str, path: str, **query: object) -> Any:
+        response = getattr(self.connection, service).get(
+            path, params=query, microversion=VERSIONS[service]
+        )
+        sdk.raise_from_response(response)
+        try:
+            return response.json()
+        except ValueError:
+            raise exceptions.Error(
+                f"The {service} API did not answer {path} with JSON. Check its endpoint."
+            ) from None
+
+    def find(self, service: str, path: str, **query: object) -> Any:
+        """Like ``get``, but None for what has been deleted meanwhile."""
+        try:
+            return self.get(service, path, **query)
+        except sdk.NotFoundException:
+            return None
+
+    def pages(self, path: str, key: str, **query: object) -> list[Any]:
+        """All of one of Nova's lists."""
+        found: list[Any] = []
+        while True:
+            page = self.get("compute", path, **query)
+            found += page[key]
+            links = [link for link in page.get(f"{key}_links", ()) if link["rel"] == "next"]
+            if not links:
+                return found
+            # Only the marker: behind a proxy, the link may name an address that we cannot reach.
+            query["marker"] = parse.parse_qs(parse.urlsplit(links[0]["href"]).query)["marker"][0]
+
+    def each(self, call: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """The results in order. The first failure cancels what has not begun."""
+        with futures.ThreadPoolExecutor(WORKERS) as pool:
+            jobs = [pool.submit(call, item) for item in items]
+            self._bar.total += len(jobs)
+            try:
+                results = []
+                for job in jobs:
+                    results.append(job.result())
+                    self._bar.update()
+                return results
+            finally:
+                for job in jobs:
+                    job.cancel()
+
+    def together(self, *readers: Callable[[Calls], Any]) -> list[Any]:
+        return self.each(lambda reader: reader(self), readers)

@@ -1,0 +1,153 @@
+"""Placement's part of a snapshot.
+
+Placement has no call that lists inventories, traits or allocations. But the provider summaries
+of an allocation candidate query describe whole trees, so one easy query covers most of a fleet.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from typing import Any, Iterable, Mapping
+
+from nvlink_sched.cloud.calls import Calls
+from nvlink_sched.reports import snapshot
+
+# Nova names a PCI device's provider <node>_0000:18:00.0, and a vGPU parent <node>_pci_0000_18_00_0.
+_ADDRESS = re.compile(r"_([0-9a-f]{4,8})[:_]([0-9a-f]{2})[:_]([0-9a-f]{2})[._]([0-7])$", re.I)
+_INVENTORY = ("total", "reserved", "allocation_ratio", "min_unit", "max_unit", "step_size")
+
+
+def _get(calls: Calls, path: str, **query: object) -> Any:
+    return calls.get("placement", path, **query)
+
+
+def _detail(calls: Calls, provider: str, part: str) -> Any:
+    body = calls.find("placement", f"/resource_providers/{provider}/{part}")
+    return body[part] if body else {}
+
+
+def hosts(calls: Calls) -> list[snapshot.Host]:
+    """The trees that have PCI devices, without what Nova knows of them."""
+    providers = _get(calls, "/resource_providers")["resource_providers"]
+    names = {each["uuid"]: each["name"] for each in providers}
+    trees: dict[str, dict[str, str]] = {}
+    for each in providers:
+        match = _ADDRESS.search(each["name"])
+        if match and each["parent_provider_uuid"]:
+            address = "{}:{}:{}.{}".format(*match.groups()).lower()
+            trees.setdefault(each["root_provider_uuid"], {})[each["uuid"]] = address
+
+    summaries = _summaries(calls, trees)
+    inventories = calls.each(lambda root: _detail(calls, root, "inventories"), trees)
+    return [
+        snapshot.Host(
+            id=root,
+            name=names[root],
+            node=names[root],
+            traits=frozenset(summaries[root]["traits"]),
+            inventories={
+                name: snapshot.Inventory(
+                    used=summaries[root]["resources"].get(name, {}).get("used", 0),
+                    **{field: record[field] for field in _INVENTORY},
+                )
+                for name, record in inventory.items()
+            },
+            devices=_devices(trees[root], summaries),
+        )
+        for root, inventory in zip(trees, inventories)
+        if inventory
+    ]
+
+
+def _devices(addresses: Mapping[str, str], summaries: Any) -> tuple[snapshot.Device, ...]:
+    found = [
+        snapshot.Device(
+            id=provider,
+            address=address,
+            resource_class=name,
+            traits=frozenset(t for t in summaries[provider]["traits"] if t.startswith("CUSTOM_")),
+            capacity=resource["capacity"],
+            used=resource["used"],
+        )
+        for provider, address in addresses.items()
+        if provider in summaries
+        for name, resource in summaries[provider]["resources"].items()
+    ]
+    return tuple(sorted(found, key=lambda device: (device.address.zfill(16), device.id)))
+
+
+def _summaries(calls: Calls, trees: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    missed = list(trees)
+    # A host answers if it has one unit left of any of these.
+    for name in ("VCPU", "MEMORY_MB", "DISK_GB", "PCPU"):
+        if missed:
+            answer = _get(calls, "/allocation_candidates", resources=f"{name}:1")
+            found.update(answer["provider_summaries"])
+            missed = [root for root in missed if root not in found]
+    if missed:
+        devices = [device for root in missed for device in trees[root]]
+        traits = _device_traits(calls, devices)
+        traits.update(zip(missed, calls.each(lambda root: _detail(calls, root, "traits"), missed)))
+        usages = calls.each(lambda root: _detail(calls, root, "usages"), missed)
+        for root, usage in zip(missed, usages):
+            resources = {name: {"used": used} for name, used in usage.items()}
+            found[root] = {"traits": traits[root], "resources": resources}
+        for device, resources in zip(devices, calls.each(lambda d: _stock(calls, d), devices)):
+            found[device] = {"traits": traits[device], "resources": resources}
+    return found
+
+
+def _stock(calls: Calls, device: str) -> dict[str, dict[str, int]]:
+    usages = _detail(calls, device, "usages")
+    return {
+        name: {"capacity": record["total"] - record["reserved"], "used": usages.get(name, 0)}
+        for name, record in _detail(calls, device, "inventories").items()
+    }
+
+
+def _device_traits(calls: Calls, devices: list[str]) -> dict[str, list[str]]:
+    """Asks by device or by trait, whichever takes fewer calls."""
+    names = _get(calls, "/traits", name="startswith:CUSTOM_", associated="true")["traits"]
+    if len(devices) <= len(names):
+        return dict(zip(devices, calls.each(lambda d: _detail(calls, d, "traits"), devices)))
+    found: dict[str, list[str]] = {device: [] for device in devices}
+    answers = calls.each(lambda name: _get(calls, "/resource_providers", required=name), names)
+    for name, answer in zip(names, answers):
+        for provider in answer["resource_providers"]:
+            found.get(provider["uuid"], []).append(name)
+    return found
+
+
+def consumers(calls: Calls, ids: Iterable[str]) -> dict[str, snapshot.Consumer]:
+    """Those of ``ids`` that hold anything."""
+    wanted = sorted(set(ids))
+    bodies = calls.each(lambda consumer: _get(calls, f"/allocations/{consumer}"), wanted)
+    return {
+        consumer: snapshot.Consumer(
+            consumer,
+            body["project_id"],
+            {provider: held["resources"] for provider, held in body["allocations"].items()},
+        )
+        for consumer, body in zip(wanted, bodies)
+        if body["allocations"]
+    }
+
+
+def holders(calls: Calls, providers: Iterable[str]) -> set[str]:
+    """The consumers of these providers."""
+    answers = calls.each(lambda provider: _detail(calls, provider, "allocations"), providers)
+    return {consumer for answer in answers for consumer in answer}
+
+
+def with_holders(host: snapshot.Host, holder: Mapping[str, str]) -> snapshot.Host:
+    """Name each GPU's consumer. Allocations were read after usage, so they decide."""
+    ours = {gpu.id for gpu in host.gpus}
+    devices = tuple(
+        dataclasses.replace(device, used=int(device.id in holder), consumer=holder.get(device.id))
+        if device.id in ours
+        else device
+        for device in host.devices
+    )
+    return dataclasses.replace(host, devices=devices)

@@ -1,0 +1,103 @@
+"""Read a ``Snapshot`` with an administrator's connection."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import datetime
+from typing import IO, Iterable, Mapping
+
+from openstack.connection import Connection
+
+from nvlink_sched.cloud import read_nova, read_placement
+from nvlink_sched.cloud.calls import Calls
+from nvlink_sched.reports.snapshot import Consumer, Host, Server, ServerGroup, Snapshot
+
+
+def read(connection: Connection, progress: IO[str] | None = None) -> Snapshot:
+    """About a dozen calls, then one for each host with PCI devices and each server with one.
+
+    :param progress: where to draw a progress bar, if it is a terminal.
+    """
+    with contextlib.closing(Calls(connection, progress)) as calls:
+        return _read(calls)
+
+
+def _read(calls: Calls) -> Snapshot:
+    began = datetime.datetime.now(datetime.timezone.utc)
+    # This also logs in, once, before the threads start.
+    compute_version = calls.newest_version("compute")
+    calls.newest_version("placement")
+    trees, nodes, listed, flavors, aggregates, groups, limits, projects = calls.together(
+        read_placement.hosts,
+        read_nova.hosts,
+        read_nova.servers,
+        read_nova.flavors,
+        read_nova.aggregates,
+        read_nova.groups,
+        read_nova.limits,
+        read_nova.projects,
+    )
+    hosts = _join(nodes, trees)
+    servers = _of_interest(listed, {host.name for host in hosts if host.devices}, groups)
+    consumers = read_placement.consumers(calls, (s.id for s in servers if s.flavor.aliases))
+
+    # What else holds a GPU: a migration, a server that the list lacks, or nothing that exists.
+    known = _holders(consumers.values())
+    loose = [gpu.id for host in hosts for gpu in host.gpus if gpu.used and gpu.id not in known]
+    others = read_placement.consumers(calls, read_placement.holders(calls, loose))
+    consumers.update(others)
+    roots = {host.id for host in hosts}
+    moving = (
+        others
+        or any(server.task_state or server.status == "VERIFY_RESIZE" for server in servers)
+        or any(len(roots.intersection(each.allocations)) > 1 for each in consumers.values())
+    )
+    migrations = read_nova.migrations(calls) if moving else ()
+    strangers = set(others) - {s.id for s in servers} - {m.id for m in migrations}
+    servers += filter(None, calls.each(lambda s: read_nova.server(calls, s), sorted(strangers)))
+
+    holder = _holders(consumers.values())
+    ids = {server.id for server in servers}
+    return Snapshot(
+        taken_at=began.isoformat(timespec="seconds"),
+        cloud=connection_name(calls.connection),
+        compute_version=compute_version,
+        hosts=tuple(read_placement.with_holders(host, holder) for host in hosts),
+        aggregates=aggregates,
+        flavors=flavors,
+        servers=tuple(servers),
+        groups=tuple(group for group in groups if ids.intersection(group.members)),
+        migrations=tuple(m for m in migrations if m.server_id in ids or m.id in consumers),
+        consumers=tuple(consumers.values()),
+        limits=limits,
+        projects=projects,
+    )
+
+
+def connection_name(connection: Connection) -> str:
+    name = connection.config.name
+    return "" if name in (None, "envvars", "defaults") else str(name)
+
+
+def _join(nodes: Iterable[Host], trees: Iterable[Host]) -> list[Host]:
+    # A tree that Nova does not list, as when its cell is down, can take no server.
+    hosts = {tree.id: dataclasses.replace(tree, up=False) for tree in trees}
+    for node in nodes:
+        tree = hosts.get(node.id, node)
+        hosts[node.id] = dataclasses.replace(
+            node, traits=tree.traits, inventories=tree.inventories, devices=tree.devices
+        )
+    return sorted(hosts.values(), key=lambda host: (host.name, host.node))
+
+
+def _of_interest(
+    servers: list[Server], hosts: set[str], groups: Iterable[ServerGroup]
+) -> list[Server]:
+    near = {server.id for server in servers if server.flavor.aliases or server.host in hosts}
+    peers = {peer for group in groups if near.intersection(group.members) for peer in group.members}
+    return [server for server in servers if server.id in near or server.id in peers]
+
+
+def _holders(consumers: Iterable[Consumer]) -> Mapping[str, str]:
+    return {provider: consumer.id for consumer in consumers for provider in consumer.allocations}

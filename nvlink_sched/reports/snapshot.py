@@ -1,0 +1,251 @@
+"""What one read of a cloud saw. Every view is a pure function of a ``Snapshot``."""
+
+# The file codec evaluates the fields' annotations, which Python 3.8 can only do in this spelling.
+# ruff: noqa: UP006, UP045
+from __future__ import annotations
+
+import dataclasses
+from functools import cached_property
+from typing import FrozenSet, Mapping, Optional, Tuple
+
+from nvlink_sched.model import hosts as model
+from nvlink_sched.model import specs, traits
+
+
+@dataclasses.dataclass(frozen=True)
+class Inventory:
+    """One resource class of a host's root provider, in Placement's terms."""
+
+    total: int
+    used: int = 0
+    reserved: int = 0
+    allocation_ratio: float = 1.0
+    min_unit: int = 1
+    max_unit: int = 2**31 - 1
+    step_size: int = 1
+
+    @property
+    def capacity(self) -> int:
+        return int((self.total - self.reserved) * self.allocation_ratio)
+
+    @property
+    def free(self) -> int:
+        return max(0, self.capacity - self.used)
+
+
+@dataclasses.dataclass(frozen=True)
+class Device:
+    """The provider of one PCI device: a GPU of ours, a NIC, or the parent of vGPUs."""
+
+    id: str
+    address: str
+    """Lower case, such as ``0000:18:00.0``."""
+    resource_class: str
+    traits: FrozenSet[str] = frozenset()
+    """The custom ones."""
+    capacity: int = 1
+    """0 for a reserved GPU."""
+    used: int = 0
+    consumer: Optional[str] = None
+    """The server or migration that holds a GPU."""
+
+    @property
+    def model(self) -> str:
+        return traits.model_name(self.resource_class, self.traits)
+
+
+@dataclasses.dataclass(frozen=True)
+class Host:
+    id: str
+    """Its root provider's UUID."""
+    name: str
+    """The compute service's host, which servers and aggregates name."""
+    node: str = ""
+    """The hypervisor's and the root provider's name."""
+    zone: str = ""
+    enabled: bool = True
+    up: bool = True
+    traits: FrozenSet[str] = frozenset()
+    inventories: Mapping[str, Inventory] = dataclasses.field(default_factory=dict)
+    """By resource class. Neither these nor the traits are read for a host without devices."""
+    devices: Tuple[Device, ...] = ()
+    """In PCI order."""
+
+    @cached_property
+    def gpus(self) -> tuple[Device, ...]:
+        """The devices that this project places."""
+        return tuple(device for device in self.devices if traits.MANAGED in device.traits)
+
+    @cached_property
+    def cordoned(self) -> frozenset[str]:
+        """PCI addresses, those of vanished GPUs too."""
+        return traits.cordoned(self.traits)
+
+    @property
+    def state(self) -> str:
+        """``up``, ``down`` or ``disabled``."""
+        if not self.up:
+            return "down"
+        return "up" if self.enabled and "COMPUTE_STATUS_DISABLED" not in self.traits else "disabled"
+
+    def gpu_state(self, gpu: Device) -> str:
+        """``used``, ``cordoned``, ``reserved`` or ``free``, whatever the host's own state."""
+        if gpu.used:
+            return "used"
+        if gpu.address in self.cordoned:
+            return "cordoned"
+        return "free" if gpu.capacity else "reserved"
+
+    @cached_property
+    def pools(self) -> Mapping[str, model.HostGpus]:
+        """Its GPUs by resource class, as the scheduler sees them."""
+        found: dict[str, list[model.Gpu]] = {}
+        for gpu in self.gpus:
+            free = self.gpu_state(gpu) == "free"
+            found.setdefault(gpu.resource_class, []).append(model.Gpu(gpu.id, gpu.traits, free))
+        return {name: model.HostGpus.of(gpus) for name, gpus in sorted(found.items())}
+
+
+@dataclasses.dataclass(frozen=True)
+class Aggregate:
+    name: str
+    hosts: Tuple[str, ...] = ()
+    metadata: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Flavor:
+    id: str
+    """Empty for the copy that a server carries."""
+    name: str
+    vcpus: int
+    ram_mib: int
+    disk_gib: int = 0
+    ephemeral_gib: int = 0
+    swap_mib: int = 0
+    extra_specs: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    public: bool = True
+    projects: Tuple[str, ...] = ()
+    """Who may use a private flavor. Read only for flavors with a PCI alias."""
+
+    @property
+    def aliases(self) -> dict[str, int]:
+        """Devices by alias name; none where Nova could not read the spec either."""
+        try:
+            return specs.alias_counts(self.extra_specs)
+        except ValueError:
+            return {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Server:
+    id: str
+    name: str
+    project_id: str
+    flavor: Flavor
+    host: Optional[str] = None
+    status: str = "ACTIVE"
+    task_state: Optional[str] = None
+    locked: bool = False
+    zone: str = ""
+    volume_backed: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class ServerGroup:
+    id: str
+    name: str
+    policy: str
+    members: Tuple[str, ...] = ()
+    max_per_host: int = 1
+    """Under the anti-affinity policy."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Migration:
+    """A move that is not over. Its id is the consumer that holds the source's resources."""
+
+    id: str
+    server_id: str
+    kind: str
+    status: str
+    source: Optional[str] = None
+    destination: Optional[str] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Consumer:
+    """All that one server or migration holds in Placement, read in one call."""
+
+    id: str
+    project_id: str
+    allocations: Mapping[str, Mapping[str, int]]
+    """Amounts by provider and resource class."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Limit:
+    """A unified limit of Keystone's on a resource class."""
+
+    resource_class: str
+    limit: int
+    """-1 is no limit."""
+    project_id: Optional[str] = None
+    """None for the registered default."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    taken_at: str = ""
+    """When the read began: UTC, in ISO 8601."""
+    cloud: str = ""
+    compute_version: str = ""
+    """The newest microversion that Nova's API offers."""
+    hosts: Tuple[Host, ...] = ()
+    """Every compute node, by name."""
+    aggregates: Tuple[Aggregate, ...] = ()
+    flavors: Tuple[Flavor, ...] = ()
+    servers: Tuple[Server, ...] = ()
+    """Those with a PCI alias, on a host with devices, or in a server group with either."""
+    groups: Tuple[ServerGroup, ...] = ()
+    migrations: Tuple[Migration, ...] = ()
+    consumers: Tuple[Consumer, ...] = ()
+    """Whatever holds a GPU, and every server with a PCI alias that holds anything."""
+    limits: Tuple[Limit, ...] = ()
+    projects: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Names by id, where Keystone tells them."""
+    changing: FrozenSet[str] = frozenset()
+    """Servers and consumers that changed during the read, so their records may disagree."""
+
+    @cached_property
+    def gpu_hosts(self) -> tuple[Host, ...]:
+        return tuple(host for host in self.hosts if host.gpus)
+
+    @cached_property
+    def gpus(self) -> Mapping[str, tuple[Host, Device]]:
+        """By provider UUID."""
+        return {gpu.id: (host, gpu) for host in self.gpu_hosts for gpu in host.gpus}
+
+    @cached_property
+    def server_by_id(self) -> Mapping[str, Server]:
+        return {server.id: server for server in self.servers}
+
+    @cached_property
+    def migration_by_id(self) -> Mapping[str, Migration]:
+        return {migration.id: migration for migration in self.migrations}
+
+    @cached_property
+    def consumer_by_id(self) -> Mapping[str, Consumer]:
+        return {consumer.id: consumer for consumer in self.consumers}
+
+    def server_of(self, consumer_id: str | None) -> Server | None:
+        """The server that a consumer is, or that it holds GPUs for during a move."""
+        migration = self.migration_by_id.get(consumer_id or "")
+        return self.server_by_id.get(migration.server_id if migration else consumer_id or "")
+
+    def held(self, consumer_id: str) -> list[tuple[Host, Device]]:
+        """A consumer's GPUs, by host and address."""
+        consumer = self.consumer_by_id.get(consumer_id)
+        ids = consumer.allocations if consumer else ()
+        found = (self.gpus[provider] for provider in ids if provider in self.gpus)
+        return sorted(found, key=lambda item: (item[0].name, item[1].address))
