@@ -3,11 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Mapping
+from typing import Mapping, NamedTuple
 
 from nvlink_sched.model import traits
 
 VENDORS = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
+DEVICE_TYPES = ("type-PCI", "type-PF", "type-VF")
+
+MAX_GPUS = 64
+MAX_GROUPS = 256
+"""Both are for one host."""
+
+
+class Companion(NamedTuple):
+    """Another function of a GPU's card, such as its audio, which vfio-pci must hold too."""
+
+    address: str
+    vendor_id: str
+    product_id: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +39,7 @@ class GpuSpec:
     architecture: str | None = None
     resource_class: str | None = None
     """Set only to keep the class of a cloud that already runs these GPUs."""
+    companions: tuple[Companion, ...] = ()
 
     @property
     def placement_class(self) -> str:
@@ -41,6 +55,25 @@ class HostKind:
     hosts: tuple[str, ...] = ()
     cliques: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """Clique id by host name."""
+    driver: str | None = None
+    """The version of the driver that discovery saw. For the reader only."""
+    notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    """Where the groups came from. Written as comments."""
+
+    @property
+    def hardware(self) -> tuple[object, ...]:
+        """Equal for hosts of one kind."""
+        return self.gpus, sorted(self.sets), sorted(self.meshes)
+
+    def joined(self, other: HostKind) -> HostKind:
+        """This kind, with the hosts of one that has the same hardware."""
+        return dataclasses.replace(
+            self,
+            hosts=self.hosts + other.hosts,
+            cliques={**self.cliques, **other.cliques},
+            driver=self.driver if self.driver == other.driver else None,
+            notes=tuple(dict.fromkeys(self.notes + other.notes)),
+        )
 
     def gpu_traits(self, gpu: GpuSpec, host: str | None = None) -> list[str]:
         """The traits that belong in a GPU's ``device_spec``."""
@@ -69,3 +102,9 @@ class Topology:
 
     def kind_of(self, host: str) -> HostKind | None:
         return next((kind for kind in self.kinds if host in kind.hosts), None)
+
+    @property
+    def models(self) -> dict[str, GpuSpec]:
+        """One GPU of each model. A model has one vendor, device type and resource class."""
+        found = {gpu.model: gpu for kind in self.kinds for gpu in kind.gpus}
+        return dict(sorted(found.items()))

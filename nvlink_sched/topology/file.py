@@ -1,0 +1,160 @@
+"""The topology file: versioned YAML that a person can write and review."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import textwrap
+from typing import Iterable, Iterator, Mapping
+
+from nvlink_sched import exceptions
+from nvlink_sched.files import yamlfile
+from nvlink_sched.model import topology as model
+from nvlink_sched.topology import kindfile
+
+VERSION = 1
+
+
+def load(*paths: str | os.PathLike[str]) -> model.Topology:
+    """One topology from several files. Equal kinds of one name pool their hosts."""
+    return of_documents(yamlfile.load(path) for path in paths)
+
+
+def of_documents(documents: Iterable[yamlfile.Node]) -> model.Topology:
+    fleet = _Fleet()
+    for document in documents:
+        # Before the keys are checked: a later version has keys that this one does not know.
+        version = document.mapping().get("version")
+        if version is not None and version.integer() != VERSION:
+            raise version.error(
+                f"this is format version {version.integer()}, and this nvlink-sched reads "
+                f"version {VERSION}. Upgrade nvlink-sched, or correct the number."
+            )
+        kinds = document.fields(("version", "kinds"))["kinds"]
+        if not kinds.items():
+            raise kinds.error("kinds is empty. Describe at least one kind of host.")
+        for node in kinds.items():
+            fleet.add(kindfile.read(node), node)
+    return model.Topology(tuple(fleet.kinds.values()))
+
+
+class _Fleet:
+    """The rules that hold across kinds and files."""
+
+    def __init__(self) -> None:
+        self.kinds: dict[str, model.HostKind] = {}
+        self._places: dict[tuple[str, str], str] = {}
+        self._models = Models()
+
+    def add(self, kind: model.HostKind, node: yamlfile.Node) -> None:
+        fields = node.mapping()
+        for host in fields["hosts"].items() if kind.hosts else ():
+            if ("host", host.text()) in self._places:
+                first = self._places["host", host.text()]
+                raise host.error(f"host {host.text()} is also at {first}. List it once.")
+            self._places["host", host.text()] = f"{host.source}:{host.line}"
+        try:
+            self._models.add(kind)
+        except exceptions.Error as error:
+            raise node.error(str(error)) from error
+        first = self._places.setdefault(("kind", kind.name), f"{node.source}:{node.line}")
+        known = self.kinds.get(kind.name)
+        if known and known.hardware != kind.hardware:
+            raise node.error(f"kind {kind.name} has other GPUs or groups at {first}. Rename one.")
+        self.kinds[kind.name] = known.joined(kind) if known else kind
+
+
+class Models:
+    """A model has one PCI alias in the whole cloud, so its GPUs must all match that alias."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, tuple[str, model.GpuSpec]] = {}
+        self._classes: dict[str, str] = {}
+
+    def add(self, kind: model.HostKind) -> None:
+        for gpu in kind.gpus:
+            where, first = self._first.setdefault(gpu.model, (kind.name, gpu))
+            for label, ours, theirs in (
+                ("vendor_id", gpu.vendor_id, first.vendor_id),
+                ("device_type", gpu.device_type, first.device_type),
+                ("resource_class", gpu.placement_class, first.placement_class),
+            ):
+                if ours != theirs:
+                    raise exceptions.Error(
+                        f"model {gpu.model} has {label} {ours} on GPU {gpu.index} of {kind.name}, "
+                        f"but {theirs} on GPU {first.index} of {where}. One alias cannot match "
+                        "both: correct one, or give it another model name."
+                    )
+            owner = self._classes.setdefault(gpu.placement_class, gpu.model)
+            if owner != gpu.model:
+                raise exceptions.Error(
+                    f"models {owner} and {gpu.model} share resource class {gpu.placement_class}, "
+                    "so one server could get both. Give each its own class."
+                )
+
+
+def dump(topology: model.Topology) -> str:
+    """Text that ``load`` reads back, one line a GPU and one a group."""
+    lines = [f"version: {VERSION}", "kinds:"]
+    for kind in topology.kinds:
+        lines.append(f"  - name: {_flow(kind.name)}")
+        lines += (f"    {line}" for line in _kind(kind))
+    return "\n".join(lines) + "\n"
+
+
+def _kind(kind: model.HostKind) -> Iterator[str]:
+    yield from _wrapped("hosts", kind.hosts)
+    if kind.cliques:
+        yield "cliques:"
+        for clique in sorted(set(kind.cliques.values())):
+            members = [host for host in kind.hosts if kind.cliques.get(host) == clique]
+            yield from (f"  {line}" for line in _wrapped(_flow(clique), members))
+    if kind.driver:
+        yield f"driver: {_flow(kind.driver)}"
+    gpus = [
+        {key: value for key, value in vars(gpu).items() if value not in (None, ())}
+        for gpu in kind.gpus
+    ]
+    shared = {
+        key: gpus[0][key]
+        for key in kindfile.SHAREABLE
+        if key in gpus[0] and all(gpu.get(key) == gpus[0][key] for gpu in gpus)
+    }
+    if shared:
+        yield "defaults:"
+        yield from (f"  {key}: {_flow(value)}" for key, value in shared.items())
+    yield "gpus:"
+    for gpu in gpus:
+        yield f"  - {_flow({key: value for key, value in gpu.items() if key not in shared})}"
+    for note in kind.notes:
+        printable = re.sub("[^ -~]", " ", note)
+        yield from (f"# {line}" for line in textwrap.wrap(printable, 90, break_on_hyphens=False))
+    for key, groups in (("sets", kind.sets), ("meshes", kind.meshes)):
+        if groups:
+            yield f"{key}:"
+            yield from (f"  - {_flow(group)}" for group in groups)
+
+
+def _wrapped(key: str, values: Iterable[str]) -> list[str]:
+    return textwrap.wrap(
+        f"{key}: {_flow(tuple(values))}",
+        92,
+        subsequent_indent="  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _flow(value: object) -> str:
+    if isinstance(value, model.Companion):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, tuple):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if isinstance(value, str) and re.fullmatch(
+        r"(?ai)(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][\w.-]*", value
+    ):
+        return value
+    return json.dumps(value)

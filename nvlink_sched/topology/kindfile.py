@@ -1,0 +1,141 @@
+"""One entry of a topology file's ``kinds``, read and checked."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Mapping
+
+from nvlink_sched.files import text
+from nvlink_sched.files.yamlfile import Node
+from nvlink_sched.model import topology as model
+from nvlink_sched.topology import names
+
+
+def _address(node: Node) -> str:
+    node.matching(names.ADDRESS, 'a PCI address such as "0000:18:00.0"')
+    return names.address(node.string()) or ""
+
+
+def _pci_id(node: Node) -> str:
+    node.matching("(0[xX])?[0-9a-fA-F]{4}", 'four hex digits such as "10de"')
+    return node.string()[-4:].lower()
+
+
+def _companions(node: Node) -> tuple[model.Companion, ...]:
+    entries = (item.fields(model.Companion._fields) for item in node.items())
+    return tuple(
+        model.Companion(_address(e["address"]), _pci_id(e["vendor_id"]), _pci_id(e["product_id"]))
+        for e in entries
+    )
+
+
+_GPU_FIELDS: dict[str, Callable[[Node], Any]] = {
+    "index": lambda node: node.integer(maximum=255),
+    "address": _address,
+    "model": lambda node: node.matching(*names.SLUG),
+    "vendor_id": _pci_id,
+    "product_id": _pci_id,
+    "device_type": lambda node: node.matching(
+        "|".join(model.DEVICE_TYPES), " or ".join(model.DEVICE_TYPES)
+    ),
+    "numa_node": lambda node: node.integer(maximum=1023),
+    "module_id": lambda node: node.integer(maximum=1023),
+    "memory_mib": lambda node: node.integer(minimum=1),
+    "architecture": lambda node: node.matching(*names.SLUG),
+    "resource_class": lambda node: node.matching(*names.CLASS),
+    "companions": _companions,
+}
+_REQUIRED = ("index", "address", "model", "vendor_id", "product_id")
+
+SHAREABLE = tuple(
+    key for key in _GPU_FIELDS if key not in ("index", "address", "module_id", "companions")
+)
+"""The fields of a GPU that may stand in ``defaults``."""
+
+
+def read(node: Node) -> model.HostKind:
+    fields = node.fields(
+        ("name", "gpus"), ("hosts", "cliques", "driver", "defaults", "sets", "meshes")
+    )
+    defaults = fields["defaults"].fields(optional=SHAREABLE) if "defaults" in fields else {}
+    gpus = _gpus(fields["gpus"], defaults)
+    sets = _groups(fields.get("sets"), "set", gpus)
+    meshes = _groups(fields.get("meshes"), "mesh", gpus)
+    if len(sets) + len(meshes) > model.MAX_GROUPS:
+        raise node.error(f"more than the limit of {model.MAX_GROUPS} groups on one host.")
+    listed = fields["hosts"].items() if "hosts" in fields else []
+    hosts = tuple(host.matching(*names.NAME) for host in listed)
+    return model.HostKind(
+        name=fields["name"].matching(*names.NAME),
+        gpus=tuple(gpus[index] for index in sorted(gpus)),
+        sets=sets,
+        meshes=meshes,
+        hosts=hosts,
+        cliques=_cliques(fields["cliques"], set(hosts)) if "cliques" in fields else {},
+        driver=fields["driver"].matching(*names.NAME) if "driver" in fields else None,
+    )
+
+
+def _gpus(node: Node, defaults: Mapping[str, Node]) -> dict[int, model.GpuSpec]:
+    if not 1 <= len(node.items()) <= model.MAX_GPUS:
+        raise node.error(f"a host has 1 to {model.MAX_GPUS} GPUs, not {len(node.items())}.")
+    gpus = {}
+    lines: dict[tuple[str, object], int] = {}
+    for item in node.items():
+        fields = {**defaults, **item.fields(optional=_GPU_FIELDS)}
+        for key in _REQUIRED:
+            if key not in fields:
+                where = " here or under defaults" if key in SHAREABLE else ""
+                raise item.error(f"this GPU has no {key}. Add it{where}.")
+        gpu = model.GpuSpec(**{key: _GPU_FIELDS[key](value) for key, value in fields.items()})
+        for key in ("index", "address", "module_id"):
+            value = getattr(gpu, key)
+            if value is not None and (key, value) in lines:
+                raise item.error(
+                    f"the GPU on line {lines[key, value]} has {key} {value} too. "
+                    "Each GPU needs its own."
+                )
+            lines[key, value] = item.line
+        gpus[gpu.index] = gpu
+    return gpus
+
+
+def _groups(
+    node: Node | None, kind: str, gpus: Mapping[int, model.GpuSpec]
+) -> tuple[tuple[int, ...], ...]:
+    lines: dict[tuple[int, ...], int] = {}
+    for item in node.items() if node else ():
+        if not isinstance(item.value, list) or not 1 <= len(item.value) <= model.MAX_GPUS:
+            raise item.error(f"a {kind} is a list of this host's GPU indices, such as [0, 1].")
+        members = [member.integer(maximum=255) for member in item.items()]
+        for index in members:
+            if index not in gpus:
+                raise item.error(
+                    f"{kind} {members} names GPU {index}, "
+                    f"but this host has GPUs {names.ranges(gpus)}."
+                )
+            if members.count(index) > 1:
+                raise item.error(f"{kind} {members} names GPU {index} twice.")
+        models = sorted({gpus[index].model for index in members})
+        if len(models) > 1:
+            raise item.error(
+                f"{kind} {members} mixes {' and '.join(models)}. A group is of one model: split it."
+            )
+        group = tuple(sorted(members))
+        if group in lines:
+            raise item.error(f"{kind} {members} is also on line {lines[group]}. Keep one.")
+        lines[group] = item.line
+    # One GPU alone is always a group, so it needs no trait.
+    return tuple(group for group in lines if len(group) > 1)
+
+
+def _cliques(node: Node, hosts: set[str]) -> dict[str, str]:
+    cliques: dict[str, str] = {}
+    for clique, members in node.mapping().items():
+        Node(node.source, members.key_line or node.line, "a clique", clique).matching(*names.SLUG)
+        for member in members.items():
+            host = member.text()
+            if host not in hosts:
+                raise member.error(f"{text.quote(host)} is not among this kind's hosts. Add it.")
+            if cliques.setdefault(host, clique) != clique:
+                raise member.error(f"{host} is in clique {cliques[host]} too. Keep one.")
+    return cliques
