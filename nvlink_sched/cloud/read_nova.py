@@ -38,7 +38,9 @@ def hosts(calls: Calls) -> list[snapshot.Host]:
 
 def aggregates(calls: Calls) -> tuple[snapshot.Aggregate, ...]:
     return tuple(
-        snapshot.Aggregate(each["name"], tuple(each["hosts"] or ()), each["metadata"] or {})
+        snapshot.Aggregate(
+            each["name"], tuple(each["hosts"] or ()), each["metadata"] or {}, each["id"]
+        )
         for each in calls.get("compute", "/os-aggregates")["aggregates"]
     )
 
@@ -54,6 +56,7 @@ def _flavor(body: Any) -> snapshot.Flavor:
         swap_mib=body.get("swap") or 0,
         extra_specs=body.get("extra_specs", {}),
         public=body.get("os-flavor-access:is_public", True),
+        description=body.get("description") or "",
     )
 
 
@@ -82,6 +85,7 @@ def _server(body: Any) -> snapshot.Server:
         locked=bool(body.get("locked")),
         zone=body.get("OS-EXT-AZ:availability_zone") or "",
         volume_backed=body.get("image") == "",
+        updated_at=body.get("updated") or "",
     )
 
 
@@ -126,6 +130,7 @@ def migrations(calls: Calls) -> tuple[snapshot.Migration, ...]:
             status=each["status"],
             source=each["source_compute"],
             destination=each["dest_compute"],
+            user_id=each["user_id"],
         )
         for listed in lists
         for each in listed

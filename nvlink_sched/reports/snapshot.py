@@ -111,6 +111,7 @@ class Aggregate:
     name: str
     hosts: Tuple[str, ...] = ()
     metadata: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    id: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,6 +128,7 @@ class Flavor:
     public: bool = True
     projects: Tuple[str, ...] = ()
     """Who may use a private flavor. Read only for flavors with a PCI alias."""
+    description: str = ""
 
     @property
     def aliases(self) -> dict[str, int]:
@@ -149,6 +151,7 @@ class Server:
     locked: bool = False
     zone: str = ""
     volume_backed: bool = False
+    updated_at: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,6 +174,8 @@ class Migration:
     status: str
     source: Optional[str] = None
     destination: Optional[str] = None
+    user_id: Optional[str] = None
+    """Who started it."""
 
 
 @dataclasses.dataclass(frozen=True)
