@@ -1,0 +1,72 @@
+"""Guests and their GPUs, read from libvirt's XML.
+
+Nothing here calls libvirt: it holds a guest's lock while the hook runs, so a call from the hook,
+or from anything that holds the hook's lock, can deadlock.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from nvlink_sched import exceptions
+from nvlink_sched.fabric.settings import Settings
+
+
+class Guest(NamedTuple):
+    uuid: str
+    """Nova gives a guest its server's id."""
+    name: str
+    modules: frozenset[int]
+    """Its GPUs behind the switch."""
+
+
+def parse(xml: str | bytes, settings: Settings, source: str = "the guest's XML") -> Guest:
+    """Read a domain, or the status file that libvirt wraps around a running one."""
+    try:
+        root = ElementTree.fromstring(xml)
+        domain = root.find("domain") if root.tag == "domstatus" else root
+        uuid = "" if domain is None else domain.findtext("uuid", "").strip().lower()
+        if domain is None or not uuid:
+            raise ValueError("no domain with a UUID")
+        sources = domain.iterfind("devices/hostdev[@type='pci']/source/address")
+        addresses = {_address(element) for element in sources}
+    except (ElementTree.ParseError, ValueError) as error:
+        raise exceptions.InputError(source, None, f"cannot read it: {error}.") from error
+    name = domain.findtext("name", "")
+    if name == settings.service_vm:
+        # It may hold GPUs while it trains their links, and it is what answers fmpm.
+        addresses.clear()
+    modules = (module for address, module in settings.modules.items() if address in addresses)
+    return Guest(uuid, name, frozenset(modules))
+
+
+def running(settings: Settings) -> list[Guest]:
+    """The guests that libvirt has started and not yet stopped, even while its daemon is down."""
+    folder = settings.libvirt_run_dir
+    found = []
+    try:
+        for name in sorted(os.listdir(folder)):
+            path = os.path.join(folder, name)
+            if name.endswith(".xml") and (xml := _read(path)) is not None:
+                found.append(parse(xml, settings, path))
+    except OSError as error:
+        raise exceptions.Error(
+            f"{error.filename}: cannot tell which guests run: {error.strerror}. Start libvirt, "
+            "work as root, or install the hook with the right --libvirt-run-dir."
+        ) from error
+    return found
+
+
+def _read(path: str) -> bytes | None:
+    try:
+        with open(path, "rb") as stream:
+            return stream.read()
+    except FileNotFoundError:
+        return None  # It has just stopped.
+
+
+def _address(element: ElementTree.Element) -> str:
+    parts = (int(element.get(key, "0"), 0) for key in ("domain", "bus", "slot", "function"))
+    return "{:04x}:{:02x}:{:02x}.{:x}".format(*parts)

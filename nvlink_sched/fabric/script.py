@@ -1,0 +1,89 @@
+"""The file in libvirt's hook folder. It carries its own settings, so it is all there is to copy."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+
+from nvlink_sched import exceptions
+from nvlink_sched.fabric import settings
+from nvlink_sched.files import atomic
+
+_MARK = "# Written by `nvlink-sched fabric install`. Run that again to change it."
+
+# The shell sorts the calls, so that neither a guest without passthrough devices nor a reconnect
+# can be hurt by a broken Python.
+_TEMPLATE = """\
+#!/bin/sh
+{mark}
+settings={settings}
+python={python}
+definitions={definitions}
+
+run() {{ "$python" -I -m nvlink_sched.fabric.hook "$1" "$settings"; }}
+
+case $2 in
+    prepare | started) xml=$(cat) || exit 1 ;;
+    # Nova unplugs the GPUs of a guest that it suspends. Its definition still has them.
+    restore) xml=$(cat "$definitions/$1.xml" 2>/dev/null) ;;
+    release) run release; exit 0 ;;
+    *) exit 0 ;;
+esac
+case $xml in
+    *"<hostdev"*) printf '%s\\n' "$xml" | run "$2" ;;
+esac
+"""
+
+
+def write(path: str, host: settings.Settings, python: str) -> None:
+    if os.path.lexists(path):
+        _text(path)
+    text = _TEMPLATE.format(
+        mark=_MARK,
+        settings=shlex.quote(settings.dumps(host)),
+        python=shlex.quote(python),
+        definitions=shlex.quote(host.libvirt_config_dir),
+    )
+    try:
+        os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
+    except OSError as error:
+        raise exceptions.Error(f"{path}: cannot write: {error.strerror}.") from error
+    atomic.write(path, text, 0o755)
+
+
+def read(path: str) -> settings.Settings:
+    line = re.search("^settings=(.*)$", _text(path), re.MULTILINE)
+    try:
+        (stored,) = shlex.split(line[1] if line else "")
+    except ValueError:
+        stored = ""
+    return settings.loads(stored)
+
+
+def remove(path: str) -> bool:
+    """Says whether there was a hook to remove."""
+    if not os.path.lexists(path):
+        return False
+    _text(path)
+    try:
+        os.unlink(path)
+    except OSError as error:
+        raise exceptions.Error(f"{path}: cannot remove: {error.strerror}.") from error
+    return True
+
+
+def _text(path: str) -> str:
+    """The script at ``path``, which must be ours."""
+    try:
+        with open(path, encoding="utf-8", errors="replace") as stream:
+            text = stream.read(1 << 20)
+    except FileNotFoundError:
+        problem = "no hook here. Run `nvlink-sched fabric install`, or name it with --hook."
+        raise exceptions.InputError(path, None, problem) from None
+    except OSError as error:
+        raise exceptions.InputError(path, None, f"cannot read: {error.strerror}.") from error
+    if _MARK not in text.splitlines():
+        problem = "is not the hook of nvlink-sched, and is left alone. Name another --hook."
+        raise exceptions.InputError(path, None, problem)
+    return text

@@ -1,0 +1,68 @@
+"""The Fabric Manager hook on a simulated host: the real logic, called without a process."""
+
+from __future__ import annotations
+
+import logging
+import os
+import pathlib
+import shutil
+import sys
+
+from nvlink_sched import exceptions
+from nvlink_sched.fabric import guests, lifecycle, script, wiring
+from nvlink_sched.fabric.settings import Settings
+from nvlink_sched.files import atomic
+from nvlink_sched.model.topology import HostKind
+from nvlink_sched.sandbox import fmpm
+
+LOG = logging.getLogger(__name__)
+
+
+def folder(sandbox: str | os.PathLike[str], host: str) -> pathlib.Path:
+    """Holds a host's ``hook``, for ``fabric status --hook``, and its ``fmpm.json``."""
+    return pathlib.Path(sandbox).absolute() / "fabric" / host
+
+
+class Hook:
+    """Does for a fake libvirt what the real one does around a guest's start and stop."""
+
+    def __init__(self, home: pathlib.Path, kind: HostKind) -> None:
+        self.simulator = fmpm.Simulator(home / "fmpm.json")
+        try:
+            modules = wiring.modules(kind)
+        except exceptions.Error:
+            modules = {}  # Sets without module ids: `fabric install` would put no hook here.
+        self.settings = Settings(
+            modules,
+            self.simulator.command,
+            state_dir=str(home),
+            libvirt_run_dir=str(home / "guests"),
+            libvirt_config_dir=str(home / "definitions"),
+        )
+        if modules:
+            # A fake libvirt starts without guests, like a host that has just booted.
+            shutil.rmtree(home, ignore_errors=True)
+            (home / "guests").mkdir(parents=True)
+            self.simulator.create(wiring.groups(kind))
+            script.write(str(home / "hook"), self.settings, sys.executable)
+
+    def __call__(self, operation: str, xml: str) -> None:
+        """``prepare`` raises ``exceptions.Error`` to stop the start. ``release`` never raises."""
+        if not self.settings.modules:
+            return
+        guest = guests.parse(xml, self.settings)
+        status_file = pathlib.Path(self.settings.libvirt_run_dir, f"{guest.uuid}.xml")
+        if operation == "prepare":
+            lifecycle.prepare(self.settings, guest, self.simulator.run)
+            atomic.write(status_file, xml)
+            lifecycle.started(self.settings, guest, self.simulator.run)
+        else:
+            status_file.unlink(missing_ok=True)
+            try:
+                lifecycle.release(self.settings, guest, self.simulator.run)
+            except exceptions.Error as error:
+                LOG.warning("nvlink-sched: %s", error)
+
+
+def hook(sandbox: str | os.PathLike[str], kind: HostKind, host: str) -> Hook:
+    return Hook(folder(sandbox, host), kind)
