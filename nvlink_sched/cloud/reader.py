@@ -5,13 +5,18 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import datetime
+import time
 from typing import IO, Iterable, Mapping
 
 from openstack.connection import Connection
 
 from nvlink_sched.cloud import read_nova, read_placement
 from nvlink_sched.cloud.calls import Calls
+from nvlink_sched.reports import audit
 from nvlink_sched.reports.snapshot import Consumer, Host, Server, ServerGroup, Snapshot
+
+SETTLE_S = 3.0
+"""Nova changes its own records and Placement's one after the other. This long covers the gap."""
 
 
 def read(connection: Connection, progress: IO[str] | None = None) -> Snapshot:
@@ -20,7 +25,7 @@ def read(connection: Connection, progress: IO[str] | None = None) -> Snapshot:
     :param progress: where to draw a progress bar, if it is a terminal.
     """
     with contextlib.closing(Calls(connection, progress)) as calls:
-        return _read(calls)
+        return _look_again(calls, _read(calls))
 
 
 def _read(calls: Calls) -> Snapshot:
@@ -61,7 +66,7 @@ def _read(calls: Calls) -> Snapshot:
     ids = {server.id for server in servers}
     return Snapshot(
         taken_at=began.isoformat(timespec="seconds"),
-        cloud=connection_name(calls.connection),
+        cloud=_name(calls.connection),
         compute_version=compute_version,
         hosts=tuple(read_placement.with_holders(host, holder) for host in hosts),
         aggregates=aggregates,
@@ -75,7 +80,28 @@ def _read(calls: Calls) -> Snapshot:
     )
 
 
-def connection_name(connection: Connection) -> str:
+def _look_again(calls: Calls, snapshot: Snapshot) -> Snapshot:
+    """A read is not atomic, so records that disagree count only if they do so twice."""
+    doubted = sorted({finding.consumer for finding in audit.disagreements(snapshot)})
+    if not doubted:
+        return snapshot
+    time.sleep(SETTLE_S)
+    # Allocations last: a move or a delete that ends during this look has then changed them.
+    migrations = read_nova.migrations(calls)
+    moving = {each.id for each in migrations} | {each.server_id for each in migrations}
+    servers = calls.each(lambda server_id: read_nova.server(calls, server_id), doubted)
+    consumers = read_placement.consumers(calls, doubted)
+    changing = frozenset(
+        each
+        for each, server in zip(doubted, servers)
+        if each in moving
+        or server != snapshot.server_by_id.get(each)
+        or consumers.get(each) != snapshot.consumer_by_id.get(each)
+    )
+    return dataclasses.replace(snapshot, changing=changing)
+
+
+def _name(connection: Connection) -> str:
     name = connection.config.name
     return "" if name in (None, "envvars", "defaults") else str(name)
 

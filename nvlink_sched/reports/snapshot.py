@@ -219,6 +219,8 @@ class Snapshot:
     limits: Tuple[Limit, ...] = ()
     projects: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """Names by id, where Keystone tells them."""
+    aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Resource classes by PCI alias, as the operator gave them: no API shows an alias."""
     changing: FrozenSet[str] = frozenset()
     """Servers and consumers that changed during the read, so their records may disagree."""
 
@@ -247,6 +249,19 @@ class Snapshot:
         """The server that a consumer is, or that it holds GPUs for during a move."""
         migration = self.migration_by_id.get(consumer_id or "")
         return self.server_by_id.get(migration.server_id if migration else consumer_id or "")
+
+    def at_rest(self, server: Server) -> bool:
+        """Whether Nova's and Placement's records of a server ought to agree."""
+        return not (
+            server.task_state
+            or server.status in ("BUILD", "VERIFY_RESIZE", "UNKNOWN")
+            or server.id in self.changing
+            or server.id in self._moving
+        )
+
+    @cached_property
+    def _moving(self) -> frozenset[str]:
+        return frozenset(migration.server_id for migration in self.migrations)
 
     def held(self, consumer_id: str) -> list[tuple[Host, Device]]:
         """A consumer's GPUs, by host and address."""

@@ -1,0 +1,147 @@
+"""Servers that are not on one group, and GPUs that are held for nothing."""
+
+from __future__ import annotations
+
+import collections
+import datetime
+from typing import AbstractSet, Iterable, Iterator, Mapping, NamedTuple
+
+from nvlink_sched.reports.demand import Demands
+from nvlink_sched.reports.snapshot import Device, Host, Server, Snapshot
+
+KINDS = ("split", "leak", "stuck", "unallocated")
+"""What ``findings`` can report. ``compare`` adds ``astray``."""
+
+STUCK_AFTER = datetime.timedelta(hours=1)
+
+_MOVE = "Cold-migrate it to a host that runs nvlink-nova-compute; that reboots the guest."
+
+
+class Finding(NamedTuple):
+    kind: str
+    consumer: str
+    server: str
+    """Its name, where there is one."""
+    host: str
+    gpus: tuple[str, ...]
+    problem: str
+    remedy: str
+
+
+def findings(snapshot: Snapshot) -> list[Finding]:
+    found = [*_splits(snapshot), *disagreements(snapshot)]
+    return sorted(found, key=lambda each: (KINDS.index(each.kind), each.host, each.gpus))
+
+
+def _by_host(held: Iterable[tuple[Host, Device]]) -> list[tuple[Host, list[Device]]]:
+    found: dict[str, tuple[Host, list[Device]]] = {}
+    for host, gpu in held:
+        found.setdefault(host.id, (host, []))[1].append(gpu)
+    return list(found.values())
+
+
+def _addresses(gpus: Iterable[Device]) -> tuple[str, ...]:
+    return tuple(gpu.address for gpu in gpus)
+
+
+def _split_models(host: Host, gpus: list[Device]) -> Iterator[list[Device]]:
+    for name, pool in host.pools.items():
+        own = [gpu for gpu in gpus if gpu.resource_class == name]
+        if own and not pool.is_group(gpu.id for gpu in own):
+            yield own
+
+
+def _splits(snapshot: Snapshot) -> Iterator[Finding]:
+    # One call read each allocation whole, so a split is real even in the middle of a move.
+    for server in snapshot.servers:
+        for host, gpus in _by_host(snapshot.held(server.id)):
+            for own in _split_models(host, gpus):
+                problem = f"Its {len(own)} {own[0].model} GPUs are not one NVLink group."
+                where = (server.id, server.name, host.name, _addresses(own))
+                yield Finding("split", *where, problem, _MOVE)
+
+
+def disagreements(snapshot: Snapshot) -> Iterator[Finding]:
+    """Where Nova's records and Placement's differ, and no operation under way accounts for it."""
+    for consumer in snapshot.consumers:
+        if consumer.id in snapshot.changing or consumer.id in snapshot.migration_by_id:
+            continue
+        server = snapshot.server_by_id.get(consumer.id)
+        for host, gpus in _by_host(snapshot.held(consumer.id)):
+            where = (consumer.id, server.name if server else "", host.name, _addresses(gpus))
+            if server is None:
+                problem = "No server and no unfinished move has this allocation."
+                remedy = f"openstack resource provider allocation delete {consumer.id}"
+                yield Finding("leak", *where, problem, remedy)
+            elif snapshot.at_rest(server) and server.host != host.name:
+                place = f"on {server.host}" if server.host else "on no host"
+                problem = f"The server is {server.status} {place}, but holds GPUs here."
+                remedy = "Delete the server, or remove this host's providers from its allocation."
+                yield Finding("leak", *where, problem, remedy)
+            elif _stuck(snapshot, server):
+                problem = f"The server has been building, unchanged, since {server.updated_at}."
+                yield Finding("stuck", *where, problem, "Delete the server to free its GPUs.")
+    yield from _unallocated(snapshot)
+
+
+def _stuck(snapshot: Snapshot, server: Server) -> bool:
+    if server.status != "BUILD":
+        return False
+    try:
+        then, now = (
+            datetime.datetime.fromisoformat(each[:19])
+            for each in (server.updated_at, snapshot.taken_at)
+        )
+    except ValueError:
+        return False
+    return now - then > STUCK_AFTER
+
+
+def _unallocated(snapshot: Snapshot) -> Iterator[Finding]:
+    demands = Demands(snapshot)
+    classes = {host.name: host.pools.keys() for host in snapshot.gpu_hosts}
+    for server in snapshot.servers:
+        if server.host not in classes or server.status == "ERROR" or not snapshot.at_rest(server):
+            continue
+        held = [gpu for host, gpu in snapshot.held(server.id) if host.name == server.host]
+        counts = collections.Counter(gpu.resource_class for gpu in held)
+        for name, count in demands.of(server.flavor).gpus.items():
+            if name in classes[server.host] and counts[name] < count:
+                yield Finding(
+                    "unallocated",
+                    *(server.id, server.name, server.host, _addresses(held)),
+                    f"Its flavor has {count} {demands.models[name]} GPUs, but Placement gives it "
+                    f"{counts[name]}, so its group is unknown.",
+                    "Restart nova-compute on its host, which allocates the GPUs in use.",
+                )
+
+
+def compare(
+    snapshot: Snapshot, host: Host, domains: Mapping[str, AbstractSet[str]]
+) -> list[Finding]:
+    """Guests of a host that have other GPUs than Placement says.
+
+    :param domains: the PCI addresses in each libvirt domain, by its UUID, which is the server's.
+    """
+    found = []
+    for server_id, addresses in sorted(domains.items()):
+        server = snapshot.server_by_id.get(server_id)
+        if server and not snapshot.at_rest(server):
+            continue
+        real = [gpu for gpu in host.gpus if gpu.address in addresses]
+        held = [gpu for where, gpu in snapshot.held(server_id) if where.id == host.id]
+        if real == held:
+            continue
+        if server is None or server.host != host.name:
+            problem = "This domain has GPUs, but Nova has no such server on this host."
+            remedy = "Find out whose domain it is, and undefine it: its GPUs count as free."
+        else:
+            split = ", which are not one NVLink group" if any(_split_models(host, real)) else ""
+            allocated = ", ".join(_addresses(held)) or "none"
+            problem = f"The guest has these GPUs{split}. Placement gives it {allocated}."
+            remedy = _MOVE
+        name = server.name if server else ""
+        found.append(
+            Finding("astray", server_id, name, host.name, _addresses(real), problem, remedy)
+        )
+    return found

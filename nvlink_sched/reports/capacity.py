@@ -1,0 +1,150 @@
+"""How many more servers would launch, and how many free GPUs none of them would get."""
+
+from __future__ import annotations
+
+import collections
+from typing import Iterable, NamedTuple, Sequence
+
+from nvlink_sched.model import traits
+from nvlink_sched.reports.demand import Demand
+from nvlink_sched.reports.fleet import Fleet
+from nvlink_sched.reports.room import Room
+from nvlink_sched.reports.snapshot import Device, Flavor, Host
+
+GPU_STATES = ("free", "used", "cordoned", "reserved", "offline")
+"""``offline`` is a GPU that would be free, on a host that is down or disabled."""
+
+
+class FlavorRow(NamedTuple):
+    place: str
+    """The zone, clique or host; empty for the whole cloud."""
+    flavor: str
+    model: str
+    gpus: int
+    launchable: int
+    in_one_clique: int | None
+    """The largest job that fits, for a flavor with ``nvlink:clique=same``."""
+    free_gpus: int
+    """On the hosts that are open to this flavor."""
+    stranded_gpus: int
+    """Those still free after every server of this flavor that fits has launched."""
+
+
+class ModelRow(NamedTuple):
+    model: str
+    vendor: str | None
+    architecture: str | None
+    gpu_memory_mib: int | None
+    gpus: int
+    free: int
+    used: int
+    cordoned: int
+    reserved: int
+    offline: int
+    stranded: int
+    """Free GPUs that the flavor best suited to their host would not get."""
+
+
+def state(host: Host, gpu: Device) -> str:
+    own = host.gpu_state(gpu)
+    return "offline" if own == "free" and host.state != "up" else own
+
+
+def _place(room: Room, demand: Demand, by: str) -> str:
+    if by == "clique":
+        return room.clique(demand) or ""
+    return {"zone": room.host.zone, "host": room.host.name}.get(by, "")
+
+
+def by_flavor(
+    fleet: Fleet,
+    by: str = "flavor",
+    flavors: Sequence[Flavor] | None = None,
+    project_id: str | None = None,
+) -> list[FlavorRow]:
+    """Each row stands alone: what launches of one flavor takes room from the others.
+
+    :param by: ``flavor``, ``zone``, ``clique`` or ``host``.
+    :param project_id: leave out the flavors that it may not use, and stop at its GPU limits.
+    """
+    rows = []
+    for flavor in fleet.flavors if flavors is None else flavors:
+        if project_id and not (flavor.public or project_id in flavor.projects):
+            continue
+        demand = fleet.demands.of(flavor)
+        places: dict[str, list[Room]] = {
+            _place(room, demand, by): [] for room in fleet.rooms.values() if room.has_model(demand)
+        }
+        for room in fleet.open_to(demand):
+            places[_place(room, demand, by)].append(room)
+        allowed = fleet.allowance(project_id, demand) if project_id else None
+        for place, rooms in (places or {"": []}).items():
+            counts = cliques(rooms, demand)
+            fit, largest = sum(counts.values()), max(counts.values(), default=0)
+            free = sum(room.free_gpus(demand) for room in rooms)
+            most = fit if allowed is None else min(fit, allowed)
+            rows.append(
+                FlavorRow(
+                    place=place,
+                    flavor=flavor.name,
+                    model=fleet.model(demand),
+                    gpus=demand.size,
+                    launchable=most,
+                    in_one_clique=min(largest, most) if demand.one_clique else None,
+                    free_gpus=free,
+                    stranded_gpus=free - fit * demand.size,
+                )
+            )
+    return sorted(rows, key=lambda row: row.place)
+
+
+def cliques(rooms: Iterable[Room], demand: Demand) -> dict[str | None, int]:
+    """How many servers fit in each clique, or under None where the flavor does not care."""
+    counts: dict[str | None, int] = collections.Counter()
+    for room in rooms:
+        counts[room.clique(demand) if demand.one_clique else None] += room.how_many(demand)
+    return counts
+
+
+def by_model(fleet: Fleet) -> list[ModelRow]:
+    reach: dict[tuple[str, str], int] = collections.Counter()
+    for demand in {fleet.demands.of(flavor) for flavor in fleet.flavors}:
+        for room in fleet.open_to(demand):
+            fit = room.how_many(demand)
+            for name, count in demand.gpus.items():
+                reach[room.host.id, name] = max(reach[room.host.id, name], fit * count)
+
+    rows = []
+    for name, model in sorted(fleet.demands.models.items(), key=lambda item: item[1]):
+        own = [each for each in fleet.snapshot.gpus.values() if each[1].resource_class == name]
+        states = collections.Counter(state(host, gpu) for host, gpu in own)
+        reached = sum(count for (_, of), count in reach.items() if of == name)
+        shared = frozenset.intersection(*(gpu.traits for _, gpu in own))
+        vendor, architecture, memory = (
+            next(iter(traits.facts(prefix, shared)), None)
+            for prefix in (traits.VENDOR, traits.ARCHITECTURE, traits.MEMORY_MIB)
+        )
+        rows.append(
+            ModelRow(
+                model=model,
+                vendor=vendor,
+                architecture=architecture,
+                gpu_memory_mib=int(memory) if memory and memory.isdecimal() else None,
+                gpus=len(own),
+                stranded=states["free"] - reached,
+                **{each: states[each] for each in GPU_STATES},
+            )
+        )
+    return rows
+
+
+def caveats(fleet: Fleet, flavors: Iterable[Flavor]) -> list[str]:
+    """What these flavors ask for beyond what was counted."""
+    affected: dict[str, list[str]] = {}
+    for flavor in flavors:
+        for what in fleet.demands.of(flavor).unforeseen:
+            affected.setdefault(what, []).append(flavor.name)
+    return [
+        f"Not checked for {', '.join(names)}: {what}. Fewer may launch."
+        for what, names in affected.items()
+    ]
