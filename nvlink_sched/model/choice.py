@@ -107,7 +107,9 @@ def options(
         after = _whole(layout, free & ~mask)
         lost = ((width, had - after.get(width, 0)) for width, had in before)
         found.append(Option(tuple(item for item in lost if item[1]), mask))
-    return tuple(sorted(found))
+    # Equals are taken from the lowest GPU up. Racing requests that would break the same large
+    # group then collide in Placement, and the loser fills the gap instead of breaking another.
+    return tuple(sorted(found, key=lambda option: (option.damage, bits(option.mask))))
 
 
 def best(layout: Layout, free: int, count: int) -> Option | None:
@@ -125,6 +127,6 @@ def how_many(layout: Layout, free: int, count: int) -> int:
     return landed
 
 
-def host_rank(option: Option, free: int) -> tuple[Damage, int]:
+def host_rank(damage: Damage, free_gpus: int) -> tuple[Damage, int]:
     """Orders hosts, lowest first: least damage, then the fullest host."""
-    return option.damage, size(free)
+    return damage, free_gpus

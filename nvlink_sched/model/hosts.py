@@ -148,7 +148,7 @@ class HostGpus:
     def rank(self, count: int) -> tuple[choice.Damage, int] | None:
         """Of the hosts that fit, the weigher prefers the one with the lowest rank."""
         option = choice.best(self.layout, self.free, count)
-        return None if option is None else choice.host_rank(option, self.free)
+        return None if option is None else choice.host_rank(option.damage, choice.size(self.free))
 
     def admits_move(self, count: int) -> bool:
         """Whether a migrating server is sure to get the GPUs that it is allocated.

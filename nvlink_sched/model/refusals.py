@@ -65,3 +65,12 @@ def unsafe_move(model: str, count: int) -> str:
 
 UNAVAILABLE = "GPU availability could not be checked. Try again, or ask your administrator."
 CONTENDED = "Other requests kept taking the GPUs chosen for this one. Try again."
+MISCONFIGURED = "GPU scheduling is not set up correctly in this cloud. Ask your administrator."
+ASKED_TWICE = (
+    "This flavor asks for the same devices by PCI alias and by resource class. "
+    "Ask your administrator to remove its resources: extra spec."
+)
+JOB_SPLIT = (
+    "This job's servers are already in more than one NVLink clique. "
+    "Start the job anew in another server group."
+)

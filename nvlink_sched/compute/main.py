@@ -1,0 +1,22 @@
+"""The ``nvlink-nova-compute`` program: nova-compute, with moves pinned."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+from nvlink_sched import compute, exceptions
+
+
+def main() -> int:
+    try:
+        # First, because importing it monkey-patches the standard library.
+        nova_compute = importlib.import_module("nova.cmd.compute")
+        compute.install()
+    except ModuleNotFoundError as error:
+        print(f"{error}. Install nvlink-sched into nova-compute's environment.", file=sys.stderr)
+        return exceptions.Error.exit_code
+    except exceptions.Error as error:
+        print(error, file=sys.stderr)
+        return error.exit_code
+    return nova_compute.main() or 0

@@ -1,0 +1,117 @@
+"""Everything that reaches into nova-compute. It is the same in Nova 29 to 34.
+
+``ResourceTracker._move_claim`` builds PCI requests that name no providers, so the tracker takes
+any free devices. During a claim, the tracker's question "which providers?" is answered from the
+allocation instead. That covers NUMA fitting too, and leaves nothing in the server's records that
+plain nova-compute could trip over later.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import inspect
+from typing import Any, Callable, Container
+
+import nova.conf
+from nova import version
+from nova.compute import pci_placement_translator as translator
+from nova.compute import resource_tracker
+from nova.pci import request as pci_request
+from nova.pci import stats
+
+from nvlink_sched import conf, exceptions
+from nvlink_sched.compute import pins
+from nvlink_sched.model import traits
+
+_PINS: contextvars.ContextVar[pins.Pins | None] = contextvars.ContextVar("pins", default=None)
+_hosts: Container[str] | None = None
+
+Call = Callable[[], Any]
+
+
+def _is_pinned(host: str) -> bool:
+    return _hosts is None or host in _hosts
+
+
+def _claim(call: Call, tracker: Any, requests: Callable[[], Any], allocations: Any) -> Any:
+    if not _is_pinned(tracker.host) or not nova.conf.CONF.pci.report_in_placement:
+        return call()
+    found = requests()
+    token = _PINS.set(
+        pins.Pins(found.requests if found else (), allocations or {}, tracker.provider_tree)
+    )
+    try:
+        return call()
+    finally:
+        _PINS.reset(token)
+
+
+def _instance_claim(call: Call, self: Any, instance: Any, allocations: Any) -> Any:
+    return _claim(call, self, lambda: instance.pci_requests, allocations)
+
+
+def _move_claim(call: Call, self: Any, new_flavor: Any, allocations: Any, move_type: Any) -> Any:
+    if move_type == "live-migration":
+        return call()
+    return _claim(
+        call, self, lambda: pci_request.get_pci_requests_from_flavor(new_flavor), allocations
+    )
+
+
+def _providers(call: Call, request: Any) -> Any:
+    current = _PINS.get()
+    return (current and current.providers(request)) or call()
+
+
+def _report(call: Call, provider_tree: Any, nodename: str) -> Any:
+    """Add our trait. Nova writes these providers' traits whole, so plain nova-compute drops it."""
+    result = call()
+    if _is_pinned(nodename):
+        for uuid in provider_tree.get_provider_uuids(nodename):
+            provider = provider_tree.data(uuid)
+            if provider.parent_uuid and pins.is_ours(provider.inventory, provider.traits):
+                provider_tree.add_traits(uuid, traits.PINNED_MOVES)
+    return result
+
+
+_HOOKS: list[tuple[Any, str, Callable[..., Any]]] = [
+    (resource_tracker.ResourceTracker, "instance_claim", _instance_claim),
+    (resource_tracker.ResourceTracker, "_move_claim", _move_claim),
+    (stats.PciDeviceStats, "_get_rp_uuids_for_request", _providers),
+    (translator, "update_provider_tree_for_pci", _report),
+]
+
+
+def _reads(hook: Callable[..., Any]) -> list[str]:
+    """The arguments of Nova's function that a hook takes, by name."""
+    return list(inspect.signature(hook).parameters)[1:]
+
+
+def _around(original: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
+    signature, names = inspect.signature(original), _reads(hook)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        return hook(lambda: original(*args, **kwargs), *(given.get(name) for name in names))
+
+    wrapper.nvlink_sched = True  # type: ignore[attr-defined]
+    return wrapper
+
+
+def install(hosts: Container[str] | None) -> None:
+    global _hosts
+    for owner, name, hook in _HOOKS:
+        original = getattr(owner, name, None)
+        if not original or not set(_reads(hook)) <= set(inspect.signature(original).parameters):
+            raise exceptions.Error(
+                f"nvlink-sched does not know this Nova ({version.version_string()}): "
+                f"{owner.__name__}.{name} does not take {', '.join(_reads(hook))}. Install a "
+                "release of nvlink-sched that supports it, or run plain nova-compute."
+            )
+    conf.register_opts(nova.conf.CONF)
+    _hosts = hosts
+    for owner, name, hook in _HOOKS:
+        if not getattr(getattr(owner, name), "nvlink_sched", False):
+            setattr(owner, name, _around(getattr(owner, name), hook))

@@ -1,0 +1,52 @@
+"""Hosts and their devices, from the ``provider_summaries`` of a Placement answer."""
+
+from __future__ import annotations
+
+from typing import AbstractSet, Any, Iterable, Mapping, NamedTuple
+
+from nvlink_sched.model import hosts, traits
+
+Summaries = Mapping[str, Mapping[str, Any]]
+
+
+class Device(NamedTuple):
+    """One provider's inventory of one resource class."""
+
+    id: str
+    traits: frozenset[str]
+    capacity: int
+    spare: int
+
+
+def devices(summaries: Summaries, resource_class: str) -> dict[str, list[Device]]:
+    """The providers of a class, by the UUID of their host's root provider."""
+    found: dict[str, list[Device]] = {}
+    for uuid, summary in summaries.items():
+        held = summary["resources"].get(resource_class)
+        if held is not None:
+            spare = max(0, held["capacity"] - held["used"])
+            device = Device(uuid, frozenset(summary["traits"]), held["capacity"], spare)
+            found.setdefault(summary["root_provider_uuid"], []).append(device)
+    return found
+
+
+def host_gpus(found: Iterable[Device], cordoned: AbstractSet[str] = frozenset()) -> hosts.HostGpus:
+    """``cordoned`` holds provider UUIDs: see ``cordoned_ids``."""
+    # A provider with several units is a pool of virtual functions, which have no NVLink.
+    return hosts.HostGpus.of(
+        hosts.Gpu(gpu.id, gpu.traits, gpu.capacity == gpu.spare == 1 and gpu.id not in cordoned)
+        for gpu in found
+    )
+
+
+def cordoned_ids(root_traits: Iterable[str], tree: Iterable[Mapping[str, Any]]) -> frozenset[str]:
+    """The providers that a root's traits cordon.
+
+    Summaries carry no names, so ``tree`` comes from ``GET /resource_providers?in_tree=``.
+    """
+    addresses = traits.cordoned(root_traits)
+    return frozenset(
+        provider["uuid"]
+        for provider in tree
+        if traits.provider_address(provider["name"]) in addresses
+    )

@@ -1,0 +1,135 @@
+"""What a request asks of a host's PCI devices."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any, Iterable, NamedTuple
+
+import nova.conf
+from nova import exception, objects
+from nova.compute import pci_placement_translator as translator
+from nova.pci import request as pci_request
+from oslo_log import log as logging
+
+from nvlink_sched.model import refusals, specs, traits
+
+CONF = nova.conf.CONF
+LOG = logging.getLogger(__name__)
+
+
+class Need(NamedTuple):
+    """All of a server's devices of one resource class."""
+
+    resource_class: str
+    is_gpu: bool
+    alias: str
+    groups: tuple[str, ...]
+    """Nova's request group for each device."""
+    wants: tuple[frozenset[str], ...]
+    """The traits that each of those groups requires."""
+    requests: tuple[Any, ...]
+
+    @property
+    def amount(self) -> int:
+        return len(self.groups)
+
+
+def alias_requests(pci_requests: Any) -> list[Any]:
+    """The PCI requests that come from a flavor, not from a port."""
+    requests = pci_requests.requests if pci_requests else None
+    return [request for request in requests or () if request.alias_name]
+
+
+def _of_spec(spec: Any) -> list[Any]:
+    return alias_requests(spec.pci_requests if "pci_requests" in spec else None)
+
+
+def _resource_class(alias: dict[str, Any]) -> str | None:
+    named = alias.get("resource_class")
+    ids = alias.get("vendor_id"), alias.get("product_id")
+    return translator.get_resource_class(named, *ids) if named or all(ids) else None
+
+
+def _is_ours(request: Any) -> bool:
+    adopted = {name.upper() for name in CONF.nvlink.resource_classes}
+    return any(
+        traits.MANAGED in translator.get_traits(alias.get("traits", ""))
+        or _resource_class(alias) in adopted
+        for alias in request.spec
+    )
+
+
+def asks_for_gpus(spec: Any) -> bool:
+    return any(_is_ours(request) for request in _of_spec(spec))
+
+
+def needs(spec: Any) -> list[Need]:
+    """One need a resource class, GPUs first."""
+    by_class: dict[str | None, list[Any]] = {}
+    for request in _of_spec(spec):
+        if request.count:
+            by_class.setdefault(_resource_class(request.spec[0]), []).append(request)
+
+    found = []
+    for resource_class, requests in by_class.items():
+        groups = _groups_of(spec, requests)
+        if resource_class is None or len(groups) != sum(request.count for request in requests):
+            LOG.error(
+                "A request for alias %s came without its Placement request groups. Set "
+                "[filter_scheduler] pci_in_placement = true for nova-api and nova-conductor.",
+                requests[0].alias_name,
+            )
+            raise exception.NoValidHost(reason=refusals.MISCONFIGURED)
+        found.append(
+            Need(
+                resource_class,
+                any(map(_is_ours, requests)),
+                requests[0].alias_name,
+                tuple(group.requester_id for group in groups),
+                tuple(frozenset(group.required_traits) for group in groups),
+                tuple(requests),
+            )
+        )
+    return sorted(found, key=lambda need: not need.is_gpu)
+
+
+def _groups_of(spec: Any, requests: Iterable[Any]) -> list[Any]:
+    prefixes = tuple(request.request_id for request in requests)
+    groups = spec.requested_resources if "requested_resources" in spec else None
+    return [group for group in groups or () if (group.requester_id or "").startswith(prefixes)]
+
+
+def follow_flavor(spec: Any) -> tuple[Any, list[str]]:
+    """The spec with the PCI requests that its flavor really makes, and the groups dropped.
+
+    Reverting a resize restores the request spec's flavor but not its PCI requests. Every later
+    move would be allocated the abandoned flavor's GPUs, while nova-compute attaches this one's.
+    """
+    stale = _of_spec(spec)
+    extra_specs = spec.flavor.extra_specs if "extra_specs" in spec.flavor else {}
+    held: collections.Counter[str] = collections.Counter()
+    for request in stale:
+        held[request.alias_name] += request.count
+    if held == collections.Counter(specs.alias_counts(extra_specs)):
+        return spec, []
+
+    try:
+        fresh = pci_request.get_pci_requests_from_flavor(spec.flavor).requests
+    except (exception.PciRequestAliasNotDefined, exception.PciInvalidAlias) as error:
+        if specs.INTERLOCK not in extra_specs and not asks_for_gpus(spec):
+            return spec, []
+        LOG.error("Give nova-scheduler the same [pci] alias lines as nova-api: %s", error)
+        raise exception.NoValidHost(reason=refusals.MISCONFIGURED) from None
+    if not any(map(_is_ours, [*stale, *fresh])):
+        return spec, []
+
+    dropped = [group.requester_id for group in _groups_of(spec, stale)]
+    mended = spec.obj_clone()
+    all_requests = mended.pci_requests.requests if mended.pci_requests else []
+    ports = [request for request in all_requests if not request.alias_name]
+    mended.pci_requests = objects.InstancePCIRequests(requests=[*fresh, *ports])
+    mended.requested_resources = [
+        group for group in mended.requested_resources or () if group.requester_id not in dropped
+    ]
+    mended.generate_request_groups_from_pci_requests()
+    return mended, dropped

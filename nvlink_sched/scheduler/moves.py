@@ -1,0 +1,57 @@
+"""Admit a move only where the server is sure to get the GPUs that it is allocated.
+
+On cold migrate, resize and evacuate, and on unshelving a server that has moved, plain
+nova-compute takes any free GPUs. nvlink-nova-compute does not, and says so with a trait.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nova import context as nova_context
+from nova import objects
+from nova.compute import vm_states
+
+from nvlink_sched.scheduler import demand, offer, tracker
+
+
+def source_cell(spec: Any) -> Any:
+    """The cell of a server that exists already. ``--host`` sets a destination, but no cell."""
+    destination = spec.requested_destination if "requested_destination" in spec else None
+    return destination.cell if destination and "cell" in destination else None
+
+
+class Move:
+    def __init__(self, context: Any, spec: Any) -> None:
+        with nova_context.target_cell(context.elevated(), source_cell(spec)) as in_cell:
+            self.server = objects.Instance.get_by_uuid(
+                in_cell, spec.instance_uuid, expected_attrs=["pci_requests"]
+            )
+        self._loose = True
+        self._stuck: set[str] = set()
+        if self.server.vm_state == vm_states.SHELVED_OFFLOADED:
+            # An unshelve ties the server's PCI requests to the allocation by request id. A move
+            # renews those ids; a reverted one also leaves the requests tied to their old GPUs.
+            own = demand.alias_requests(self.server.pci_requests)
+            asked = demand.alias_requests(spec.pci_requests)
+            self._loose = {r.request_id for r in own} != {r.request_id for r in asked}
+            tied = (request.spec[0].get("rp_uuids", "") for request in own)
+            self._stuck = {uuid for listed in tied for uuid in listed.split(",") if uuid}
+
+    def is_sure(self, host: offer.Offer) -> bool:
+        """Whether nova-compute there takes what is allocated, whatever that is."""
+        return not self._loose or all(gpus.pins_moves for gpus in host.gpus.values())
+
+    def is_safe(self, host_state: Any, host: offer.Offer, pick: offer.Pick) -> bool:
+        if self.is_sure(host):
+            return True
+        if self._stuck:
+            return self._stuck == {uuid for ids in pick.providers for uuid in ids}
+        our_gpus = {gpu.id for gpus in host.gpus.values() for gpu in gpus.gpus}
+        for need, ids in zip(host.needs, pick.providers):
+            for request in need.requests:
+                open_to = tracker.open_to(host_state, request)
+                strays = open_to - set(ids) if need.is_gpu else open_to & our_gpus
+                if strays:
+                    return False
+        return True

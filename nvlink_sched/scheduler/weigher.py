@@ -1,0 +1,55 @@
+"""NVLinkWeigher."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import nova.conf
+from nova.scheduler import utils, weights
+
+from nvlink_sched import conf
+from nvlink_sched.scheduler import attempt
+
+CONF = nova.conf.CONF
+
+_SOFT_POLICIES = {"soft-anti-affinity": 1, "soft-affinity": -1}
+
+
+class NVLinkWeigher(weights.BaseHostWeigher):
+    """Prefers the host whose best group breaks up the fewest large groups."""
+
+    def __init__(self) -> None:
+        conf.register_opts(CONF)
+
+    def weight_multiplier(self, host_state: Any) -> float:
+        if attempt.CURRENT.get() is None:
+            return 0.0
+        return float(
+            utils.get_weight_multiplier(
+                host_state, "nvlink_weight_multiplier", CONF.nvlink.weight_multiplier
+            )
+        )
+
+    def weigh_objects(self, weighed_obj_list: Sequence[Any], weight_properties: Any) -> list[float]:
+        current = attempt.CURRENT.get()
+        if current is None:
+            return [0.0] * len(weighed_obj_list)
+        ranks = [
+            (self._unwelcome(weighed.obj, weight_properties), current.rank(weighed.obj))
+            for weighed in weighed_obj_list
+        ]
+        # Nova scales weights to 0..1. Even steps keep the smallest one above its own weighers.
+        steps = {rank: -float(step) for step, rank in enumerate(sorted(set(ranks)))}
+        return [steps[rank] for rank in ranks]
+
+    def _unwelcome(self, host_state: Any, spec: Any) -> int:
+        """A soft server group policy comes first: our multiplier would drown Nova's for it."""
+        group = spec.instance_group
+        if not group or group.policy not in _SOFT_POLICIES:
+            return 0
+        members = len(set(host_state.instances) & set(group.members))
+        sign = 1 if self.weight_multiplier(host_state) >= 0 else -1
+        return sign * _SOFT_POLICIES[group.policy] * members
+
+    def _weigh_object(self, host_state: Any, weight_properties: Any) -> float:
+        raise NotImplementedError("Hosts are weighed against each other, in weigh_objects.")
