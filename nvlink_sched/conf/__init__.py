@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from oslo_config import cfg
 
-from nvlink_sched.conf import scheduler
+from nvlink_sched.conf import api, scheduler
 
 GROUP = cfg.OptGroup("nvlink", title="NVLink-aware GPU scheduling")
+_OPTS = [*scheduler.OPTS, *api.OPTS]
 
 
 def register_opts(conf: cfg.ConfigOpts) -> None:
     conf.register_group(GROUP)
-    conf.register_opts(scheduler.OPTS, group=GROUP)
+    conf.register_opts(_OPTS, group=GROUP)
 
 
 def list_opts() -> list[tuple[cfg.OptGroup, list[cfg.Opt]]]:
-    return [(GROUP, list(scheduler.OPTS))]
+    return [(GROUP, list(_OPTS))]

@@ -58,7 +58,7 @@ class Attempt:
         self._offers.update(new)
         # Nova copies these deeply and reads only the summaries' keys. The real candidates are
         # written by `expand`, and `Claims` accepts no others.
-        stubs = [{"allocations": {root: {}}} for root in new]
+        stubs: list[offer.Candidate] = [{"allocations": {root: {}}} for root in new]
         return stubs, {root: {} for root in new}, self._placement.version
 
     def expand(self, host_states: Iterable[Any], spec: Any) -> list[Any]:

@@ -83,9 +83,7 @@ def install(schedule: Select, applies: Callable[[Any], bool]) -> None:
     if getattr(original, "nvlink_sched", False):
         return
 
-    @messaging.expected_exceptions(exception.NoValidHost)
-    def routed(*args: Any, **kwargs: Any) -> Any:
-        return schedule(*args, **kwargs)
+    routed = messaging.expected_exceptions(exception.NoValidHost)(schedule)
 
     @functools.wraps(original)
     def select_destinations(
