@@ -1,0 +1,173 @@
+"""``sandbox up``, ``status``, ``restart`` and ``down``."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Callable
+
+from nvlink_sched import exceptions
+from nvlink_sched.cli import base
+
+if TYPE_CHECKING:
+    from nvlink_sched.sandbox.cloud import Sandbox
+    from nvlink_sched.sandbox.options import Options
+
+_DONE = {"nova-setup": "Nova's databases are made", "finish": "the hosts and the image are in"}
+
+
+def open_sandbox(directory: str | os.PathLike[str]) -> Sandbox:
+    from nvlink_sched.sandbox import requirements
+
+    requirements.check()
+    from nvlink_sched.sandbox.cloud import Sandbox
+
+    return Sandbox(directory)
+
+
+def start(sandbox: Sandbox, options: Options, note: Callable[[str], None]) -> None:
+    """Bring a sandbox up, with a line for each service."""
+    began = time.monotonic()
+
+    def progress(service: str) -> None:
+        note(f"{time.monotonic() - began:5.1f} s  {_DONE.get(service, f'{service} is up')}")
+
+    note(f"Starting OpenStack on loopback in {sandbox.layout.root}, with simulated GPUs.")
+    sandbox.up(options, progress)
+
+
+class _InDirectory(base.Command):
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        state_home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        parser.add_argument(
+            "--dir",
+            type=Path,
+            default=Path(state_home, "nvlink-sched", "sandbox"),
+            help="the sandbox's own directory (default: $XDG_STATE_HOME/nvlink-sched/sandbox)",
+        )
+        return parser
+
+
+class Up(_InDirectory):
+    """Start Keystone, Glance, Placement and Nova on loopback, with simulated GPUs."""
+
+    example = """
+        sandbox up
+        sandbox up --topology rack1.yaml --dir /tmp/rack1
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument(
+            "--topology",
+            metavar="FILE",
+            action="append",
+            help="the hosts to simulate; may be repeated (default: two HGX H100)",
+        )
+        parser.add_argument(
+            "--cpu-hosts", metavar="N", type=int, default=0, help="add N hosts without GPUs"
+        )
+        parser.add_argument(
+            "--stock", action="store_true", help="run Nova without this project, on plain aliases"
+        )
+        parser.add_argument(
+            "--plain-compute",
+            metavar="HOST",
+            action="append",
+            default=[],
+            help="run nova-compute, not nvlink-nova-compute, on this host; may be repeated",
+        )
+        parser.add_argument(
+            "--no-middleware", action="store_true", help="leave our middleware out of nova-api"
+        )
+        parser.add_argument(
+            "--controller-conf", metavar="FILE", help="more nova.conf text for the controllers"
+        )
+        parser.add_argument(
+            "--compute-conf", metavar="FILE", help="more nova.conf text for every compute"
+        )
+        parser.add_argument(
+            "--production",
+            action="store_true",
+            help="use MariaDB, RabbitMQ and two scheduler workers; both must be installed",
+        )
+        return parser
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        from nvlink_sched.files import text
+        from nvlink_sched.sandbox import options
+        from nvlink_sched.topology import file
+
+        sandbox = open_sandbox(args.dir)
+        topology = file.load(*args.topology) if args.topology else options.hgx()
+        wanted = options.Options(
+            options.with_hosts(topology),
+            stock=args.stock,
+            middleware=not args.no_middleware,
+            plain_hosts=args.plain_compute,
+            cpu_hosts=args.cpu_hosts,
+            controller_conf=text.read(args.controller_conf) if args.controller_conf else "",
+            compute_conf=text.read(args.compute_conf) if args.compute_conf else "",
+            production=args.production,
+        )
+        start(sandbox, wanted, self.note)
+        sandbox.detach()
+        self.note("The sandbox runs until `sandbox down`. To use it as its administrator:")
+        clouds_yaml = shlex.quote(str(sandbox.layout.clouds_yaml))
+        print(f"export OS_CLIENT_CONFIG_FILE={clouds_yaml} OS_CLOUD=sandbox", file=self.app.stdout)
+
+
+class Status(_InDirectory, base.Lister):
+    """List a sandbox's services. Exits 1 unless all are up."""
+
+    example = "sandbox status"
+
+    def take_action(self, args: argparse.Namespace) -> Any:
+        sandbox = open_sandbox(args.dir)
+        from nvlink_sched.sandbox import control
+
+        try:
+            services = sandbox.services()
+        except control.NotRunning as error:
+            raise exceptions.DoesNotFit(str(error)) from error
+        self.exit_code = int(any(service.state != "up" for service in services))
+        rows = [(*service, str(sandbox.layout.log(service.name))) for service in services]
+        return ("service", "state", "pid", "url", "log"), rows
+
+
+class Restart(_InDirectory):
+    """Restart services on their edited files. Servers and their guests stay."""
+
+    example = """
+        sandbox restart
+        sandbox restart nova-scheduler nova-compute@hgx-1
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument(
+            "services",
+            metavar="SERVICE",
+            nargs="*",
+            help="as `sandbox status` names it (default: all of Nova)",
+        )
+        return parser
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        open_sandbox(args.dir).restart(*args.services)
+        self.note("Restarted.")
+
+
+class Down(_InDirectory):
+    """End a sandbox's processes and delete its files, its servers included."""
+
+    example = "sandbox down"
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        sandbox = open_sandbox(args.dir)
+        found = sandbox.down()
+        self.note("The sandbox is down." if found else f"{sandbox.layout.root} holds no sandbox.")

@@ -1,0 +1,214 @@
+"""A sandbox as its user handles it: bring it up, look at it, disturb it, take it down."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import subprocess
+import time
+from typing import TYPE_CHECKING, Callable, Iterable, Mapping, NamedTuple, Sequence
+
+from nvlink_sched import exceptions
+from nvlink_sched.files import atomic
+from nvlink_sched.model.topology import Topology
+from nvlink_sched.sandbox import backends, configs, control, guests
+from nvlink_sched.sandbox.layout import CLOUDS, REGION, USERS, Layout, State
+from nvlink_sched.sandbox.options import Options
+from nvlink_sched.topology import file as topology_file
+
+if TYPE_CHECKING:
+    from openstack.connection import Connection
+
+CONTROLLERS = ("nova-conductor", "nova-scheduler", "nova-api")
+START_TIMEOUT_S = 600
+
+_APIS = ("keystone", "glance", "placement")
+_JOBS = ("nova-setup", "finish")
+
+
+class Service(NamedTuple):
+    name: str
+    state: str
+    """``up``, ``starting`` or ``down``."""
+    pid: int | None
+    url: str | None
+
+
+def compute(host: str) -> str:
+    """The name of a host's nova-compute service."""
+    return f"nova-compute@{host}"
+
+
+class Sandbox:
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
+        self.layout = Layout(directory)
+        self._supervisor: subprocess.Popen[bytes] | None = None
+
+    @property
+    def state(self) -> State:
+        return self.layout.load()
+
+    @property
+    def topology(self) -> Topology:
+        return topology_file.load(self.layout.topology)
+
+    def up(self, options: Options, progress: Callable[[str], None] = lambda _: None) -> None:
+        """Start a new cloud. It ends with this process, unless ``detach`` is called."""
+        if options.production:
+            backends.check_installed()
+        self._supervisor = control.launch(self.layout)
+        try:
+            self._write_files(options)
+            stages = [
+                (*_APIS, "nova-setup"),
+                CONTROLLERS,
+                tuple(map(compute, options.hosts)),
+                ("finish",),
+            ]
+            for stage in [backends.SERVICES] * options.production + stages:
+                self.start(*stage, progress=progress)
+        except BaseException:
+            self._halt()
+            raise
+
+    def detach(self) -> None:
+        control.ask(self.layout, "detach")
+
+    def down(self) -> bool:
+        """End every process and delete the files. False where there was no sandbox."""
+        self._halt()
+        if not self.layout.marker.exists():
+            return False
+        self.layout.remove()
+        return True
+
+    def services(self) -> list[Service]:
+        known = control.ask(self.layout, "status")
+        state = self.state
+        found = []
+        for name, (pid, exit_status) in known.items():
+            url = state.url(name) if name in (*_APIS, "nova-api") else None
+            if exit_status is None:
+                ready = self.layout.ready(name).exists()
+                found.append(Service(name, "up" if ready else "starting", pid, url))
+            elif name not in _JOBS:
+                found.append(Service(name, "down", None, url))
+        return found
+
+    def start(self, *names: str, progress: Callable[[str], None] = lambda _: None) -> None:
+        """Start services side by side, and wait until each serves."""
+        for name in names:
+            control.ask(self.layout, "start", name, None, {})
+        self._wait(names, progress)
+
+    def stop(self, *names: str) -> None:
+        """Kill services. Guests keep running, as they do when nova-compute dies."""
+        known = [service.name for service in self.services()]
+        for name in names:
+            if name not in known:
+                raise exceptions.Error(f"No service is named {name}. There are {', '.join(known)}.")
+        for name in names:
+            control.ask(self.layout, "stop", name)
+
+    def restart(self, *names: str) -> None:
+        """Restart services on their files as they now are; by default, all of Nova."""
+        names = tuple(dict.fromkeys(names or (*CONTROLLERS, *map(compute, self.state.hosts))))
+        self.stop(*names)
+        for stage in (backends.SERVICES, _APIS, CONTROLLERS):
+            self.start(*(name for name in names if name in stage))
+            names = tuple(name for name in names if name not in stage)
+        self.start(*names)
+
+    def configure(self, options: Options) -> None:
+        """Rewrite Nova's files for other options on the same hosts. ``restart`` applies them."""
+        state = self.state
+        state.plain_hosts = state.hosts if options.stock else list(options.plain_hosts)
+        self.layout.save(state)
+        configs.write_paste(self.layout, options.middleware and not options.stock)
+        for host in (None, *state.hosts):
+            self.write_nova_conf(host, options.nova_text(host))
+
+    def write_nova_conf(self, host: str | None, text: str) -> None:
+        """Replace all but the plumbing in a compute's nova.conf, or in the controllers'."""
+        configs.write_nova(self.layout, self.state, host, text)
+
+    def set_gpu_present(self, host: str, address: str, present: bool) -> None:
+        """Take a GPU off its host's PCI bus or put it back, and restart nova-compute to see it."""
+        flag = self.layout.missing_gpu(host, address)
+        flag.unlink(missing_ok=True) if present else flag.touch()
+        self.restart(compute(host))
+
+    def reserve_port(self) -> int:
+        """A loopback port for ``run_program``, which must bind it with SO_REUSEADDR."""
+        return int(control.ask(self.layout, "port"))
+
+    def run_program(
+        self, name: str, argv: Sequence[str], environment: Mapping[str, str] | None = None
+    ) -> None:
+        """Add a service that ends with the sandbox, and wait until it creates run/NAME.ready."""
+        control.ask(self.layout, "start", name, list(argv), dict(environment or {}))
+        self._wait([name], lambda _: None)
+
+    def guests(self) -> list[guests.Guest]:
+        return [guest for host in self.state.hosts for guest in guests.running(self.layout, host)]
+
+    def connect(self, cloud: str = "sandbox") -> Connection:
+        """An SDK connection that no clouds.yaml, OS_* variable or proxy of the caller affects."""
+        import openstack
+
+        connection = openstack.connect(
+            load_yaml_config=False,
+            load_envvars=False,
+            auth=configs.login(self.state, CLOUDS[cloud]),
+            region_name=REGION,
+            api_timeout=START_TIMEOUT_S,
+        )
+        connection.session.session.trust_env = False
+        return connection
+
+    def _write_files(self, options: Options) -> None:
+        listeners = (*_APIS, "nova-api", *(backends.PORTS if options.production else ()))
+        state = State(
+            hosts=options.hosts,
+            plain_hosts=[],
+            fabric_hook=options.fabric_hook and not options.stock,
+            production=options.production,
+            ports={name: self.reserve_port() for name in listeners},
+            passwords={name: secrets.token_hex(16) for name in (*USERS, *backends.SERVICES)},
+        )
+        self.layout.save(state)
+        atomic.write(self.layout.topology, topology_file.dump(options.topology))
+        configs.write_all(self.layout, state)
+        self.configure(options)
+
+    def _wait(self, names: Iterable[str], progress: Callable[[str], None]) -> None:
+        deadline = time.monotonic() + START_TIMEOUT_S
+        waiting = list(names)
+        while waiting:
+            status = control.ask(self.layout, "status")
+            for name in list(waiting):
+                if self.layout.ready(name).exists():
+                    waiting.remove(name)
+                    progress(name)
+                elif status[name][1] is not None:
+                    raise self._failure(name, "failed to start")
+                elif time.monotonic() > deadline:
+                    raise self._failure(name, f"did not start within {START_TIMEOUT_S} s")
+            time.sleep(0.1 if waiting else 0)
+
+    def _failure(self, name: str, what: str) -> exceptions.Error:
+        log = self.layout.log(name)
+        lines = log.read_text(errors="replace").strip().splitlines()[-200:]
+        errors = [line for line in lines if "Error" in line or "exception." in line] or lines
+        cause = "".join(filter(str.isprintable, errors[-1]))[-400:] if errors else "no output"
+        return exceptions.Error(f"{name} {what}: {cause} (more in {log})")
+
+    def _halt(self) -> None:
+        supervisor, self._supervisor = self._supervisor, None
+        try:
+            control.kill_all(self.layout)
+        finally:
+            if supervisor:
+                with contextlib.suppress(OSError):
+                    supervisor.communicate()

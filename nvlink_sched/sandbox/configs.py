@@ -1,0 +1,170 @@
+"""The configuration files of a sandbox's services and clients."""
+
+from __future__ import annotations
+
+import re
+import sysconfig
+from pathlib import Path
+from typing import Dict
+
+import yaml
+
+from nvlink_sched import exceptions
+from nvlink_sched.files import atomic
+from nvlink_sched.sandbox.layout import CLOUDS, REGION, USERS, Layout, State
+
+Sections = Dict[str, Dict[str, object]]
+
+_DIVIDER = "# Above: the sandbox's plumbing. Below: what an operator adds.\n"
+# The default is a RabbitMQ on this machine, which would be someone else's.
+_NO_BROKER: dict[str, object] = {"transport_url": "fake:/"}
+_MIDDLEWARE = """
+[filter:nvlink]
+paste.filter_factory = nvlink_sched.api.middleware:filter_factory
+"""
+
+
+def packaged(name: str) -> Path:
+    """A file that a service's wheel installs under etc/, for everyone or for this user."""
+    for scheme in (sysconfig.get_paths(), sysconfig.get_paths("posix_user")):
+        if (path := Path(scheme["data"], "etc", name)).exists():
+            return path
+    raise exceptions.Error(f"etc/{name} is not installed. Install the `sandbox` extra again.")
+
+
+def write_all(layout: Layout, state: State) -> None:
+    """Everything but Nova's own files."""
+    for name, sections in _others(state).items():
+        atomic.write(layout.etc / name, _ini(sections), 0o600)
+    clouds = {
+        name: {"auth": login(state, user), "region_name": REGION} for name, user in CLOUDS.items()
+    }
+    atomic.write(layout.clouds_yaml, yaml.safe_dump({"clouds": clouds}), 0o600)
+
+
+def write_nova(layout: Layout, state: State, host: str | None, text: str) -> None:
+    sections = _nova(state)
+    for name, values in (_compute(host) if host else _controller(state)).items():
+        sections.setdefault(name, {}).update(values)
+    layout.nova_conf(host).parent.mkdir(0o700, exist_ok=True)
+    atomic.write(layout.nova_conf(host), f"{_ini(sections)}\n{_DIVIDER}{text}", 0o600)
+
+
+def write_paste(layout: Layout, middleware: bool) -> None:
+    text = packaged("nova/api-paste.ini").read_text()
+    if middleware:
+        text = re.sub(r"(?m)^(keystone = .* keystonecontext) ", r"\1 nvlink ", text) + _MIDDLEWARE
+    atomic.write(layout.api_paste, text, 0o600)
+
+
+def login(state: State, user: str) -> dict[str, str]:
+    return {
+        "auth_url": state.url("keystone"),
+        "username": user,
+        "password": state.passwords[user],
+        "project_name": USERS[user],
+        "user_domain_id": "default",
+        "project_domain_id": "default",
+    }
+
+
+def _ini(sections: Sections) -> str:
+    return "\n".join(
+        f"[{name}]\n" + "".join(f"{key} = {value}\n" for key, value in values.items())
+        for name, values in sections.items()
+    )
+
+
+def _client(state: State) -> dict[str, object]:
+    return {"auth_type": "password", **login(state, "service"), "region_name": REGION}
+
+
+def _authtoken(state: State) -> dict[str, object]:
+    return {
+        **_client(state),
+        "www_authenticate_uri": state.url("keystone"),
+        "token_cache_time": 3600,
+    }
+
+
+def _database(state: State, name: str) -> dict[str, object]:
+    return {"connection": state.database_url(name), "sqlite_synchronous": False}
+
+
+def _others(state: State) -> dict[str, Sections]:
+    return {
+        "keystone.conf": {
+            "DEFAULT": _NO_BROKER,
+            "database": _database(state, "keystone"),
+            "cache": {"enabled": True, "backend": "dogpile.cache.memory"},
+            # The passwords are long and random, so slow hashing would protect nothing.
+            "identity": {"password_hash_rounds": 4},
+            "token": {"expiration": 86400},
+            "fernet_tokens": {"key_repository": "etc/fernet-keys"},
+            "fernet_receipts": {"key_repository": "etc/fernet-keys"},
+            "credential": {"key_repository": "etc/fernet-keys"},
+        },
+        "placement.conf": {
+            "placement_database": {**_database(state, "placement"), "sync_on_startup": True},
+            "keystone_authtoken": _authtoken(state),
+        },
+        "glance-api.conf": {
+            "DEFAULT": {
+                **_NO_BROKER,
+                "enabled_backends": "files:file",
+                "enabled_import_methods": "[]",
+            },
+            "database": _database(state, "glance"),
+            "glance_store": {"default_backend": "files"},
+            "keystone_authtoken": _authtoken(state),
+            "paste_deploy": {"flavor": "keystone"},
+        },
+    }
+
+
+def _nova(state: State) -> Sections:
+    return {
+        "DEFAULT": {
+            "my_ip": "127.0.0.1",
+            "transport_url": state.transport_url,
+            # A busy laptop must not look like a failed host.
+            "report_interval": 30,
+            "service_down_time": 180,
+            "rpc_response_timeout": 180,
+        },
+        "placement": _client(state),
+        "oslo_concurrency": {"lock_path": "$state_path/locks"},
+        "oslo_messaging_notifications": {"driver": "noop"},
+        "vnc": {"enabled": False},
+    }
+
+
+def _controller(state: State) -> Sections:
+    system = {key: value for key, value in _client(state).items() if "project" not in key}
+    return {
+        "DEFAULT": {"host": "controller", "state_path": "run", "allow_resize_to_same_host": True},
+        "api_database": _database(state, "nova_api"),
+        "database": _database(state, "nova_cell0"),
+        "keystone_authtoken": _authtoken(state),
+        "oslo_limit": {
+            **system,
+            "system_scope": "all",
+            "endpoint_service_type": "compute",
+            "endpoint_region_name": REGION,
+        },
+        "quota": {"instances": -1, "cores": -1, "ram": -1, "server_group_members": -1},
+        "conductor": {"workers": 1},
+        "scheduler": {"workers": 2 if state.production else 1},
+    }
+
+
+def _compute(host: str) -> Sections:
+    return {
+        "DEFAULT": {
+            "host": host,
+            "state_path": f"hosts/{host}",
+            "compute_driver": "libvirt.LibvirtDriver",
+            "use_cow_images": False,
+        },
+        "libvirt": {"images_type": "flat"},
+    }

@@ -1,0 +1,45 @@
+"""The guests that run on the simulated hosts, read from their domain XML."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import NamedTuple
+
+from defusedxml import ElementTree
+
+from nvlink_sched.sandbox.layout import Layout
+
+
+class Guest(NamedTuple):
+    id: str
+    """The server's UUID."""
+    host: str
+    addresses: tuple[str, ...]
+    """Of the PCI devices passed through, sorted."""
+    xml: str
+
+
+def folder(layout: Layout, host: str, running: bool = True) -> Path:
+    """Holds ``<uuid>.xml`` for each guest that is running, or for each that is defined."""
+    return layout.host(host) / ("running" if running else "defined")
+
+
+def addresses(xml: str) -> tuple[str, ...]:
+    sources = ElementTree.fromstring(xml).iterfind("devices/hostdev[@type='pci']/source/address")
+    parts = ("domain", "bus", "slot", "function")
+    return tuple(
+        sorted(
+            "{:04x}:{:02x}:{:02x}.{:x}".format(*(int(source.attrib[part], 16) for part in parts))
+            for source in sources
+        )
+    )
+
+
+def running(layout: Layout, host: str) -> list[Guest]:
+    found = []
+    for path in sorted(folder(layout, host).glob("*.xml")):
+        with contextlib.suppress(FileNotFoundError):
+            xml = path.read_text()
+            found.append(Guest(path.stem, host, addresses(xml), xml))
+    return found

@@ -1,0 +1,136 @@
+"""A sandbox's directory: where everything is, and what was decided when it started."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import shutil
+from pathlib import Path
+
+from nvlink_sched import exceptions
+from nvlink_sched.files import atomic
+
+FORMAT = 1
+REGION = "RegionOne"
+IMAGE = "sandbox"
+"""The name of the image in Glance."""
+
+USERS = {"admin": "admin", "alice": "alpha", "bob": "beta", "service": "service"}
+"""Each user's project."""
+CLOUDS = {"sandbox": "admin", "sandbox-alice": "alice", "sandbox-bob": "bob"}
+"""The user behind each entry of clouds.yaml."""
+
+DATABASES = ("keystone", "glance", "placement", "nova_api", "nova_cell0", "nova_cell1")
+
+_MARKER = ".nvlink-sandbox"
+_FOLDERS = ("db", "etc", "hosts", "images", "logs", "run")
+_CONTENTS = (*_FOLDERS, "clouds.yaml", "fabric", "heat", "state.json", "topology.yaml")
+
+
+@dataclasses.dataclass
+class State:
+    hosts: list[str]
+    plain_hosts: list[str]
+    """Those that run plain nova-compute."""
+    fabric_hook: bool
+    production: bool
+    ports: dict[str, int]
+    passwords: dict[str, str]
+
+    def url(self, service: str) -> str:
+        path = {"keystone": "/v3", "nova-api": "/v2.1"}.get(service, "")
+        return f"http://127.0.0.1:{self.ports[service]}{path}"
+
+    def database_url(self, name: str) -> str:
+        if not self.production:
+            return f"sqlite:///db/{name}.sqlite?timeout=120"
+        login = f"openstack:{self.passwords['mariadb']}"
+        return f"mysql+pymysql://{login}@127.0.0.1:{self.ports['mariadb']}/{name}?charset=utf8"
+
+    @property
+    def transport_url(self) -> str:
+        if not self.production:
+            return "fake:/"
+        login = f"openstack:{self.passwords['rabbitmq']}"
+        return f"rabbit://{login}@127.0.0.1:{self.ports['rabbitmq']}/"
+
+
+class Layout:
+    """Services run with ``root`` as their working directory, so their files name it nowhere."""
+
+    def __init__(self, root: str | os.PathLike[str] = ".") -> None:
+        self.root = Path(root).resolve()
+        self.marker = self.root / _MARKER
+        """Says that the directory is ours. The supervisor holds a lock on it."""
+        self.etc = self.root / "etc"
+        self.run = self.root / "run"
+        self.logs = self.root / "logs"
+        self.clouds_yaml = self.root / "clouds.yaml"
+        self.topology = self.root / "topology.yaml"
+        self.api_paste = self.etc / "api-paste.ini"
+
+    def host(self, host: str) -> Path:
+        return self.root / "hosts" / host
+
+    def nova_conf(self, host: str | None = None) -> Path:
+        """A compute's nova.conf, or the one that the controllers share."""
+        return (self.host(host) if host else self.etc) / "nova.conf"
+
+    def log(self, service: str) -> Path:
+        return self.logs / f"{service}.log"
+
+    def ready(self, service: str) -> Path:
+        return self.run / f"{service}.ready"
+
+    def missing_gpu(self, host: str, address: str) -> Path:
+        """While this file exists, the host's PCI bus does not have the GPU."""
+        return self.host(host) / f"missing-{address}"
+
+    def load(self) -> State:
+        try:
+            fields = json.loads((self.root / "state.json").read_text())
+            if fields.pop("format") == FORMAT:
+                return State(**fields)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            pass
+        raise exceptions.Error(
+            f"{self.root} holds no sandbox that this version can read. "
+            "Run `sandbox down`, then `sandbox up`."
+        )
+
+    def save(self, state: State) -> None:
+        fields = {"format": FORMAT, **dataclasses.asdict(state)}
+        atomic.write(self.root / "state.json", json.dumps(fields, indent=2), 0o600)
+
+    def claim(self) -> None:
+        """Take a new or empty directory, or keep one that already is a sandbox's."""
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            if not self.marker.exists() and any(self.root.iterdir()):
+                raise exceptions.Error(
+                    f"{self.root} is not empty and is not a sandbox. Name a new directory."
+                )
+            self.root.chmod(0o700)
+            self.marker.touch(0o600)
+        except OSError as error:
+            raise exceptions.Error(f"{self.root}: cannot use it: {error.strerror}.") from error
+
+    def reset(self) -> None:
+        self._empty()
+        for name in _FOLDERS:
+            (self.root / name).mkdir(0o700)
+
+    def remove(self) -> None:
+        """Delete what a sandbox wrote. Files that a person added stay, and so then does ``root``."""
+        self._empty()
+        if list(self.root.iterdir()) == [self.marker]:
+            self.marker.unlink()
+            self.root.rmdir()
+
+    def _empty(self) -> None:
+        for path in (self.root / name for name in _CONTENTS):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)

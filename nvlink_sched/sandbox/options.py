@@ -1,0 +1,113 @@
+"""What a sandbox is asked to be."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from typing import Collection
+
+from nvlink_sched import exceptions
+from nvlink_sched.model.topology import GpuSpec, HostKind, Topology
+from nvlink_sched.topology import render
+
+MAX_HOSTS = 32
+"""Each is a process."""
+
+
+def hgx(hosts: int = 2) -> Topology:
+    """HGX H100 hosts, whose pairs are not neighbours on the PCI bus."""
+    buses = ("18", "2a", "3a", "5d", "9a", "ab", "ba", "db")
+    modules = (2, 1, 4, 3, 7, 8, 5, 6)
+    h100 = ("h100", "10de", "2330", "type-PF")
+    gpus = tuple(
+        GpuSpec(index, f"0000:{bus}:00.0", *h100, index // 4, modules[index], 81559, "hopper")
+        for index, bus in enumerate(buses)
+    )
+    sets = ((0, 2), (1, 3), (4, 6), (5, 7), (0, 1, 2, 3), (4, 5, 6, 7), tuple(range(8)))
+    names = tuple(f"hgx-{number + 1}" for number in range(hosts))
+    return Topology((HostKind("hgx-h100", gpus, sets, hosts=names),))
+
+
+def with_hosts(topology: Topology) -> Topology:
+    """Give each kind that names no host one, named after the kind."""
+    return Topology(
+        tuple(
+            dataclasses.replace(kind, hosts=kind.hosts or (kind.name,)) for kind in topology.kinds
+        )
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    topology: Topology = dataclasses.field(default_factory=hgx)
+    stock: bool = False
+    """Nova without this project: plain aliases, no plugin, no middleware, plain computes."""
+    middleware: bool = True
+    fabric_hook: bool = True
+    """NVSwitch hosts run the Fabric Manager hook. Never in a sandbox that started stock."""
+    plain_hosts: Collection[str] = ()
+    """Hosts that run plain nova-compute instead of nvlink-nova-compute."""
+    cpu_hosts: int = 0
+    """Hosts without GPUs, named cpu-1, cpu-2 and so on."""
+    controller_conf: str = ""
+    """More text for the controllers' nova.conf."""
+    compute_conf: str = ""
+    """More text for every compute's nova.conf."""
+    production: bool = False
+    """MariaDB, RabbitMQ and two scheduler workers."""
+
+    def __post_init__(self) -> None:
+        gpu_hosts = sum(len(kind.hosts) for kind in self.topology.kinds)
+        if not 0 < gpu_hosts + self.cpu_hosts <= MAX_HOSTS or self.cpu_hosts < 0:
+            raise exceptions.Error(
+                f"A sandbox runs 1 to {MAX_HOSTS} hosts, not {gpu_hosts} with GPUs and "
+                f"{self.cpu_hosts} without. Change `hosts` in the topology, or --cpu-hosts."
+            )
+        hosts = self.hosts
+        for host in hosts:
+            if hosts.count(host) > 1:
+                raise exceptions.Error(f"Two hosts are named {host}. Rename it in the topology.")
+        for host in self.plain_hosts:
+            if host not in hosts:
+                raise exceptions.Error(f"No host is named {host}. There are {', '.join(hosts)}.")
+
+    @property
+    def hosts(self) -> list[str]:
+        named = [host for kind in self.topology.kinds for host in kind.hosts]
+        return named + [f"cpu-{number + 1}" for number in range(self.cpu_hosts)]
+
+    def nova_text(self, host: str | None = None) -> str:
+        """What an operator would add to a compute's nova.conf, or to the controllers'."""
+        if host is None:
+            text = _stock(self.topology) if self.stock else render.controller(self.topology)
+            return f"{text}\n{self.controller_conf}"
+        if self.topology.kind_of(host) is None:
+            return self.compute_conf
+        text = _stock(self.topology, host) if self.stock else render.compute(self.topology, host)
+        return f"{text}\n{self.compute_conf}"
+
+
+def _stock(topology: Topology, host: str | None = None) -> str:
+    """GPU passthrough by vendor and product id, with PCI in Placement, as Nova's guide has it."""
+
+    def ids(gpu: GpuSpec) -> dict[str, str]:
+        return {"vendor_id": gpu.vendor_id, "product_id": gpu.product_id}
+
+    lines = ["[pci]"] + [
+        "alias = " + json.dumps({"name": model, **ids(gpu), "device_type": gpu.device_type})
+        for model, gpu in topology.models.items()
+    ]
+    kind = topology.kind_of(host) if host else None
+    if kind:
+        specs = (f"device_spec = {json.dumps(ids(gpu))}" for gpu in kind.gpus)
+        lines += ["report_in_placement = true", *dict.fromkeys(specs)]
+    else:
+        lines += [
+            "",
+            "[filter_scheduler]",
+            "pci_in_placement = true",
+            "enabled_filters = ComputeFilter,ComputeCapabilitiesFilter,ImagePropertiesFilter,"
+            "ServerGroupAntiAffinityFilter,ServerGroupAffinityFilter,PciPassthroughFilter,"
+            "NUMATopologyFilter",
+        ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,86 @@
+"""What all the OpenStack services of a sandbox need: isolation, SQLite and a web server."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import socket
+import sqlite3
+from typing import Any
+
+import sqlalchemy
+from cheroot import wsgi
+from oslo_config import cfg
+from oslo_db.sqlalchemy import enginefacade
+from oslo_utils import netutils
+
+from nvlink_sched.sandbox.layout import Layout
+
+# Slow to import and used by every service, so the supervisor pays for them once.
+_SHARED = (
+    "alembic.command",
+    "jsonschema",
+    "keystonemiddleware.auth_token",
+    "oslo_db.sqlalchemy.utils",
+    "oslo_log.log",
+    "oslo_middleware",
+    "oslo_policy.policy",
+    "sqlalchemy.dialects.mysql",
+    "sqlalchemy.dialects.sqlite",
+)
+
+
+def serve(layout: Layout, name: str, application: Any) -> None:
+    address = ("127.0.0.1", layout.load().ports[name])
+    # Services call each other back, so too few threads would deadlock under a burst.
+    server = wsgi.Server(
+        address, application, numthreads=32, server_name="localhost", request_queue_size=512
+    )
+    server.prepare()
+    layout.ready(name).touch()
+    server.serve()
+
+
+def create_databases(layout: Layout, *names: str) -> None:
+    if layout.load().production:
+        return
+    for name in names:
+        with contextlib.closing(sqlite3.connect(f"db/{name}.sqlite")) as database:
+            # Lets processes read while another writes.
+            database.execute("PRAGMA journal_mode = WAL")
+
+
+def _isolate() -> None:
+    """Keep out a real cloud's /etc/nova, and ask neither DNS nor the routing table."""
+    cfg._get_config_dirs = lambda *_, **__: []
+    netutils.get_my_ipv4 = lambda: "127.0.0.1"
+    socket.getfqdn = lambda name="": name or "localhost"
+
+
+def _queue_sqlite_writers() -> None:
+    """Take the write lock at the start of a writing transaction.
+
+    SQLite waits for that lock only there. Met after a read, it fails at once.
+    """
+    factory: Any = enginefacade._TransactionFactory
+    create_session = factory._create_session
+
+    def create_marked_session(self: Any, mode: Any, bind: Any = None) -> Any:
+        session = create_session(self, mode, bind)
+        session.info["writes"] = mode is enginefacade._WRITER
+        return session
+
+    def lock(session: Any, transaction: Any, connection: Any) -> None:
+        writes = session.info.get("writes") and not transaction.nested
+        if writes and connection.dialect.name == "sqlite":
+            connection.exec_driver_sql("COMMIT")
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    factory._create_session = create_marked_session
+    sqlalchemy.event.listen(sqlalchemy.orm.Session, "after_begin", lock)
+
+
+_isolate()
+_queue_sqlite_writers()
+for _module in _SHARED:
+    importlib.import_module(_module)

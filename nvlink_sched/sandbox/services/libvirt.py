@@ -1,0 +1,152 @@
+"""Nova's fake libvirt, given a topology's GPUs, guests that outlive it, and the qemu hook."""
+
+from __future__ import annotations
+
+import threading
+from pathlib import Path
+from typing import Any, Callable
+
+from nova.tests.fixtures import libvirt as fake
+
+from nvlink_sched import exceptions
+from nvlink_sched.files import atomic
+from nvlink_sched.model.topology import GpuSpec
+from nvlink_sched.sandbox import guests
+from nvlink_sched.sandbox.layout import Layout
+
+CORES_PER_NUMA_NODE = 16
+MEMORY_GIB = 1024
+
+# Nova's own template cannot express a PCI domain, and GB300 GPUs differ by nothing else.
+_DEVICE = """
+<device>
+  <name>{name}</name>
+  <parent>computer</parent>
+  <driver><name>vfio-pci</name></driver>
+  <capability type='pci'>
+    <domain>{0}</domain><bus>{1}</bus><slot>{2}</slot><function>{3}</function>
+    <product id='0x{gpu.product_id}'>GPU</product>
+    <vendor id='0x{gpu.vendor_id}'>Simulated</vendor>
+    {sriov}{numa}
+  </capability>
+</device>
+"""
+
+
+def _error(message: str) -> Exception:
+    error: Exception = fake.make_libvirtError(
+        fake.libvirtError, message, error_code=fake.VIR_ERR_OPERATION_INVALID
+    )
+    return error
+
+
+class Domain(fake.Domain):
+    def __init__(self, connection: Connection, xml: str) -> None:
+        super().__init__(connection, xml)
+        self.xml = xml
+
+    def createWithFlags(self, flags: int) -> None:
+        self._connection.prepare(self)
+        super().createWithFlags(flags)
+
+    def shutdown(self) -> None:
+        # Nova waits for a state that the fake's orderly shutdown never reaches.
+        self.destroy()
+
+    def managedSave(self, flags: int) -> None:
+        self.destroy()
+        super().managedSave(flags)
+
+
+class Connection(fake.Connection):
+    def __init__(
+        self,
+        layout: Layout,
+        host: str,
+        gpus: tuple[GpuSpec, ...],
+        hook: Callable[[str, str], None],
+    ) -> None:
+        nodes = max([2, *((gpu.numa_node or 0) + 1 for gpu in gpus)])
+        cpus = fake.HostInfo(nodes, 1, CORES_PER_NUMA_NODE, 2, MEMORY_GIB << 20)
+        super().__init__("qemu:///system", hostname=host, host_info=cpus)
+        self._layout = layout
+        self._hook = hook
+        self._lock = threading.RLock()
+        self._gpus = [gpu for gpu in gpus if not layout.missing_gpu(host, gpu.address).exists()]
+        for gpu in self._gpus:
+            device = self._device(gpu)
+            self.pci_info.devices[device.name()] = device
+        for running in (True, False):
+            guests.folder(layout, host, running).mkdir(exist_ok=True)
+        for path in guests.folder(layout, host, running=False).glob("*.xml"):
+            domain = self._vms[path.stem] = Domain(self, path.read_text())
+            if self._file(domain).exists():
+                domain._state = fake.VIR_DOMAIN_RUNNING
+
+    def getInfo(self) -> list[Any]:
+        info: list[Any] = super().getInfo()
+        info[1] >>= 10  # libvirt gives MiB, and the fake KiB.
+        return info
+
+    def lookupByUUIDString(self, uuid: str) -> Any:
+        with self._lock:
+            return super().lookupByUUIDString(uuid)
+
+    def listAllDomains(self, flags: int) -> Any:
+        with self._lock:
+            return super().listAllDomains(flags)
+
+    def defineXML(self, xml: str) -> Domain:
+        domain = Domain(self, xml)
+        with self._lock:
+            self._vms[domain.UUIDString()] = domain
+            atomic.write(self._file(domain, running=False), xml)
+        return domain
+
+    def prepare(self, domain: Domain) -> None:
+        """Do what libvirt does before QEMU starts: run the hook, and take the devices."""
+        try:
+            self._hook("prepare", domain.xml)
+            self._take_devices(domain)
+        except BaseException as error:
+            self._hook("release", domain.xml)
+            if isinstance(error, exceptions.Error):
+                raise _error(f"Hook script execution failed: {error}") from error
+            raise
+
+    def _take_devices(self, domain: Domain) -> None:
+        with self._lock:
+            for address in guests.addresses(domain.xml):
+                if address not in (gpu.address for gpu in self._gpus):
+                    raise _error(f"PCI device {address} not found")
+                for guest in guests.running(self._layout, self.hostname):
+                    if address in guest.addresses and guest.id != domain.UUIDString():
+                        raise _error(f"PCI device {address} is in use by domain {guest.id}")
+            atomic.write(self._file(domain), domain.xml)
+
+    def _mark_running(self, domain: Domain) -> None:
+        """The file that ``prepare`` wrote is the mark."""
+
+    def _mark_not_running(self, domain: Domain) -> None:
+        if self._file(domain).exists():
+            self._hook("release", domain.xml)
+            self._file(domain).unlink(missing_ok=True)
+
+    def _undefine(self, domain: Domain) -> None:
+        with self._lock:
+            self._vms.pop(domain.UUIDString(), None)
+            self._file(domain, running=False).unlink(missing_ok=True)
+
+    def _file(self, domain: Domain, running: bool = True) -> Path:
+        return guests.folder(self._layout, self.hostname, running) / f"{domain.UUIDString()}.xml"
+
+    def _device(self, gpu: GpuSpec) -> Any:
+        parts = gpu.address.replace(".", ":").split(":")
+        xml = _DEVICE.format(
+            *(int(part, 16) for part in parts),
+            name="_".join(["pci", *parts]),
+            gpu=gpu,
+            sriov="<capability type='virt_functions'/>" if gpu.device_type == "type-PF" else "",
+            numa="" if gpu.numa_node is None else f"<numa node='{gpu.numa_node}'/>",
+        )
+        return fake.NodeDevice(self, xml)

@@ -1,0 +1,119 @@
+"""Nova's services, each through its own entry point and on its own nova.conf."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import sys
+import uuid
+from typing import Any
+
+import sqlalchemy
+from keystoneauth1 import session
+from keystoneauth1.identity import v3
+from nova import config, context, objects, service
+from nova.api.openstack import wsgi_app
+from nova.cmd import compute as compute_command
+from nova.cmd import conductor as conductor_command
+from nova.cmd import scheduler as scheduler_command
+from nova.db import migration
+from nova.objects import host_mapping
+
+from nvlink_sched import exceptions
+from nvlink_sched.sandbox import configs
+from nvlink_sched.sandbox.layout import IMAGE, Layout
+from nvlink_sched.sandbox.services import common, hypervisor, no_network, rpc
+
+
+def set_up(layout: Layout) -> None:
+    """Create the databases and the cells."""
+    state = layout.load()
+    common.create_databases(layout, "nova_api", "nova_cell0", "nova_cell1")
+    config.parse_args(_argv(layout))
+    admin = context.get_admin_context()
+    migration.db_sync(database="api")
+    for name, cell_id, transport_url in (
+        ("cell0", objects.CellMapping.CELL0_UUID, "none:///"),
+        ("cell1", str(uuid.uuid4()), state.transport_url),
+    ):
+        cell = objects.CellMapping(
+            admin,
+            name=name,
+            uuid=cell_id,
+            transport_url=transport_url,
+            database_connection=state.database_url(f"nova_{name}"),
+        )
+        cell.create()
+        with context.target_cell(admin, cell) as in_cell:
+            migration.db_sync(context=in_cell)
+    layout.ready("nova-setup").touch()
+
+
+def finish(layout: Layout) -> None:
+    """Map the computes to their cell, and upload the image."""
+    state = layout.load()
+    config.parse_args(_argv(layout))
+    mapped = {each.host for each in host_mapping.discover_hosts(context.get_admin_context())}
+    for host in set(state.hosts) - mapped:
+        # nova-compute logs such a failure, and keeps running.
+        log = layout.log(f"nova-compute@{host}")
+        raise exceptions.Error(f"{host} did not report its resources. See {log}.")
+
+    admin = session.Session(v3.Password(**configs.login(state, "admin")))
+    images = f"{state.url('glance')}/v2/images"
+    fields = {"disk_format": "raw", "container_format": "bare", "visibility": "public"}
+    image = admin.post(images, json={"name": IMAGE, **fields}).json()
+    octets = {"Content-Type": "application/octet-stream"}
+    admin.put(f"{images}/{image['id']}/file", data=hypervisor.DISK, headers=octets)
+    layout.ready("finish").touch()
+
+
+def api(layout: Layout) -> None:
+    os.environ["OS_NOVA_CONFIG_DIR"] = str(layout.etc)
+    common.serve(layout, "nova-api", wsgi_app.init_application("osapi_compute", "nova-api"))
+
+
+def conductor(layout: Layout) -> None:
+    # This is the cell's conductor too, so it needs the cell's database.
+    os.environ["OS_DATABASE__CONNECTION"] = layout.load().database_url("nova_cell1")
+    _run(layout, "nova-conductor", conductor_command)
+
+
+def scheduler(layout: Layout) -> None:
+    _run(layout, "nova-scheduler", scheduler_command)
+
+
+def compute(layout: Layout, host: str) -> None:
+    hypervisor.simulate(layout, host)
+    if host not in layout.load().plain_hosts:
+        importlib.import_module("nvlink_sched.compute").install()
+    _run(layout, f"nova-compute@{host}", compute_command, host)
+
+
+def _argv(layout: Layout, host: str | None = None) -> list[str]:
+    return [sys.argv[0], "--config-file", str(layout.nova_conf(host))]
+
+
+def _run(layout: Layout, name: str, command: Any, host: str | None = None) -> None:
+    start, serve = service.Service.start, service.serve
+
+    @functools.wraps(start)
+    def start_and_tell(self: Any) -> None:
+        start(self)
+        layout.ready(name).touch()
+
+    def serve_in_place(server: Any, workers: int, no_fork: bool = False) -> None:
+        # A parent would only restart a lone worker for ever, and hide why it fails.
+        serve(server, workers=workers, no_fork=no_fork or workers == 1)
+
+    service.Service.start, service.serve = start_and_tell, serve_in_place
+    sys.argv = _argv(layout, host)
+    command.main()
+
+
+rpc.install()
+no_network.install()
+for _module in ("compute.manager", "conductor.manager", "db.api.models", "db.main.models"):
+    importlib.import_module(f"nova.{_module}")
+sqlalchemy.orm.configure_mappers()

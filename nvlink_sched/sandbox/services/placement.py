@@ -1,0 +1,16 @@
+"""Placement, on its default settings."""
+
+from __future__ import annotations
+
+import os
+
+from placement import wsgi
+
+from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.services import common
+
+
+def serve(layout: Layout) -> None:
+    common.create_databases(layout, "placement")
+    os.environ["OS_PLACEMENT_CONFIG_DIR"] = str(layout.etc)
+    common.serve(layout, "placement", wsgi.init_application())
