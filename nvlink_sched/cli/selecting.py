@@ -1,0 +1,54 @@
+"""The selector options that ``flavor find`` and ``launch`` share."""
+
+from __future__ import annotations
+
+import argparse
+
+from nvlink_sched.cli import arguments
+from nvlink_sched.reports import selectors
+
+NO_MATCH = "No flavor that you may use meets that need. 'flavor list' shows what there is."
+
+
+def _names(text: str) -> list[str]:
+    return [name.lower().replace("_", "-") for name in arguments.names(text)]
+
+
+def add_options(parser: argparse.ArgumentParser, need_gpus: bool) -> None:
+    group = parser.add_argument_group("what the job needs")
+    group.add_argument(
+        "--gpus",
+        metavar="N",
+        type=arguments.count,
+        required=need_gpus,
+        help="GPUs of each server, at least; all are of one model and in one NVLink group",
+    )
+    group.add_argument(
+        "--count", metavar="N", type=arguments.count, default=1, help="servers (default: 1)"
+    )
+    group.add_argument(
+        "--same-clique", action="store_true", help="all servers in one multi-node NVLink domain"
+    )
+    group.add_argument(
+        "--min-gpu-memory", metavar="SIZE", type=arguments.mib, help="of each GPU, such as 40G"
+    )
+    for option, text in (
+        ("--model", "GPU models, best first, such as a100,h100"),
+        ("--vendor", "such as nvidia or amd"),
+        ("--architecture", "such as hopper"),
+    ):
+        group.add_argument(
+            option, metavar="NAME,...", type=_names, action="extend", default=[], help=text
+        )
+    group.add_argument("--availability-zone", metavar="ZONE", help="only this zone")
+
+
+def selector(parsed_args: argparse.Namespace) -> selectors.Selector:
+    return selectors.Selector(
+        gpus=parsed_args.gpus,
+        models=tuple(parsed_args.model),
+        min_memory_mib=parsed_args.min_gpu_memory,
+        vendors=tuple(parsed_args.vendor),
+        architectures=tuple(parsed_args.architecture),
+        same_clique=parsed_args.same_clique,
+    )
