@@ -1,0 +1,235 @@
+"""The paste filter in Nova's real API pipeline, judged against the real scheduler."""
+
+import json
+import os
+import re
+
+import fixtures
+import nova.conf
+from keystoneauth1 import exceptions as keystone
+from nova.api import wsgi
+from nova.tests.functional.api import client
+from tests import machines
+from tests.functional import base
+
+from nvlink_sched.api import stock
+from nvlink_sched.model import refusals, specs, traits
+
+CONF = nova.conf.CONF
+SAME_CLIQUE = {specs.CLIQUE: "same"}
+
+
+class Base(base.TestCase):
+    def setUp(self):
+        load = wsgi.Loader.__init__
+
+        def with_filter(loader, _path=None):
+            with open(CONF.wsgi.api_paste_config) as stream:
+                text = re.sub(
+                    r"(?m)^(keystone = .* keystonecontext) ", r"\1 nvlink ", stream.read()
+                )
+            path = os.path.join(self.useFixture(fixtures.TempDir()).path, "api-paste.ini")
+            with open(path, "w") as stream:
+                stream.write(text + "\n[filter:nvlink]\n")
+                stream.write("paste.filter_factory = nvlink_sched.api.middleware:filter_factory\n")
+            load(loader, path)
+
+        self.useFixture(fixtures.MockPatchObject(wsgi.Loader, "__init__", with_filter))
+        super().setUp()
+        rules = {"create": "role:member", "index": "role:reader"}
+        self.policy.set_rules(
+            {f"os_compute_api:servers:{name}": rule for name, rule in rules.items()},
+            overwrite=False,
+        )
+        self.member = self.api_fixture.api
+        self.member.microversion = self.microversion
+        self.asked = []
+        get = stock.Stock._get
+
+        def recorded(free, path, **query):
+            self.asked.append(query)
+            return get(free, path, **query)
+
+        self.useFixture(fixtures.MockPatchObject(stock.Stock, "_get", recorded))
+
+    def post(self, flavor, api=None, path="/servers", **fields):
+        server = {"name": "s", "imageRef": base.IMAGE, "networks": "none", "flavorRef": flavor}
+        return self.post_text(json.dumps({"server": {**server, **fields}}), api, path)
+
+    def post_text(self, text, api=None, path="/servers"):
+        headers = {"Content-Type": "application/json"}
+        return (api or self.member).api_request(
+            path, check_response_status=None, method="POST", body=text, headers=headers
+        )
+
+    def available(self, *flavor, query="", **more):
+        wanted = self.flavor(*flavor, **more)
+        entries = self.member.api_get(f"/nvlink/availability{query}").body["flavors"]
+        self.assertNotRegex(json.dumps(entries), r"host\d|rack")
+        return next(entry for entry in entries if entry["id"] == wanted)
+
+    def assertRefusedAtOnce(self, words, *args, **kwargs):
+        """A 409 that leaves no server, in the very sentence of the scheduler's fault."""
+        before = len(self.api.get_servers(False))
+        error = self.assertRaises(client.OpenStackApiException, self.submit, *args, **kwargs)
+        self.assertEqual(409, error.response.status_code)
+        sentence = error.response.json()["conflictingRequest"]["message"]
+        self.assertIn(words, sentence)
+        self.assertEqual(before, len(self.api.get_servers(False)))
+
+        self.flags(refuse_early=False, group="nvlink")
+        failed = [self.settle(server) for server in self.submit(*args, **kwargs)]
+        self.flags(refuse_early=True, group="nvlink")
+        self.assertEqual(f"No valid host was found. {sentence}", failed[0]["fault"]["message"])
+        self.delete(*failed)
+
+
+class Create(Base):
+    def test_refuses_in_the_schedulers_words(self):
+        host = self.add_host()
+        free = self.occupy(host, 0, 1, 4, 5)
+        self.assertRefusedAtOnce("The largest free group has 1.", 2)
+        free()
+        self.assertRefusedAtOnce("Free groups have 1, 2, 4 or 8.", 3)
+        self.assertRefusedAtOnce("meets the rest of the request", 2, ram=10**9)
+        self.assertRefusedAtOnce("Only 2 of 3 servers", 4, count=3)
+        self.assertRefusedAtOnce("in one clique is 0", 2, SAME_CLIQUE)
+
+        cordon = traits.cordon_trait(machines.HGX.gpus[0].address)
+        self._create_trait(cordon)
+        root = self.compute_rp_uuids[host]
+        self._set_provider_traits(root, [*self._get_provider_traits(root), cordon])
+        self.assertRefusedAtOnce("The largest free group has 4.", "h100:4,h100:4")
+
+        self.flags(resource_classes=["CUSTOM_PCI_10DE_2330"], group="nvlink")
+        adopted = self.add_host(edit=lambda _, spec: spec.pop("resource_class"))
+        self.add_aggregate("east", [adopted], zone="east")
+        self.assertRefusedAtOnce("Free groups have 1, 2, 4 or 8.", "h100-by-id:3")
+        self.assertEqual(adopted, self.host(self.boot("h100-by-id:2")))
+
+        self.assertRefusedAtOnce("No host has a free h100 GPU.", 1, availability_zone="east")
+
+        self.asked.clear()
+        self.assertOnOneGroup(self.boot(2))
+        self.assertEqual(1, sum("resources" in query for query in self.asked))
+        self.asked.clear()
+        self.assertOnOneGroup(self.boot(4))
+        self.assertRefusedAtOnce("The largest free group has 1.", 2)
+        self.assertIn([root], [query["in_tree"] for query in self.asked])
+
+    def test_leaves_the_rest_to_nova(self):
+        host = self.add_host(nics=1)
+        self.occupy(host, 0)
+        whole = self.flavor(8)
+        reply = self.post(
+            f"http://cloud.invalid/flavors/{whole}", path=f"/{self.api.project_id}/servers"
+        )
+        self.assertEqual(409, reply.status_code)
+        self.assertEqual(f"compute {self.microversion}", reply.headers["OpenStack-API-Version"])
+        self.assertIn("x-openstack-request-id", reply.headers)
+
+        self.asked.clear()
+        self.assertEqual("ACTIVE", self.boot(0)["status"])
+        self.assertEqual("ACTIVE", self.boot("nic:1", {specs.INTERLOCK: None})["status"])
+        self.assertEqual(
+            403, self.post(whole, self.api_fixture.reader_api, networks=[]).status_code
+        )
+        self.assertEqual(400, self.post(self.private_flavor()).status_code)
+        self.assertEqual(400, self.post("missing").status_code)
+        self.assertEqual(400, self.post(self.flavor("undefined:1")).status_code)
+        self.assertEqual(400, self.post(whole, min_count=2, max_count=1).status_code)
+        self.assertEqual(400, self.post(whole, min_count="many").status_code)
+        self.assertEqual(400, self.post(whole, availability_zone=7).status_code)
+        self.assertEqual(400, self.post(whole, path="/abc123/servers").status_code)
+        for text in ("", "{", "[]", '{"server": 1}', '{"server": {}}'):
+            self.assertEqual(400, self.post_text(text).status_code, text)
+        self.assertRefused(self.boot(8, host=host))
+        self.assertEqual([], self.asked)
+
+        # Quota cuts this request to the one server that fits.
+        self.flags(instances=len(self.api.get_servers(False)) + 1, group="quota")
+        reply = self.post(self.flavor(4), min_count=1, max_count=5)
+        self.assertOnOneGroup(self.settle(reply.json()["server"]))
+        self.flags(instances=-1, group="quota")
+
+        for failure in (keystone.ConnectTimeout(), stock.Unavailable(), ZeroDivisionError()):
+            with fixtures.MockPatchObject(stock.Stock, "_get", side_effect=failure):
+                self.assertRefused(self.boot(8), "The largest free group has 2.")
+                reply = self.member.api_request("/nvlink/availability", check_response_status=None)
+            self.assertEqual(503, reply.status_code)
+            self.assertEqual(refusals.UNAVAILABLE, reply.json()["serviceUnavailable"]["message"])
+
+    def private_flavor(self):
+        body = {"name": "private", "ram": 512, "vcpus": 1, "disk": 1}
+        flavor = self.api.post_flavor({"flavor": {**body, "os-flavor-access:is_public": False}})
+        self.api.post_extra_spec(flavor["id"], {"extra_specs": {specs.ALIAS: "h100:8"}})
+        listed = self.member.api_get("/nvlink/availability").body["flavors"]
+        self.assertNotIn("private", [entry["name"] for entry in listed])
+        self.asked.clear()
+        return flavor["id"]
+
+
+class Availability(Base):
+    def test_counts_what_would_launch(self):
+        self.assertFalse(self.available(2)["fits"])
+        first, second = self.add_host(clique="rack1"), self.add_host(clique="rack2")
+        self.flavor(0), self.flavor("undefined:1")
+        self.assertEqual(
+            {
+                **{"id": self.flavor(2), "name": self.flavor(2), "model": "h100", "gpus": 2},
+                **{"fits": True, "servers": 8, "servers_in_one_clique": 4, "reason": ""},
+            },
+            self.available(2),
+        )
+        self.assertEqual(1, len(self.member.api_get("/nvlink/availability").body["flavors"]))
+        self.assertRefusedAtOnce("in one clique is 2", 4, SAME_CLIQUE, count=3)
+        self.assertIn("Free groups have", self.available(3)["reason"])
+        # More CPUs than a host has, though fewer than it may overcommit to.
+        self.assertIn("the rest of the request", self.available(1, vcpus=32)["reason"])
+        self.assertFalse(self.available(1, {"trait:HW_CPU_X86_AVX512F": "required"})["fits"])
+        self.assertTrue(self.available(1, base.PINNED)["fits"])
+
+        self.set_down(second, True)
+        self.assertEqual(4, self.available(2)["servers"])
+        self.set_down(second, False)
+
+        aggregate = self.add_aggregate("east", [first], zone="east")
+        self.assertEqual(4, self.available(2, query="?availability_zone=east")["servers"])
+        self.member.api_get("/nvlink/availability?availability_zone=x", check_response_status=[400])
+        self.api_fixture.other_api.api_get("/nvlink/availability", check_response_status=[403])
+
+        isolate = {"set_metadata": {"metadata": {"trait:CUSTOM_THEIRS": "required"}}}
+        self.api.api_post(f"/os-aggregates/{aggregate['id']}/action", isolate)
+        self.flags(enable_isolated_aggregate_filtering=True, group="scheduler")
+        self.assertEqual(4, self.available(2)["servers"])
+
+        # Memory runs out before GPUs do.
+        inventory = self._get_provider_inventory(self.compute_rp_uuids[second])["MEMORY_MB"]
+        ram = inventory["total"] // 3
+        promised = self.available(1, ram=ram)["servers"]
+        self.assertIn(promised, range(1, 8))
+        self.assertEachOnOneGroup(self.boot_many(promised, 1, ram=ram))
+        self.assertFalse(self.available(1, ram=ram)["fits"])
+        self.assertRefusedAtOnce("the rest of the request", 1, ram=ram)
+
+    def test_validates_our_extra_specs(self):
+        def status(key, value):
+            path, body = f"/flavors/{self.flavor(0)}/os-extra_specs", {"extra_specs": {key: value}}
+            return self.api.api_post(path, body, check_response_status=[200, 400]).status
+
+        good = {
+            specs.CLIQUE: "same",
+            specs.OWNER: "true",
+            specs.MODEL: "a100-80gb",
+            specs.GPUS: "4",
+            specs.RESOURCE_CLASS: "CUSTOM_PCI_10DE_2330",
+            specs.VENDOR: "nvidia",
+            specs.ARCHITECTURE: "hopper",
+            specs.MEMORY_MIB: "81559",
+        }
+        ours = {v for v in vars(specs).values() if isinstance(v, str) and v.startswith("nvlink:")}
+        self.assertEqual(ours, set(good))
+        for key, value in good.items():
+            self.assertEqual((200, 400), (status(key, value), status(key, "-1")), key)
+        self.assertEqual(400, status(specs.CLIQUE, "Same"))
+        self.assertEqual(400, status("nvlink:clqiue", "same"))
