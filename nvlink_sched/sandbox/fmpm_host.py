@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import pathlib
-import shutil
 import sys
 
 from nvlink_sched import exceptions
@@ -39,10 +38,9 @@ class Hook:
             libvirt_run_dir=str(home / "guests"),
             libvirt_config_dir=str(home / "definitions"),
         )
-        if modules:
-            # A fake libvirt starts without guests, like a host that has just booted.
-            shutil.rmtree(home, ignore_errors=True)
-            (home / "guests").mkdir(parents=True)
+        # Guests and their partitions outlive a restart of nova-compute.
+        if modules and not (home / "hook").exists():
+            (home / "guests").mkdir(parents=True, exist_ok=True)
             self.simulator.create(wiring.groups(kind))
             script.write(str(home / "hook"), self.settings, sys.executable)
 

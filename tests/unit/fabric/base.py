@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import pathlib
+import shutil
 import uuid
 from unittest import mock
 
@@ -55,6 +56,7 @@ class HostTestCase(testtools.TestCase):
         self.reset()
 
     def reset(self):
+        shutil.rmtree(self.tmp / "fabric", ignore_errors=True)
         host = fmpm_host.hook(self.tmp, KIND, "hgx-1")
         self.fm = host.simulator
         self.settings = host.settings

@@ -3,6 +3,8 @@ import os
 import shlex
 from unittest import mock
 
+import fixtures
+
 from nvlink_sched import exceptions
 from nvlink_sched.fabric import fmpm, script, wiring
 from tests.unit.fabric import base
@@ -12,7 +14,7 @@ class InstallTest(base.HostTestCase):
     def setUp(self):
         super().setUp()
         self.hook = self.tmp / "it's a $folder" / "qemu.d" / "50-nvlink-sched"
-        self.useFixture(base.fixtures.MockPatch("nvlink_sched.fabric.fmpm.run", self.runner))
+        self.useFixture(fixtures.MockPatch("nvlink_sched.fabric.fmpm.run", self.runner))
 
     def install(self, *words, topology=base.HGX, host="hgx-1"):
         return self.cli(
