@@ -158,7 +158,7 @@ def _specs(entry: Entry, offer: _Offer, given: Mapping[str, str]) -> dict[str, s
     devices = (f"{entry.alias or offer.model}:{offer.gpus}", given.get(specs.ALIAS))
     found = {
         **given,
-        **_facts(offer),
+        **dict(_facts(offer)),
         specs.ALIAS: ",".join(filter(None, devices)),
         specs.INTERLOCK: "required",
         specs.OWNER: "true",

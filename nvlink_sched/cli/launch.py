@@ -1,0 +1,168 @@
+"""``launch``: a whole job, asked for by what it needs."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import random
+import signal
+import time
+from typing import TYPE_CHECKING, Any, Iterator
+
+from nvlink_sched import exceptions
+from nvlink_sched.cli import arguments, base, clouds, selecting
+
+if TYPE_CHECKING:
+    from openstack.connection import Connection
+
+    from nvlink_sched.cloud import jobs
+
+FIRST_PAUSE_S = 5
+LONGEST_PAUSE_S = 120
+_MAX_USER_DATA = 65535 // 4 * 3
+"""Nova's limit, before base64."""
+_COLUMNS = ("id", "name", "status", "flavor", "model", "gpus", "addresses", "tag", "cloud")
+
+
+class Launch(base.Lister):
+    """Start all of a job's servers, on the first flavor and cloud where they fit.
+
+    Waits until all are active. On any failure, and on Ctrl-C, it deletes the
+    servers that it made. Exits 1 if the job does not fit.
+    """
+
+    example = """
+        launch train --gpus 4 --count 8 --same-clique --image ubuntu --key-name me
+        launch eval --gpus 1 --model a100,h100 --image ubuntu --wait-for-capacity 2h
+        launch sweep --gpus 2 --min-gpu-memory 40G --image ubuntu --cloud east,west
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("name", metavar="NAME", help="several servers get NAME-1, NAME-2, ...")
+        selecting.add_options(parser, need_gpus=True)
+
+        group = parser.add_argument_group("the servers")
+        add = group.add_argument
+        repeated: dict[str, Any] = {"action": "append", "default": []}
+        add("--image", required=True, help="name or id")
+        networks = group.add_mutually_exclusive_group().add_argument
+        networks("--network", help="name or id (repeatable; default: Nova chooses)", **repeated)
+        networks("--no-network", action="store_true", help="attach no network")
+        add("--key-name", metavar="KEY", help="the keypair to log in with")
+        add("--security-group", metavar="GROUP", help="name or id (repeatable)", **repeated)
+        add("--server-group", metavar="GROUP", help="join this group; later servers can too")
+        add("--user-data", metavar="FILE", help="for cloud-init")
+        add("--use-config-drive", action="store_true", help="attach a config drive")
+        add("--property", metavar="KEY=VALUE", type=arguments.pair, help="metadata", **repeated)
+
+        add = parser.add_argument_group("waiting").add_argument
+        duration: dict[str, Any] = {"metavar": "DURATION", "type": arguments.seconds}
+        add("--wait-for-capacity", default=0, help="retry this long, such as 2h", **duration)
+        add("--timeout", default=1800, help="for the servers to start (default: 30m)", **duration)
+        clouds.add_options(parser)
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        job = _job(parsed_args)
+        deadline = time.monotonic() + parsed_args.wait_for_capacity
+        pause = FIRST_PAUSE_S
+        with _signals_interrupt():
+            while True:
+                try:
+                    return _COLUMNS, self._try_all(parsed_args, job)
+                except exceptions.DoesNotFit as refusal:
+                    left = deadline - time.monotonic()
+                    if left <= 0 or str(refusal) == selecting.NO_MATCH:
+                        raise
+                    # Jitter, so that jobs which wait for the same GPUs do not keep colliding.
+                    nap = min(left, pause * random.uniform(0.75, 1))
+                    self.note(f"{refusal}\nTrying again in {nap:.0f} s; {left:.0f} s are left.")
+                time.sleep(nap)
+                pause = min(2 * pause, LONGEST_PAUSE_S)
+
+    def _try_all(self, parsed_args: argparse.Namespace, job: jobs.Job) -> list[tuple[Any, ...]]:
+        from nvlink_sched.cloud import jobs, offers
+
+        selector = selecting.selector(parsed_args)
+
+        def ask(cloud: Connection) -> tuple[list[offers.Offer], dict[str, Any]]:
+            return offers.read(cloud, selector, job.zone), jobs.request(cloud, job)
+
+        answers = clouds.ask(self, parsed_args, ask)
+        found = [(answer, offer) for answer in answers for offer in answer.value[0]]
+        found.sort(key=lambda item: selector.rank(item[1].gpu_flavor))
+        refusals = []
+        for answer, offer in found:
+            chosen = offer.gpu_flavor
+            label = chosen.flavor.name + (f" in {answer.target}" if str(answer.target) else "")
+            if offer.fits(job.count) is False:
+                short = f"Only {offer.room} of {job.count} servers fit now."
+                refusals.append(f"{label}: {offer.reason or short}")
+                continue
+            self.note(f"Starting {job.count} x {label}.")
+            attempt = jobs.Attempt(answer.connection, job, self.note)
+            try:
+                servers = attempt.run(answer.value[1], chosen.flavor.id)
+            except exceptions.DoesNotFit as refusal:
+                refusals.append(f"{label}: {refusal}")
+                continue
+            what = (chosen.flavor.name, chosen.model, chosen.gpus)
+            where = (attempt.tag, str(answer.target))
+            return [
+                (s["id"], s["name"], s["status"], *what, _addresses(s), *where) for s in servers
+            ]
+        raise exceptions.DoesNotFit("\n".join(refusals) or selecting.NO_MATCH)
+
+
+def _addresses(server: Any) -> list[str]:
+    return [port["addr"] for ports in server["addresses"].values() for port in ports]
+
+
+def _job(parsed_args: argparse.Namespace) -> jobs.Job:
+    from nvlink_sched.cloud import jobs
+
+    return jobs.Job(
+        name=parsed_args.name,
+        count=parsed_args.count,
+        image=parsed_args.image,
+        networks=None if parsed_args.no_network else tuple(parsed_args.network),
+        key_name=parsed_args.key_name,
+        security_groups=tuple(parsed_args.security_group),
+        server_group=parsed_args.server_group,
+        zone=parsed_args.availability_zone,
+        user_data=None if parsed_args.user_data is None else _user_data(parsed_args.user_data),
+        config_drive=parsed_args.use_config_drive,
+        metadata=dict(parsed_args.property),
+        timeout_s=parsed_args.timeout,
+    )
+
+
+def _user_data(path: str) -> bytes:
+    """As it is: cloud-init also takes gzip."""
+    try:
+        with open(path, "rb") as stream:
+            data = stream.read(_MAX_USER_DATA + 1)
+    except OSError as error:
+        raise exceptions.InputError(path, None, f"cannot read: {error.strerror}.") from error
+    if len(data) > _MAX_USER_DATA:
+        raise exceptions.InputError(
+            path, None, f"Nova takes at most {_MAX_USER_DATA} bytes of user data. Compress it."
+        )
+    return data
+
+
+@contextlib.contextmanager
+def _signals_interrupt() -> Iterator[None]:
+    """A batch system's SIGTERM and a closed terminal clean up as Ctrl-C does."""
+    before = {
+        number: signal.signal(number, signal.default_int_handler)
+        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", None))
+        # Under nohup, SIGHUP is ignored, and stays so.
+        if number and signal.getsignal(number) == signal.SIG_DFL
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,74 @@
+"""Read what Nova remembers of servers, the deleted ones too."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+from typing import Any, Callable
+
+from openstack import exceptions as sdk
+
+from nvlink_sched import exceptions
+from nvlink_sched.cloud.calls import Calls
+from nvlink_sched.reports import usage
+from nvlink_sched.reports.snapshot import Flavor
+
+
+def read(
+    calls: Calls, period: usage.Period, wanted: Callable[[usage.Life], bool]
+) -> list[usage.Life]:
+    """The wanted servers that existed in the period: two lists, and one call for each."""
+    # Only a query by time of change includes deleted servers, and it leaves out the idle ones.
+    queries = ({}, {"changes-since": period.start.isoformat()})
+    bodies = {
+        body["id"]: body
+        for query in queries
+        for body in calls.pages("/servers/detail", "servers", all_tenants=1, **query)
+    }
+    if any("flavor" not in body for body in bodies.values()):
+        raise exceptions.Error("A cell of Nova is down, so usage would be too low. Try again.")
+    lives = [
+        life
+        for life in map(_life, (b for b in bodies.values() if b["OS-SRV-USG:launched_at"]))
+        if life.created < period.end and (life.deleted or period.end) > period.start
+    ]
+    return calls.each(lambda life: _with_actions(calls, life), filter(wanted, lives))
+
+
+def _time(text: str) -> datetime.datetime:
+    """Nova's times are UTC, with or without a Z and fractions of a second."""
+    return datetime.datetime.fromisoformat(text[:19]).replace(tzinfo=datetime.timezone.utc)
+
+
+def _life(body: Any) -> usage.Life:
+    flavor, ended = body["flavor"], body["OS-SRV-USG:terminated_at"]
+    if body["status"] == "DELETED":
+        ended = ended or body["updated"]
+    return usage.Life(
+        id=body["id"],
+        project_id=body["tenant_id"],
+        flavor=Flavor(
+            "",
+            flavor["original_name"],
+            flavor["vcpus"],
+            flavor["ram"],
+            extra_specs=flavor.get("extra_specs", {}),
+        ),
+        created=_time(body["created"]),
+        last_started=_time(body["OS-SRV-USG:launched_at"]),
+        deleted=_time(ended) if ended else None,
+    )
+
+
+def _with_actions(calls: Calls, life: usage.Life) -> usage.Life:
+    path = f"/servers/{life.id}/os-instance-actions"
+    try:
+        listed = calls.pages(path, "instanceActions")
+    except sdk.NotFoundException:  # Archived since it was listed.
+        return life
+    actions = [
+        usage.Action(_time(each["start_time"]), each["action"])
+        for each in reversed(listed)
+        if not each["message"]
+    ]
+    return dataclasses.replace(life, actions=actions)

@@ -1,0 +1,130 @@
+"""GPU limits, which are Keystone's unified limits on the compute service."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, Iterator, NamedTuple
+
+from openstack.connection import Connection
+
+from nvlink_sched.cloud import writes
+from nvlink_sched.cloud.calls import Calls
+
+UNLIMITED = -1
+_CLASS = "class:"
+_COUNTS_GPUS = (2, 104)
+"""The first microversion of Nova 34, which is the first to count the devices of PCI aliases."""
+_LEGACY_NAMES = {
+    "instances": "servers",
+    "cores": "class:VCPU",
+    "ram": "class:MEMORY_MB",
+    "key_pairs": "server_key_pairs",
+    "metadata_items": "server_metadata_items",
+}
+
+
+class Change(NamedTuple):
+    """None is no entry: for a project, that leaves it the default."""
+
+    project_id: str | None
+    resource_class: str
+    old: int | None
+    new: int | None
+
+    @property
+    def action(self) -> str:
+        if self.old == self.new:
+            return "keep"
+        return "create" if self.old is None else "delete" if self.new is None else "update"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Entry:
+    id: str
+    limit: int
+
+
+class Limits:
+    """As they were when read. A project id of None stands for the default of all projects."""
+
+    def __init__(self, cloud: Connection) -> None:
+        self._cloud = cloud
+        self._calls = Calls(cloud)
+        service, region = _compute_service(cloud)
+        defaults = self._list("registered_limits", service)
+        # Nova reads the limits of its own region or of none, as its [oslo_limit] says. Those
+        # that it already works with tell which.
+        regions = {each["region_id"] for each in defaults}
+        if None in regions and region not in regions:
+            region = None
+        self._scope = {"service_id": service, **({"region_id": region} if region else {})}
+        self._entries = {
+            (each.get("project_id"), each["resource_name"]): _Entry(
+                each["id"], each.get("resource_limit", each.get("default_limit"))
+            )
+            for each in defaults + [e for e in self._list("limits", service) if e["project_id"]]
+            if each["region_id"] == region
+        }
+
+    def _list(self, key: str, service: str) -> list[Any]:
+        return list(self._calls.get("identity", f"/{key}", service_id=service)[key])
+
+    def get(self, project_id: str | None, resource_class: str) -> int | None:
+        entry = self._entries.get((project_id, _CLASS + resource_class))
+        return entry.limit if entry else None
+
+    def projects(self, resource_class: str) -> set[str]:
+        """Those with a limit of their own."""
+        return {key for key, name in self._entries if key and name == _CLASS + resource_class}
+
+    def plan(self, project_id: str | None, resource_class: str, limit: int | None) -> list[Change]:
+        changes = [Change(project_id, resource_class, self.get(project_id, resource_class), limit)]
+        if project_id and limit is not None and self.get(None, resource_class) is None:
+            # Keystone takes a project's limit only where there is a default.
+            changes.insert(0, Change(None, resource_class, None, UNLIMITED))
+        return changes
+
+    def apply(self, change: Change) -> None:
+        kind, field = "limit", "resource_limit"
+        owner = {"project_id": change.project_id}
+        if change.project_id is None:
+            kind, field, owner = "registered_limit", "default_limit", {}
+        name = _CLASS + change.resource_class
+        entry = self._entries.get((change.project_id, name))
+        if entry is None:
+            body = {**self._scope, **owner, "resource_name": name, field: change.new}
+            self._send("POST", f"/{kind}s", {f"{kind}s": [body]})
+        elif change.new is None:
+            self._send("DELETE", f"/{kind}s/{entry.id}")
+        else:
+            self._send("PATCH", f"/{kind}s/{entry.id}", {kind: {field: change.new}})
+
+    def why_ignored(self) -> Iterator[str]:
+        """The reasons that this cloud's Nova would not enforce a GPU limit."""
+        newest = self._calls.newest_version("compute")
+        if tuple(map(int, newest.split("."))) < _COUNTS_GPUS:
+            yield f"it counts GPUs only from Nova 34, and this is older (microversion {newest})."
+        # No call names the quota driver. But the unified one shows Keystone's defaults as its
+        # own, and 0 for each that Keystone lacks.
+        shown = self._calls.get("compute", "/os-quota-class-sets/default")["quota_class_set"]
+        for legacy, name in _LEGACY_NAMES.items():
+            entry = self._entries.get((None, name))
+            if shown[legacy] != (entry.limit if entry else 0):
+                yield (
+                    "it does not read Keystone's limits. Set [quota] driver = "
+                    "nova.quota.UnifiedLimitsDriver, and [oslo_limit], in its nova.conf."
+                )
+                return
+
+    def _send(self, method: str, path: str, body: Any = None) -> None:
+        writes.send(self._cloud, "identity", method, path, body)
+
+
+def _compute_service(cloud: Connection) -> tuple[str, str | None]:
+    auth: Any = cloud.session.auth
+    endpoint = auth.get_access(cloud.session).service_catalog.endpoint_data_for(
+        service_type="compute",
+        interface=cloud.config.get_interface("compute"),
+        region_name=cloud.config.get_region_name("compute") or None,
+    )
+    return endpoint.service_id, endpoint.region_name
