@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Mapping, NamedTuple
+from typing import Iterable, Mapping, NamedTuple
 
 from nvlink_sched.model import traits
 
 VENDORS = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
 DEVICE_TYPES = ("type-PCI", "type-PF", "type-VF")
 
+MAX_ID = 1023
+"""For a module or a NUMA node."""
+MAX_INDEX = 255
 MAX_GPUS = 64
 MAX_GROUPS = 256
-"""Both are for one host."""
+"""On one host."""
+
+
+def in_order(groups: Iterable[tuple[int, ...]]) -> tuple[tuple[int, ...], ...]:
+    """Smallest first, as files and tables list them."""
+    return tuple(sorted(groups, key=lambda group: (len(group), sorted(group))))
 
 
 class Companion(NamedTuple):
@@ -63,7 +71,7 @@ class HostKind:
     @property
     def hardware(self) -> tuple[object, ...]:
         """Equal for hosts of one kind."""
-        return self.gpus, sorted(self.sets), sorted(self.meshes)
+        return self.gpus, frozenset(self.sets), frozenset(self.meshes)
 
     def joined(self, other: HostKind) -> HostKind:
         """This kind, with the hosts of one that has the same hardware."""
@@ -79,7 +87,7 @@ class HostKind:
         """The traits that belong in a GPU's ``device_spec``."""
         found = [traits.MANAGED]
         numbers: dict[int, int] = {}
-        for members in sorted(self.sets, key=lambda group: (len(group), sorted(group))):
+        for members in in_order(self.sets):
             number = numbers[len(members)] = numbers.get(len(members), -1) + 1
             if gpu.index in members:
                 found.append(traits.set_trait(len(members), number))
@@ -102,6 +110,10 @@ class Topology:
 
     def kind_of(self, host: str) -> HostKind | None:
         return next((kind for kind in self.kinds if host in kind.hosts), None)
+
+    @property
+    def hosts(self) -> list[str]:
+        return [host for kind in self.kinds for host in kind.hosts]
 
     @property
     def models(self) -> dict[str, GpuSpec]:

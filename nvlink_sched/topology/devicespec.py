@@ -46,6 +46,12 @@ def matches(entry: Entry, gpu: model.GpuSpec) -> bool:
         raise ValueError("its address or ids are malformed") from error
 
 
+def is_for_one_device(entry: Entry) -> bool:
+    """Whether an entry gives a whole address, with no wildcard."""
+    address = entry.get("address")
+    return isinstance(address, str) and bool(re.fullmatch(r"(\w+:){2}\w+\.\w+", address))
+
+
 def _agree(pairs: list[tuple[str, str]]) -> bool:
     wrong = [
         wanted for wanted, actual in pairs if wanted != "*" and int(wanted, 16) != int(actual, 16)
@@ -55,14 +61,15 @@ def _agree(pairs: list[tuple[str, str]]) -> bool:
 
 def resource_class(entry: Entry, vendor_id: str, product_id: str) -> str:
     """The class that an entry gives to, or an alias asks of, a device with these ids."""
-    return _custom(str(entry.get("resource_class") or f"PCI_{vendor_id}_{product_id}"))
+    return custom(str(entry.get("resource_class") or f"PCI_{vendor_id}_{product_id}"))
 
 
 def traits(entry: Entry) -> list[str]:
     """An entry's traits. A standard trait, which Nova leaves alone, comes out as a custom one."""
-    return [_custom(name) for name in str(entry.get("traits") or "").split(",") if name]
+    return [custom(name) for name in str(entry.get("traits") or "").split(",") if name]
 
 
-def _custom(name: str) -> str:
+def custom(name: str) -> str:
+    """A trait or class as Nova spells it in Placement."""
     name = name.upper()
     return name if name.startswith("CUSTOM_") else "CUSTOM_" + re.sub("[^0-9A-Z]+", "_", name)

@@ -9,7 +9,7 @@ import textwrap
 from typing import Iterable, Iterator, Mapping
 
 from nvlink_sched import exceptions
-from nvlink_sched.files import yamlfile
+from nvlink_sched.files import atomic, yamlfile
 from nvlink_sched.model import topology as model
 from nvlink_sched.topology import kindfile
 
@@ -101,6 +101,33 @@ def dump(topology: model.Topology) -> str:
         lines.append(f"  - name: {_flow(kind.name)}")
         lines += (f"    {line}" for line in _kind(kind))
     return "\n".join(lines) + "\n"
+
+
+def dump_checked(topology: model.Topology) -> str:
+    """As ``dump``, but refuses what ``load`` would, such as a fleet past the limits."""
+    text = dump(topology)
+    source = "the topology to write"
+    if len(text) > yamlfile.MAX_BYTES:
+        raise exceptions.InputError(source, None, "too large for one file. Import it in parts.")
+    of_documents([yamlfile.parse(text, source)])
+    return text
+
+
+def save(topology: model.Topology, path: str) -> None:
+    """Replaces only an earlier description of the same hosts.
+
+    Once vfio-pci holds a host's GPUs, what is saved about them cannot be had again.
+    """
+    text = dump_checked(topology)
+    if os.path.isfile(path) and os.path.getsize(path):
+        remedy = "Remove it first, or write elsewhere."
+        try:
+            earlier = load(path)
+        except exceptions.InputError as error:
+            raise exceptions.Error(f"{path} exists and is not a topology file. {remedy}") from error
+        if lost := set(earlier.hosts) - set(topology.hosts):
+            raise exceptions.Error(f"{path} describes {min(lost)}, which would be lost. {remedy}")
+    atomic.write(path, text)
 
 
 def _kind(kind: model.HostKind) -> Iterator[str]:

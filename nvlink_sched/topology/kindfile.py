@@ -12,7 +12,10 @@ from nvlink_sched.topology import names
 
 def _address(node: Node) -> str:
     node.matching(names.ADDRESS, 'a PCI address such as "0000:18:00.0"')
-    return names.address(node.string()) or ""
+    address = names.address(node.string()) or ""
+    if not names.nova_accepts(address):
+        raise node.error(f"Nova takes no PCI domain above ffff, so it cannot use {address}.")
+    return address
 
 
 def _pci_id(node: Node) -> str:
@@ -29,7 +32,7 @@ def _companions(node: Node) -> tuple[model.Companion, ...]:
 
 
 _GPU_FIELDS: dict[str, Callable[[Node], Any]] = {
-    "index": lambda node: node.integer(maximum=255),
+    "index": lambda node: node.integer(maximum=model.MAX_INDEX),
     "address": _address,
     "model": lambda node: node.matching(*names.SLUG),
     "vendor_id": _pci_id,
@@ -37,8 +40,8 @@ _GPU_FIELDS: dict[str, Callable[[Node], Any]] = {
     "device_type": lambda node: node.matching(
         "|".join(model.DEVICE_TYPES), " or ".join(model.DEVICE_TYPES)
     ),
-    "numa_node": lambda node: node.integer(maximum=1023),
-    "module_id": lambda node: node.integer(maximum=1023),
+    "numa_node": lambda node: node.integer(maximum=model.MAX_ID),
+    "module_id": lambda node: node.integer(maximum=model.MAX_ID),
     "memory_mib": lambda node: node.integer(minimum=1),
     "architecture": lambda node: node.matching(*names.SLUG),
     "resource_class": lambda node: node.matching(*names.CLASS),
@@ -106,7 +109,7 @@ def _groups(
     for item in node.items() if node else ():
         if not isinstance(item.value, list) or not 1 <= len(item.value) <= model.MAX_GPUS:
             raise item.error(f"a {kind} is a list of this host's GPU indices, such as [0, 1].")
-        members = [member.integer(maximum=255) for member in item.items()]
+        members = [member.integer(maximum=model.MAX_INDEX) for member in item.items()]
         for index in members:
             if index not in gpus:
                 raise item.error(

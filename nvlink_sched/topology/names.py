@@ -36,6 +36,10 @@ def address(written: str) -> str | None:
     return f"{int(domain[0], 16) if domain else 0:04x}:{bus}:{rest}"
 
 
+def nova_accepts(address: str) -> bool:
+    return len(address.partition(":")[0]) == 4
+
+
 def slug(written: str) -> str:
     return "-".join(re.findall("[a-z0-9]+", written.lower()))[:80]
 

@@ -1,64 +1,43 @@
-"""The nova.conf options that a topology needs."""
+"""nova.conf text."""
 
 from __future__ import annotations
 
-import json
+import itertools
+from typing import Iterable
 
-from nvlink_sched import exceptions
 from nvlink_sched.model import topology as model
-from nvlink_sched.model import traits
+from nvlink_sched.topology import lookup, options
+from nvlink_sched.topology.novaconf import NovaConf
+from nvlink_sched.topology.survey import Warn
+
+_NOTHING = NovaConf()
 
 
-def _aliases(topology: model.Topology) -> str:
-    return "".join(
-        "alias = "
-        + json.dumps(
-            {
-                "name": name,
-                "resource_class": gpu.placement_class,
-                "traits": traits.MANAGED,
-                "device_type": gpu.device_type,
-            }
-        )
-        + "\n"
-        for name, gpu in topology.models.items()
-    )
+def _ignore(message: str) -> None:
+    pass
 
 
-def controller(topology: model.Topology) -> str:
+def controller(
+    topology: model.Topology, existing: NovaConf = _NOTHING, warn: Warn = _ignore
+) -> str:
     """For nova-api, nova-conductor and nova-scheduler."""
-    return (
-        "[filter_scheduler]\n"
-        "pci_in_placement = true\n"
-        "available_filters = nova.scheduler.filters.all_filters\n"
-        "available_filters = nvlink_sched.scheduler.all_filters\n"
-        "enabled_filters = NVLinkFilter,ComputeFilter,ComputeCapabilitiesFilter,"
-        "ImagePropertiesFilter,ServerGroupAntiAffinityFilter,ServerGroupAffinityFilter,"
-        "PciPassthroughFilter,NUMATopologyFilter\n"
-        "weight_classes = nova.scheduler.weights.all_weighers,"
-        "nvlink_sched.scheduler.all_weighers\n"
-        "\n[pci]\n" + _aliases(topology)
-    )
+    return ini(options.controller(topology, existing, warn))
 
 
-def compute(topology: model.Topology, host: str) -> str:
+def compute(
+    topology: model.Topology, host: str, existing: NovaConf = _NOTHING, warn: Warn = _ignore
+) -> str:
     """For one host's nova-compute."""
-    kind = topology.kind_of(host)
-    if kind is None:
-        raise exceptions.Error(f"The topology has no host {host!r}.")
-    return (
-        "[pci]\nreport_in_placement = true\n"
-        + _aliases(topology)
-        + "".join(
-            "device_spec = "
-            + json.dumps(
-                {
-                    "address": gpu.address,
-                    "resource_class": gpu.placement_class,
-                    "traits": ",".join(kind.gpu_traits(gpu, host)),
-                }
-            )
-            + "\n"
-            for gpu in kind.gpus
-        )
-    )
+    return ini(options.compute(topology, lookup.kind_of(topology, host), host, existing, warn))
+
+
+def ini(found: Iterable[options.Option]) -> str:
+    sections = []
+    for section, members in itertools.groupby(found, lambda option: option.section):
+        lines = [f"[{section}]\n"]
+        for _, key, value in members:
+            for each in (value,) if isinstance(value, str) else value:
+                # An indented line continues a value. Any other would be an option of its own.
+                lines.append(f"{key} = " + "\n  ".join(each.splitlines()) + "\n")
+        sections.append("".join(lines))
+    return "\n".join(sections)

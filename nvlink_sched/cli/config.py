@@ -1,0 +1,83 @@
+"""``config render``."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+from typing import Any
+
+from nvlink_sched import exceptions
+from nvlink_sched.cli import base
+from nvlink_sched.topology import names
+
+
+class Render(base.Command):
+    """Print the nova.conf lines for the controllers, or with --host for one compute."""
+
+    example = """
+        config render topology.yaml --nova-conf /etc/nova/nova.conf
+        config render topology.yaml --host gpu-01
+        config render topology.yaml --host gpu-01 --format modprobe
+        config render topology.yaml --format kolla --output-dir /etc/kolla/config
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("files", nargs="+", metavar="FILE", help="a topology file")
+        parser.add_argument("--host", help="render for this compute instead of the controllers")
+        parser.add_argument(
+            "-f",
+            "--format",
+            choices=("ini", "kolla", "helm", "osa", "modprobe", "driverctl"),
+            default="ini",
+            help="nova.conf (the default); the form for Kolla-Ansible, OpenStack-Helm or "
+            "OpenStack-Ansible; or a host's vfio-pci binding",
+        )
+        parser.add_argument(
+            "--nova-conf",
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="keep the filters, weighers, aliases and devices in this file or directory "
+            "(repeat in the order that Nova reads them)",
+        )
+        where = parser.add_mutually_exclusive_group()
+        where.add_argument(
+            "-o", "--output", metavar="FILE", help="write here instead of to standard output"
+        )
+        where.add_argument(
+            "--output-dir",
+            metavar="DIR",
+            help="write the files of the controllers and of every host, in the format's layout",
+        )
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        from nvlink_sched.topology import deployers, file, novaconf
+
+        host, folder = parsed_args.host, parsed_args.output_dir
+        if host is not None and folder:
+            raise exceptions.Error("--output-dir writes every host. Leave out --host, or use -o.")
+        renderer = deployers.Renderer(
+            file.load(*parsed_args.files),
+            parsed_args.format,
+            novaconf.read(*parsed_args.nova_conf),
+            # Each host would repeat a warning about the existing file.
+            functools.lru_cache(maxsize=None)(self.note),
+        )
+        if folder:
+            files = {os.path.join(folder, path): text for path, text in renderer.files().items()}
+            deployers.write(files)
+            self.app.stdout.writelines(f"{path}\n" for path in files)
+            return
+        if host is None:
+            text = renderer.controller()
+        else:
+            text = renderer.compute(names.NAME.check("--host", host))
+        if parsed_args.output:
+            deployers.write({parsed_args.output: text})
+        else:
+            self.app.stdout.write(text)
+        if parsed_args.nova_conf and parsed_args.format == "ini":
+            self.note("Use these lines in place of the same options in your file, not beside them.")

@@ -1,0 +1,225 @@
+"""``topology discover``, ``import``, ``show`` and ``check``."""
+
+from __future__ import annotations
+
+import argparse
+import socket
+from typing import Any, Iterable
+
+from nvlink_sched.cli import arguments, base
+from nvlink_sched.model import topology as model
+from nvlink_sched.topology import names
+
+
+def _indices(text: str) -> list[int]:
+    found: list[int] = []
+    for item in arguments.names(text):
+        first, dash, last = item.partition("-")
+        low, high = arguments.whole(first), arguments.whole(last if dash else first)
+        if not low <= high <= model.MAX_INDEX:
+            raise argparse.ArgumentTypeError(f"{item!r} is not a GPU or a range such as 0-3")
+        found += range(low, high + 1)
+    return found
+
+
+def _add_sysfs(parser: Any) -> None:
+    parser.add_argument(
+        "--sysfs", default="/sys", metavar="DIR", help="where sysfs is mounted (default: /sys)"
+    )
+
+
+class _Derives(base.Command):
+    """A command that works out groups."""
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument(
+            "--whole-host",
+            action="store_true",
+            help="make all of a host's GPUs a set, even where no links join them",
+        )
+        parser.add_argument(
+            "--skip-hidden",
+            action="store_true",
+            help="leave out GPUs that the vendor's driver does not see, instead of stopping",
+        )
+        parser.add_argument(
+            "--sizes",
+            type=arguments.counts,
+            metavar="N,...",
+            help="keep only groups of these sizes",
+        )
+        parser.add_argument(
+            "--only",
+            type=_indices,
+            action="append",
+            metavar="GPU,...",
+            help="keep only this group, such as 0,2 or 0-3 (repeat for more)",
+        )
+        return parser
+
+    def topology(self, kinds: Iterable[model.HostKind], args: argparse.Namespace) -> model.Topology:
+        from nvlink_sched.topology import fleet, narrow
+
+        if args.only:
+            kinds = [narrow.to_groups(kind, args.only) for kind in kinds]
+        if args.sizes:
+            kinds = [narrow.to_sizes(kind, set(args.sizes)) for kind in kinds]
+        return fleet.collapse(kinds)
+
+    def remark(self, topology: model.Topology) -> None:
+        from nvlink_sched.topology import fleet
+
+        for line in fleet.remarks(topology):
+            self.note(line)
+
+
+class _Writes(_Derives):
+    """A command that writes a topology file."""
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("--model", help="name the GPUs' model, and so their alias, yourself")
+        parser.add_argument(
+            "--device-type",
+            choices=("type-PCI", "type-PF"),
+            help="type-PF for GPUs with SR-IOV, where no input says",
+        )
+        parser.add_argument(
+            "-o", "--output", metavar="FILE", help="write here instead of to standard output"
+        )
+        return parser
+
+    def choices(self, args: argparse.Namespace) -> Any:
+        from nvlink_sched.topology import assemble
+
+        if args.host is not None:
+            names.NAME.check("--host", args.host)
+        if args.model is not None:
+            names.SLUG.check("--model", args.model)
+        return assemble.Choices(args.whole_host, args.skip_hidden, args.model, args.device_type)
+
+    def write(self, kinds: Iterable[model.HostKind], args: argparse.Namespace) -> None:
+        from nvlink_sched.topology import file, fleet
+
+        topology = fleet.mark_odd(self.topology(kinds, args))
+        self.remark(topology)
+        if args.output:
+            file.save(topology, args.output)
+        else:
+            self.app.stdout.write(file.dump_checked(topology))
+
+
+class Discover(_Writes):
+    """Write the topology file of this host, while the vendor's driver holds its GPUs."""
+
+    example = """
+        topology discover -o gpu-01.yaml
+        topology discover --partitions fmpm-l.json --sizes 2,8
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("--host", help="this host's name in Nova (default: its host name)")
+        parser.add_argument(
+            "--partitions",
+            metavar="FILE",
+            help="saved output of `fmpm -l` (default: run it, if it is on the PATH)",
+        )
+        _add_sysfs(parser)
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        from nvlink_sched.topology import assemble
+        from nvlink_sched.topology.host import discover
+
+        parsed_args.host = parsed_args.host or socket.gethostname()
+        choices = self.choices(parsed_args)
+        survey = discover.survey(parsed_args.sysfs, parsed_args.partitions, self.note)
+        self.write([assemble.kind(survey, parsed_args.host, choices)], parsed_args)
+
+
+class Import(_Writes):
+    """Write a topology file from saved output of nvidia-smi, fmpm, lspci, rocm-smi or amd-smi."""
+
+    example = """
+        topology import topo.txt query.txt --host gpu-01 -o topology.yaml
+        topology import hosts/ -o topology.yaml
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument(
+            "files",
+            nargs="+",
+            metavar="FILE",
+            help="one host's output (- for standard input), a directory with one folder a host, "
+            "or topology files to merge",
+        )
+        parser.add_argument("--host", help="the name in Nova of the host that the output is from")
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        from nvlink_sched.topology import inputs
+
+        choices = self.choices(parsed_args)
+        self.write(
+            inputs.kinds(parsed_args.files, parsed_args.host, choices, self.note), parsed_args
+        )
+
+
+class Show(_Derives, base.Lister):
+    """List the groups in topology files, or in output that `topology import` takes."""
+
+    example = """
+        topology show topology.yaml
+        topology show topo.txt -f json
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("files", nargs="+", metavar="FILE", help="- is standard input")
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        from nvlink_sched.topology import assemble, inputs
+
+        choices = assemble.Choices(
+            parsed_args.whole_host, parsed_args.skip_hidden, groups_only=True
+        )
+        kinds = inputs.kinds(parsed_args.files, None, choices, self.note)
+        topology = self.topology(kinds, parsed_args)
+        self.remark(topology)
+        rows = []
+        for kind in topology.kinds:
+            gpus = {gpu.index: gpu for gpu in kind.gpus}
+            for word, groups in (("mesh", kind.meshes), ("set", kind.sets)):
+                for group in model.in_order(groups):
+                    addresses = [gpus[index].address for index in group if gpus[index].address]
+                    rows.append(
+                        (kind.name, word, list(group), gpus[group[0]].model or None, addresses)
+                    )
+        return ("host_kind", "kind", "gpus", "model", "addresses"), rows
+
+
+class Check(base.Lister):
+    """Compare a topology file with this host's sysfs. Works after vfio-pci has taken the GPUs."""
+
+    example = "topology check topology.yaml"
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("files", nargs="+", metavar="FILE", help="a topology file")
+        parser.add_argument("--host", help="this host's name in the file (default: its host name)")
+        _add_sysfs(parser)
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        from nvlink_sched.topology import file, lookup
+        from nvlink_sched.topology.host import check, sysfs
+
+        topology = file.load(*parsed_args.files)
+        host = parsed_args.host or lookup.own_name(topology, socket.gethostname())
+        rows = check.compare(lookup.kind_of(topology, host), sysfs.devices(parsed_args.sysfs))
+        self.exit_code = int(any(row.status == "error" for row in rows))
+        return check.Row._fields, rows

@@ -1,0 +1,88 @@
+"""Collapse equal hosts into kinds, and say how an odd one differs."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from typing import Iterable, Iterator
+
+from nvlink_sched import exceptions
+from nvlink_sched.model import topology as model
+from nvlink_sched.topology import file, names
+
+_SHOWN = 6
+
+
+def collapse(kinds: Iterable[model.HostKind]) -> model.Topology:
+    """Of unequal kinds with one name, that with the most hosts keeps it."""
+    equal: dict[object, model.HostKind] = {}
+    hosts: set[str] = set()
+    models = file.Models()
+    for kind in kinds:
+        if twice := hosts.intersection(kind.hosts):
+            raise exceptions.Error(f"Two inputs describe host {min(twice)}. Leave one out.")
+        hosts.update(kind.hosts)
+        key = (kind.name, kind.hardware)
+        equal[key] = equal[key].joined(kind) if key in equal else kind
+
+    taken = {kind.name for kind in equal.values()}
+    named: dict[str, model.HostKind] = {}
+    for kind in sorted(equal.values(), key=lambda kind: -len(kind.hosts)):
+        if kind.name in named:
+            numbered = (f"{kind.name}-{number}" for number in itertools.count(2))
+            kind = dataclasses.replace(kind, name=next(n for n in numbered if n not in taken))
+            taken.add(kind.name)
+        named[kind.name] = kind
+        models.add(dataclasses.replace(kind, name=_title(kind)))
+    return model.Topology(tuple(named.values()))
+
+
+def mark_odd(topology: model.Topology) -> model.Topology:
+    """Note on each kind how it differs from the commonest one with the same GPUs."""
+    marked = []
+    for kind in topology.kinds:
+        models = {gpu.model for gpu in kind.gpus}
+        alike = (other for other in topology.kinds if models & {gpu.model for gpu in other.gpus})
+        usual = max(alike, key=lambda other: len(other.hosts))
+        if found := list(_differences(kind, usual)):
+            more = f"; and {len(found) - _SHOWN} more" if len(found) > _SHOWN else ""
+            note = f"Differs from {_title(usual)}: {'; '.join(found[:_SHOWN])}{more}."
+            kind = dataclasses.replace(kind, notes=(note, *kind.notes))
+        marked.append(kind)
+    return model.Topology(tuple(marked))
+
+
+def remarks(topology: model.Topology) -> Iterator[str]:
+    """What the person should read about each kind."""
+    for kind in topology.kinds:
+        grouped = {index for group in kind.sets + kind.meshes for index in group}
+        alone = {gpu.index for gpu in kind.gpus} - grouped
+        for note in kind.notes:
+            yield f"{_title(kind)}: {note}"
+        if alone:
+            yield f"{_title(kind)}: In no group, so offered only singly: GPU {names.ranges(alone)}."
+
+
+def _title(kind: model.HostKind) -> str:
+    if not kind.hosts:
+        return kind.name
+    hosts = ", ".join(kind.hosts) if len(kind.hosts) <= 3 else f"{len(kind.hosts)} hosts"
+    return f"{kind.name} ({hosts})"
+
+
+def _differences(odd: model.HostKind, usual: model.HostKind) -> Iterator[str]:
+    # By address where there are some: after a lost GPU, all later indices have moved.
+    ours = {gpu.address or str(gpu.index): gpu for gpu in odd.gpus}
+    theirs = {gpu.address or str(gpu.index): gpu for gpu in usual.gpus}
+    yield from (f"no GPU at {address}" for address in theirs if address not in ours)
+    yield from (f"another GPU at {address}" for address in ours if address not in theirs)
+    for word, mine, other in (("set", odd.sets, usual.sets), ("mesh", odd.meshes, usual.meshes)):
+        yield from (f"no {word} {list(group)}" for group in other if group not in mine)
+        yield from (f"another {word} {list(group)}" for group in mine if group not in other)
+    for address in sorted(ours.keys() & theirs.keys()):
+        for key, value in vars(ours[address]).items():
+            expected = getattr(theirs[address], key)
+            if key == "companions":
+                value, expected = len(value), len(expected)
+            if value != expected:
+                yield f"{address} has {key} {value}, not {expected}"

@@ -1,0 +1,1 @@
+"""Looking at the host that this runs on. Everything here only reads."""

@@ -1,0 +1,47 @@
+"""What else stands between a GPU and a guest."""
+
+from __future__ import annotations
+
+from typing import Mapping
+
+from nvlink_sched.model import topology as model
+from nvlink_sched.topology.survey import PciDevice
+
+_BRIDGES = ("0600", "0604")
+
+
+def companions(address: str, devices: Mapping[str, PciDevice]) -> tuple[model.Companion, ...]:
+    """The other functions of a GPU's card. Nothing else is ours to take from the host."""
+    gpu = devices.get(address)
+    return tuple(
+        model.Companion(other.address, other.vendor_id, other.product_id)
+        for _, other in sorted(devices.items())
+        if gpu and other.card == gpu.card and not (other.is_gpu or other.is_virtual)
+    )
+
+
+def problems(address: str, devices: Mapping[str, PciDevice]) -> list[str]:
+    gpu = devices.get(address)
+    if gpu is None:
+        return []
+    found = []
+    strangers = [
+        f"{other.address} [{other.vendor_id}:{other.product_id}]"
+        for _, other in sorted(devices.items())
+        if other.iommu_group == gpu.iommu_group
+        and other.card != gpu.card
+        and other.class_id not in _BRIDGES
+    ]
+    if gpu.iommu_group == "":
+        found.append("it is in no IOMMU group. Enable the IOMMU in the firmware and the kernel.")
+    elif gpu.iommu_group and strangers:
+        found.append(
+            f"its IOMMU group {gpu.iommu_group} also holds {', '.join(strangers)}, so it cannot "
+            "go to a guest alone. Enable ACS in the firmware, or move the card."
+        )
+    if gpu.virtual_functions:
+        found.append(
+            f"it has {gpu.virtual_functions} virtual functions enabled, and Nova cannot report "
+            "both them and the GPU to Placement. Write 0 to its sriov_numvfs."
+        )
+    return found

@@ -1,0 +1,71 @@
+"""What is known of a GPU from its PCI ids alone."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from nvlink_sched.model import topology as model
+from nvlink_sched.topology import names
+
+HGX_HOPPER = ((1, 3), (2, 4), (5, 7), (6, 8), (1, 2, 3, 4), (5, 6, 7, 8), (1, 2, 3, 4, 5, 6, 7, 8))
+"""Fabric Manager's partitions on an HGX H100 or H200 board, by module id."""
+
+
+class Product(NamedTuple):
+    model: str
+    architecture: str | None = None
+    sriov: bool | None = None
+    """As the GPU is usually set up. None where that is not known."""
+    sxm_links: int = 0
+    """How many NVLinks a GPU has, if it is sold on boards with NVSwitches."""
+    partitions: tuple[tuple[int, ...], ...] = ()
+
+
+_KNOWN = {
+    "10de:15f9": Product("p100", "pascal", False),
+    "10de:1db1": Product("v100-16gb", "volta", False),
+    "10de:1db4": Product("v100-pcie-16gb", "volta", False),
+    "10de:1db5": Product("v100-32gb", "volta", False),
+    "10de:1db6": Product("v100-pcie-32gb", "volta", False),
+    "10de:1db8": Product("v100-sxm3", "volta", False, 6),
+    "10de:1eb8": Product("t4", "turing", True),
+    "10de:20b0": Product("a100-40gb", "ampere", True, 12),
+    "10de:20b2": Product("a100-80gb", "ampere", True, 12),
+    "10de:20b5": Product("a100-pcie-80gb", "ampere", True),
+    "10de:20b7": Product("a30", "ampere", True),
+    "10de:20f1": Product("a100-pcie-40gb", "ampere", True),
+    "10de:2230": Product("rtx-a6000", "ampere", False),
+    "10de:2235": Product("a40", "ampere", True),
+    "10de:2236": Product("a10", "ampere", True),
+    "10de:2321": Product("h100-nvl", "hopper", True),
+    "10de:2330": Product("h100", "hopper", True, 18, HGX_HOPPER),
+    "10de:2331": Product("h100-pcie", "hopper", True),
+    "10de:2335": Product("h200", "hopper", True, 18, HGX_HOPPER),
+    "10de:233b": Product("h200-nvl", "hopper", True),
+    "10de:2684": Product("rtx-4090", "ada", False),
+    "10de:26b5": Product("l40", "ada", True),
+    "10de:26b9": Product("l40s", "ada", True),
+    "10de:27b8": Product("l4", "ada", True),
+    "10de:2901": Product("b200", "blackwell", None, 18),
+    "10de:2941": Product("gb200", "blackwell"),
+    "1002:738c": Product("mi100", "cdna"),
+    "1002:7408": Product("mi250x", "cdna2"),
+    "1002:740c": Product("mi250", "cdna2"),
+    "1002:740f": Product("mi210", "cdna2"),
+    "1002:74a0": Product("mi300a", "cdna3"),
+    "1002:74a1": Product("mi300x", "cdna3"),
+}
+# For `topology show` and for inputs that name a GPU but lack its ids.
+_IDS_BY_NAME = {"h100-80gb-hbm3": "10de:2330", "h200": "10de:2335"}
+
+
+def identify(vendor_id: str | None, product_id: str | None, name: str | None) -> Product:
+    """A known product, else one named as its tool names it. The model is empty if nothing does."""
+    plain = names.slug(re.sub(r"(?i)\b(NVIDIA|Tesla|GeForce|AMD|Instinct)\b", "", name or ""))
+    ids = f"{vendor_id}:{product_id}" if product_id else _IDS_BY_NAME.get(plain, "")
+    if ids in _KNOWN:
+        return _KNOWN[ids]
+    if not plain and product_id:
+        plain = f"{model.VENDORS.get(vendor_id or '', 'gpu')}-{product_id}"
+    return Product(plain)

@@ -1,0 +1,31 @@
+"""Readers of what vendors' tools print.
+
+Each one looks for its own format anywhere in a text, so one file may hold several outputs.
+"""
+
+from __future__ import annotations
+
+from nvlink_sched.topology import survey as surveys
+from nvlink_sched.topology.readers import capture, fmpm, lspci, matrix, rocm, smi_csv, smi_query
+
+FORMATS = (
+    "`nvidia-smi topo -m`, `nvidia-smi --query-gpu=... --format=csv`, `nvidia-smi -q [-x]`, "
+    "`fmpm -l`, `lspci -Dnn`, `rocm-smi --showtopo` or `amd-smi topology`"
+)
+
+_READERS = (
+    matrix.read,
+    smi_csv.read,
+    smi_query.read_text,
+    smi_query.read_xml,
+    fmpm.read,
+    lspci.read,
+    rocm.read,
+)
+
+
+def read(text: str, source: str, survey: surveys.Survey) -> bool:
+    """Add what ``text`` says to the survey, and tell whether any format was recognised."""
+    cleaned = capture.Capture.of(text, source)
+    found = [reader(cleaned, survey) for reader in _READERS]
+    return any(found)
