@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import shlex
+import tempfile
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable
@@ -19,13 +20,14 @@ if TYPE_CHECKING:
 _DONE = {"nova-setup": "Nova's databases are made", "finish": "the hosts and the image are in"}
 
 
-def open_sandbox(directory: str | os.PathLike[str]) -> Sandbox:
+def open_sandbox(directory: Path | None) -> Sandbox:
+    """The sandbox of a directory, or of a new temporary one."""
     from nvlink_sched.sandbox import requirements
 
     requirements.check()
     from nvlink_sched.sandbox.cloud import Sandbox
 
-    return Sandbox(directory)
+    return Sandbox(directory or tempfile.mkdtemp(prefix="nvlink-sandbox-"))
 
 
 def start(sandbox: Sandbox, options: Options, note: Callable[[str], None]) -> None:

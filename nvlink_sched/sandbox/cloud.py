@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import secrets
 import subprocess
 import time
@@ -201,7 +202,9 @@ class Sandbox:
         log = self.layout.log(name)
         lines = log.read_text(errors="replace").strip().splitlines()[-200:]
         errors = [line for line in lines if "Error" in line or "exception." in line] or lines
-        cause = "".join(filter(str.isprintable, errors[-1]))[-400:] if errors else "no output"
+        cause = (
+            re.sub(r"^.* (ERROR|CRITICAL) \S+ ", "", errors[-1])[:400] if errors else "no output"
+        )
         return exceptions.Error(f"{name} {what}: {cause} (more in {log})")
 
     def _halt(self) -> None:

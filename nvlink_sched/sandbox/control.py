@@ -74,7 +74,8 @@ def ask(layout: Layout, verb: str, *arguments: object) -> Any:
                 return json.loads(stream.readline())
     except (OSError, ValueError) as error:
         log = layout.log("supervisor")
-        hint = f"See {log}." if log.exists() and log.stat().st_size else "Run `sandbox up`."
+        crashed = log.exists() and b"Traceback" in log.read_bytes()
+        hint = f"See {log}." if crashed else "Run `sandbox up`."
         raise NotRunning(f"No sandbox is running in {layout.root}. {hint}") from error
 
 

@@ -122,7 +122,7 @@ class Layout:
             (self.root / name).mkdir(0o700)
 
     def remove(self) -> None:
-        """Delete what a sandbox wrote. Files that a person added stay, and so then does ``root``."""
+        """Delete what a sandbox wrote. Files that a person added to ``root`` stay."""
         self._empty()
         if list(self.root.iterdir()) == [self.marker]:
             self.marker.unlink()

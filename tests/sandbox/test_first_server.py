@@ -10,7 +10,7 @@ class TestFirstServer(base.SandboxTestCase):
     def test_nova_runs_on_exactly_the_rendered_text(self):
         paths = self.sandbox.layout
         for host in (None, "hgx-1", "hgx-2"):
-            role = ("--host", host) if host else ("--controller",)
+            role = ("--host", host) if host else ()
             rendered = self.nvlink("config", "render", paths.topology, *role).stdout
             plumbing, found, rest = paths.nova_conf(host).read_text().partition(rendered)
             self.assertTrue(found and "alias" in rendered, rendered)

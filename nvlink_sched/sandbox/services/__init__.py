@@ -7,6 +7,7 @@ import importlib
 import os
 import sys
 
+from nvlink_sched.sandbox import backends
 from nvlink_sched.sandbox.layout import Layout
 
 _ENTRY_POINTS = {
@@ -24,6 +25,8 @@ _ENTRY_POINTS = {
 
 def preload(name: str) -> bool:
     """Import what a service shares with others. False if it cannot be forked from here."""
+    if name in backends.SERVICES:
+        return True
     is_nova = _ENTRY_POINTS[name.partition("@")[0]].startswith("nova:")
     if not is_nova and f"{__name__}.nova" in sys.modules:
         # Nova has registered its options globally, and they clash with the other services'.
@@ -45,6 +48,9 @@ def preload(name: str) -> bool:
 
 def run(name: str) -> None:
     """Run a service, which creates its ready file once it serves."""
+    if name in backends.SERVICES:
+        getattr(backends, name)(Layout())
+        return
     kind, _, host = name.partition("@")
     module, _, function = _ENTRY_POINTS[kind].partition(":")
     sys.argv = [kind]
