@@ -93,7 +93,8 @@ class Calls:
         while True:
             page = self.get("compute", path, **query)
             found += page[key]
-            links = [link for link in page.get(f"{key}_links", ()) if link["rel"] == "next"]
+            listed = page.get(f"{key}_links") or page.get("links", ())
+            links = [link for link in listed if link["rel"] == "next"]
             if not links:
                 return found
             # Only the marker: behind a proxy, the link may name an address that we cannot reach.
@@ -103,7 +104,7 @@ class Calls:
         """The results in order. The first failure cancels what has not begun."""
         with futures.ThreadPoolExecutor(WORKERS) as pool:
             jobs = [pool.submit(call, item) for item in items]
-            self._bar.total += len(jobs)
+            self._bar.total = (self._bar.total or 0) + len(jobs)
             try:
                 results = []
                 for job in jobs:

@@ -45,7 +45,7 @@ def aggregates(calls: Calls) -> tuple[snapshot.Aggregate, ...]:
     )
 
 
-def _flavor(body: Any) -> snapshot.Flavor:
+def flavor_of(body: Any) -> snapshot.Flavor:
     return snapshot.Flavor(
         id=body.get("id", ""),
         name=body.get("name") or body.get("original_name", ""),
@@ -69,7 +69,7 @@ def flavors(calls: Calls) -> tuple[snapshot.Flavor, ...]:
         return dataclasses.replace(flavor, projects=tuple(each["tenant_id"] for each in access))
 
     listed = calls.pages("/flavors/detail", "flavors", is_public="None")
-    return tuple(calls.each(with_access, map(_flavor, listed)))
+    return tuple(calls.each(with_access, map(flavor_of, listed)))
 
 
 def _server(body: Any) -> snapshot.Server:
@@ -78,7 +78,7 @@ def _server(body: Any) -> snapshot.Server:
         id=body["id"],
         name=body.get("name", ""),
         project_id=body.get("tenant_id", ""),
-        flavor=_flavor(body.get("flavor") or {}),
+        flavor=flavor_of(body.get("flavor") or {}),
         host=body.get("OS-EXT-SRV-ATTR:host"),
         status=body["status"],
         task_state=body.get("OS-EXT-STS:task_state"),

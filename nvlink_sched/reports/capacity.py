@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import collections
-from typing import Iterable, NamedTuple, Sequence
+from typing import Collection, Iterable, NamedTuple, Sequence
 
 from nvlink_sched.model import traits
+from nvlink_sched.reports import selectors
 from nvlink_sched.reports.demand import Demand
 from nvlink_sched.reports.fleet import Fleet
 from nvlink_sched.reports.room import Room
@@ -43,6 +44,36 @@ class ModelRow(NamedTuple):
     offline: int
     stranded: int
     """Free GPUs that the flavor best suited to their host would not get."""
+
+
+class Wanted(NamedTuple):
+    """Selects GPU models by their facts. An empty list accepts any."""
+
+    models: Sequence[str] = ()
+    vendors: Sequence[str] = ()
+    architectures: Sequence[str] = ()
+    min_memory_mib: int | None = None
+
+    def classes(self, fleet: Fleet) -> set[str]:
+        return {name for name in fleet.demands.models if self._accepts(*_facts(fleet, name))}
+
+    def _accepts(self, model: str, vendor: str | None, kind: str | None, mib: int | None) -> bool:
+        return (mib or 0) >= (self.min_memory_mib or 0) * selectors.MEMORY_SLACK and all(
+            not wanted or fact in {name.lower().replace("_", "-") for name in wanted}
+            for wanted, fact in zip(self[:3], (model, vendor, kind))
+        )
+
+
+def _facts(fleet: Fleet, name: str) -> tuple[str, str | None, str | None, int | None]:
+    """A class's model, vendor, architecture and memory, where all of its GPUs agree."""
+    own = {gpu.traits for _, gpu in fleet.snapshot.gpus.values() if gpu.resource_class == name}
+    shared = frozenset.intersection(*own)
+    vendor, architecture, memory = (
+        next(iter(traits.facts(prefix, shared)), None)
+        for prefix in (traits.VENDOR, traits.ARCHITECTURE, traits.MEMORY_MIB)
+    )
+    mib = int(memory) if memory and memory.isdecimal() else None
+    return fleet.demands.models[name], vendor, architecture, mib
 
 
 def state(host: Host, gpu: Device) -> str:
@@ -106,7 +137,7 @@ def cliques(rooms: Iterable[Room], demand: Demand) -> dict[str | None, int]:
     return counts
 
 
-def by_model(fleet: Fleet) -> list[ModelRow]:
+def by_model(fleet: Fleet, classes: Collection[str] | None = None) -> list[ModelRow]:
     reach: dict[tuple[str, str], int] = collections.Counter()
     for demand in {fleet.demands.of(flavor) for flavor in fleet.flavors}:
         for room in fleet.open_to(demand):
@@ -115,26 +146,13 @@ def by_model(fleet: Fleet) -> list[ModelRow]:
                 reach[room.host.id, name] = max(reach[room.host.id, name], fit * count)
 
     rows = []
-    for name, model in sorted(fleet.demands.models.items(), key=lambda item: item[1]):
+    for name in sorted(fleet.demands.models if classes is None else classes):
         own = [each for each in fleet.snapshot.gpus.values() if each[1].resource_class == name]
         states = collections.Counter(state(host, gpu) for host, gpu in own)
         reached = sum(count for (_, of), count in reach.items() if of == name)
-        shared = frozenset.intersection(*(gpu.traits for _, gpu in own))
-        vendor, architecture, memory = (
-            next(iter(traits.facts(prefix, shared)), None)
-            for prefix in (traits.VENDOR, traits.ARCHITECTURE, traits.MEMORY_MIB)
-        )
-        rows.append(
-            ModelRow(
-                model=model,
-                vendor=vendor,
-                architecture=architecture,
-                gpu_memory_mib=int(memory) if memory and memory.isdecimal() else None,
-                gpus=len(own),
-                stranded=states["free"] - reached,
-                **{each: states[each] for each in GPU_STATES},
-            )
-        )
+        counts = {each: states[each] for each in GPU_STATES}
+        stranded = counts["free"] - reached
+        rows.append(ModelRow(*_facts(fleet, name), gpus=len(own), stranded=stranded, **counts))
     return rows
 
 

@@ -31,16 +31,16 @@ def only(what: str, key: str, found: Sequence[Named], names: Iterable[str]) -> N
     if found:
         ids = ", ".join(item.id for item in found[:5])
         raise exceptions.Error(f"{quote(key)} names more than one {what}. Give an id: {ids}.")
-    raise exceptions.Error(f"There is no {what} {quote(key)}.{hint(key, names)}")
+    raise exceptions.Error(f"There is no {what} {quote(key)}.{_hint(key, names)}")
 
 
-def hint(key: str, names: Iterable[str]) -> str:
+def _hint(key: str, names: Iterable[str]) -> str:
     close = difflib.get_close_matches(key, set(names), n=3)
     return f" Did you mean {' or '.join(close)}?" if close else ""
 
 
-def find_host(snapshot: Snapshot, key: str) -> Host:
-    hosts = snapshot.gpu_hosts
+def find_host(snapshot: Snapshot, key: str, among: Sequence[Host] = ()) -> Host:
+    hosts = among or snapshot.gpu_hosts
     found = matching(hosts, key) or [host for host in hosts if host.node == key]
     return only("GPU host", key, found, (host.name for host in hosts))
 
@@ -98,7 +98,8 @@ class Fleet:
 
     def _occupants(self) -> dict[str, list[Occupant]]:
         snapshot = self.snapshot
-        roots = {p.id: host.id for host in snapshot.gpu_hosts for p in (host, *host.devices)}
+        roots = {device.id: host.id for host in snapshot.gpu_hosts for device in host.devices}
+        roots.update((host.id, host.id) for host in snapshot.gpu_hosts)
         found: dict[str, list[Occupant]] = collections.defaultdict(list)
         for consumer in snapshot.consumers:
             gpus: dict[str, set[str]] = collections.defaultdict(set)
@@ -132,17 +133,6 @@ class Fleet:
             raise exceptions.Error(
                 f"No GPU host is in zone {quote(zone)}. They are in: {', '.join(zones) or 'none'}."
             )
-
-    def project(self, key: str) -> str:
-        """The id of a project that is given by name or id."""
-        names = self.snapshot.projects
-        found = [key] if key in names or not names else [i for i in names if names[i] == key]
-        if len(found) > 1:
-            ids = ", ".join(found)
-            raise exceptions.Error(f"{quote(key)} names more than one project. Give an id: {ids}.")
-        if not found:
-            raise exceptions.Error(f"There is no project {quote(key)}.{hint(key, names.values())}")
-        return found[0]
 
     @cached_property
     def usage(self) -> Mapping[tuple[str, str], int]:

@@ -1,0 +1,90 @@
+"""``audit``."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import socket
+from typing import TYPE_CHECKING, Any, Sequence
+
+from nvlink_sched import exceptions
+from nvlink_sched.cli import base, views
+
+if TYPE_CHECKING:
+    from nvlink_sched.reports.snapshot import Host, Snapshot
+
+
+class Audit(base.Lister):
+    """List servers that are not on one NVLink group, and leaked allocations.
+
+    Run as root on a GPU host, it also compares each guest's XML with Placement,
+    which is the only way to see a move that took other GPUs than it was allocated.
+    Exits 1 if there is a finding.
+    """
+
+    example = """
+        audit
+        audit --host gpu-01 --domains copies-of-xml/
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument(
+            "--domains",
+            metavar="PATH",
+            nargs="+",
+            action="extend",
+            default=[],
+            help="libvirt domain XML, as files or folders (default: /etc/libvirt/qemu, when this "
+            "machine is a GPU host of the cloud)",
+        )
+        parser.add_argument("--host", help="the host of those domains (default: this machine)")
+        views.add_options(parser)
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
+        from nvlink_sched.reports import audit, domains, fleet
+
+        args = parsed_args
+        if args.host and not args.domains and args.snapshot is not None:
+            raise exceptions.Error(
+                "--host names the host of some domains. Give them with --domains."
+            )
+        paths, unread = args.domains or [domains.LIBVIRT_FOLDER], "run it on a GPU host"
+        before = None
+        if args.domains or args.host or (args.snapshot is None and os.path.isdir(paths[0])):
+            try:
+                before = domains.read(paths)
+            except exceptions.InputError as error:
+                if args.domains or args.host:
+                    raise
+                unread = str(error).rstrip(".")
+
+        snapshot = views.read(self, args)
+        views.note_if_empty(self, snapshot)
+        found = audit.findings(snapshot)
+        host = fleet.find_host(snapshot, args.host) if args.host else _this_machine(snapshot)
+        if args.domains and host is None:
+            raise exceptions.Error("Say with --host which host these domains are from.")
+        if host and before is not None:
+            # A guest that came, went or changed while the cloud was read proves nothing.
+            after = before if "-" in paths else domains.read(paths)
+            steady = {uuid: gpus for uuid, gpus in before.items() if after.get(uuid) == gpus}
+            found += audit.compare(snapshot, host, steady)
+            compared = f"Compared {len(steady)} guests of {host.name} with Placement."
+        else:
+            compared = f"No guest's XML was compared: {unread}."
+
+        checked = sum(1 for server in snapshot.servers if snapshot.held(server.id))
+        self.note(f"Servers with GPUs: {checked}. Findings: {len(found)}. {compared}")
+        self.exit_code = 1 if found else 0
+        return audit.Finding._fields, found
+
+
+def _this_machine(snapshot: Snapshot) -> Host | None:
+    name = socket.gethostname()
+    hosts = snapshot.gpu_hosts
+    found = [host for host in hosts if name in (host.name, host.node)] or [
+        host for host in hosts if host.name.partition(".")[0] == name.partition(".")[0]
+    ]
+    return found[0] if len(found) == 1 else None

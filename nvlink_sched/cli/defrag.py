@@ -1,0 +1,74 @@
+"""``defrag``."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any, Sequence
+
+from nvlink_sched.cli import arguments, moving, views
+
+
+class Defrag(moving.MovingCommand):
+    """Find the fewest cold migrations after which a flavor fits.
+
+    A cold migration reboots the guest. Servers stay in their zone and clique and keep
+    to their server group; locked ones stay where they are. With --apply it moves one
+    server at a time and stops at the first surprise; run it again to go on. Exits 1
+    if it finds no plan.
+    """
+
+    example = """
+        defrag --for gpu.h100.x8
+        defrag --for gpu.h100.x8 --zone az1 --apply
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        add = parser.add_argument
+        add("--for", dest="flavor", metavar="FLAVOR", required=True, help="what should fit")
+        add("--count", type=arguments.count, default=1, help="how many of it (default: 1)")
+        add("--zone", help="the availability zone in which it should fit")
+        add(
+            "--max-moves",
+            metavar="N",
+            type=arguments.count,
+            default=8,
+            help="the most moves that a plan may have (default: 8)",
+        )
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
+        from nvlink_sched.reports import capacity, defrag, explain
+        from nvlink_sched.reports.fleet import Fleet
+
+        args = parsed_args
+        cloud, fleet, begun = self.begin(args)
+        flavor = fleet.flavor(args.flavor)
+        fleet.check_zone(args.zone)
+        for line in capacity.caveats(fleet, [flavor]):
+            self.note(line)
+        plan = defrag.plan(fleet, fleet.demands.of(flavor), args.count, args.zone, args.max_moves)
+        where = ", ".join(plan.hosts)
+        if plan.moves is None:
+            verb = "There is" if plan.proven else "The search found"
+            self.note(
+                f"{verb} no plan of at most {args.max_moves} moves after which {flavor.name} "
+                f"fits. `explain {flavor.name}` shows what is in the way."
+            )
+        elif not plan.moves:
+            self.note(f"{flavor.name} fits on {where} with no {'further ' * bool(begun)}move.")
+        else:
+            least = "the fewest possible" if plan.proven else "the fewest that the search found"
+            self.note(
+                f"Moves after which {flavor.name} fits on {where}: {len(plan.moves)}, {least}."
+            )
+
+        rows = self.carry_out(cloud, fleet, [*begun, *(plan.moves or ())], args)
+        if plan.moves is None:
+            self.exit_code = 1
+        elif args.apply and rows and not self.exit_code:
+            after = Fleet(views.read(self, args, cloud))
+            result = explain.flavor(after, flavor, args.count, args.zone)
+            self.exit_code = 0 if result.fits else 1
+            self.note(f"{flavor.name} now: {result.summary[0]}")
+        return moving.Row._fields, rows

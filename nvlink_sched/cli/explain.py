@@ -1,0 +1,75 @@
+"""``explain``."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any, Sequence
+
+from nvlink_sched import exceptions
+from nvlink_sched.cli import arguments, base, views
+
+
+class Explain(base.Lister):
+    """Show, host by host, where a flavor or a server would land or why it cannot.
+
+    For a full host it names the fewest servers that would have to leave. A server
+    that has a host is explained as a cold migration. Exits 1 if the request does
+    not fit, or if the server's GPUs are not one group.
+    """
+
+    example = """
+        explain gpu.h100.x8
+        explain gpu.gb200.x4.clique --count 8 --project research
+        explain train-7
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        add = parser.add_argument
+        add("subject", metavar="FLAVOR|SERVER", help="a name or an id; flavors are tried first")
+        add("--count", type=arguments.count, help="servers of the flavor in one request")
+        add("--zone", help="the availability zone that the request names")
+        add("--project", help="also check this project's flavor access and GPU limits")
+        add(
+            "--anti-affinity",
+            action="store_true",
+            help="the request is for a new server group with one server a host",
+        )
+        views.add_options(parser)
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
+        from nvlink_sched.reports import explain
+        from nvlink_sched.reports.fleet import Fleet, matching, only
+
+        args, snapshot = parsed_args, views.read(self, parsed_args)
+        fleet = Fleet(snapshot)
+        if matching(snapshot.flavors, args.subject):
+            fleet.check_zone(args.zone)
+            found = explain.flavor(
+                fleet,
+                fleet.flavor(args.subject),
+                args.count or 1,
+                args.zone,
+                views.project_id(snapshot, args.project),
+                args.anti_affinity,
+            )
+        else:
+            names = [flavor.name for flavor in fleet.flavors] + [s.name for s in snapshot.servers]
+            servers = matching(snapshot.servers, args.subject)
+            server = only("GPU flavor or server", args.subject, servers, names)
+            if args.count or args.zone or args.project or args.anti_affinity:
+                raise exceptions.Error(
+                    "--count, --zone, --project and --anti-affinity go with a flavor, not a server."
+                )
+            found = explain.server(fleet, server)
+        self._summary = found.summary
+        self.exit_code = 0 if found.fits else 1
+        return explain.Row._fields, found.rows
+
+    def produce_output(self, *args: Any) -> int:
+        # Last, so that it is still on the screen after a thousand rows.
+        result = super().produce_output(*args)
+        self.app.stdout.flush()
+        self.note("\n".join(self._summary))
+        return result

@@ -1,0 +1,70 @@
+"""What the commands that look at a snapshot share."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from nvlink_sched import exceptions
+from nvlink_sched.cli import arguments, base
+from nvlink_sched.cloud import projects
+
+if TYPE_CHECKING:
+    from openstack.connection import Connection
+
+    from nvlink_sched.reports.snapshot import Snapshot
+
+
+def add_options(parser: argparse.ArgumentParser, offline: bool = True) -> None:
+    if offline:
+        parser.add_argument(
+            "--snapshot", metavar="FILE", help="read this file from `snapshot save`, not the cloud"
+        )
+    parser.add_argument(
+        "--alias",
+        metavar="NAME=CLASS",
+        type=arguments.pair,
+        action="append",
+        default=[],
+        help="the resource class of a PCI alias, where flavors and servers do not reveal it",
+    )
+
+
+def read(
+    command: base.Command, parsed_args: argparse.Namespace, cloud: Connection | None = None
+) -> Snapshot:
+    """The snapshot that the options name: a file's, or else the cloud's."""
+    if getattr(parsed_args, "snapshot", None) is not None:
+        from nvlink_sched.reports import snapshot_file
+
+        snapshot = snapshot_file.load(parsed_args.snapshot)
+    else:
+        from nvlink_sched.cloud import reader
+
+        stream: Any = command.app.stderr
+        snapshot = reader.read(cloud or command.connect(), stream)
+    return with_aliases(snapshot, parsed_args)
+
+
+def with_aliases(snapshot: Snapshot, parsed_args: argparse.Namespace) -> Snapshot:
+    if not parsed_args.alias:
+        return snapshot
+    classes = sorted({device.resource_class for host in snapshot.hosts for device in host.devices})
+    for alias, name in parsed_args.alias:
+        if name not in classes:
+            raise exceptions.Error(
+                f"--alias {alias}={name}: no device has this resource class. "
+                f"There are: {', '.join(classes) or 'none'}."
+            )
+    return dataclasses.replace(snapshot, aliases={**snapshot.aliases, **dict(parsed_args.alias)})
+
+
+def project_id(snapshot: Snapshot, given: str | None) -> str | None:
+    """Where Keystone did not list the projects, what was given is taken for an id."""
+    return projects.id_of(snapshot.projects, given) if given and snapshot.projects else given
+
+
+def note_if_empty(command: base.Command, snapshot: Snapshot) -> None:
+    if not snapshot.gpu_hosts:
+        command.note("No host reports a GPU with the trait CUSTOM_NVLINK. `doctor` can say why.")

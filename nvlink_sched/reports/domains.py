@@ -1,0 +1,56 @@
+"""The PCI devices of a compute's guests, from libvirt's XML files."""
+
+from __future__ import annotations
+
+import os
+from typing import Iterable
+
+from defusedxml import ElementTree
+
+from nvlink_sched import exceptions
+from nvlink_sched.files import text
+
+LIBVIRT_FOLDER = "/etc/libvirt/qemu"
+"""Nova defines every guest, so a stopped one is here too."""
+
+
+def read(paths: Iterable[str]) -> dict[str, frozenset[str]]:
+    """PCI addresses by domain UUID, from files and from folders of ``*.xml``."""
+    found: dict[str, frozenset[str]] = {}
+    for path in paths:
+        try:
+            names = sorted(os.listdir(path)) if os.path.isdir(path) else None
+        except OSError as error:
+            problem = f"cannot read: {error.strerror}. Run this as root."
+            raise exceptions.InputError(path, None, problem) from error
+        if names is None:
+            found.update([_parse(path)])
+        for name in names or ():
+            file = os.path.join(path, name)
+            try:
+                if name.endswith(".xml"):
+                    found.update([_parse(file)])
+            except exceptions.InputError:
+                if os.path.exists(file):  # Otherwise its guest has just been deleted.
+                    raise
+    return found
+
+
+def _parse(path: str) -> tuple[str, frozenset[str]]:
+    xml = text.read(path).strip()
+    try:
+        root = ElementTree.fromstring(xml)
+        domain = root.find("domain") if root.tag == "domstatus" else root
+        if domain is None or domain.tag != "domain" or not domain.findtext("uuid", "").strip():
+            raise ValueError("it has no domain with a UUID")
+        sources = domain.iterfind("devices/hostdev[@type='pci']/source/address")
+        parts = ("domain", "bus", "slot", "function")
+        addresses = frozenset(
+            "{:04x}:{:02x}:{:02x}.{:x}".format(*(int(source.get(part, "0"), 0) for part in parts))
+            for source in sources
+        )
+    except (ElementTree.ParseError, ValueError) as error:
+        line = getattr(error, "position", [None])[0]
+        problem = f"not a libvirt domain ({error}). Save one with `virsh dumpxml`."
+        raise exceptions.InputError(path, line, problem) from error
+    return domain.findtext("uuid", "").strip().lower(), addresses

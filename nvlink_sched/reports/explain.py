@@ -1,0 +1,189 @@
+"""Where a request would land, or why it cannot, host by host."""
+
+from __future__ import annotations
+
+import heapq
+from typing import Callable, NamedTuple, Sequence
+
+from nvlink_sched.model import jobs
+from nvlink_sched.reports import freeing
+from nvlink_sched.reports.demand import Demand
+from nvlink_sched.reports.fleet import Fleet
+from nvlink_sched.reports.moves import Rules
+from nvlink_sched.reports.room import Occupant, Room
+from nvlink_sched.reports.snapshot import Flavor, Server
+
+VERDICTS = ("current", "chosen", "fits", "full", "excluded")
+"""A ``full`` host would fit if servers left it. An ``excluded`` one would not."""
+
+
+class Row(NamedTuple):
+    host: str
+    zone: str
+    clique: str | None
+    verdict: str
+    gpus: list[str]
+    """What the request has or would get here."""
+    reason: str
+    to_free: list[str]
+    """The fewest servers that would have to leave."""
+
+
+class Explanation(NamedTuple):
+    fits: bool
+    summary: list[str]
+    rows: list[Row]
+
+
+class _Request(NamedTuple):
+    demand: Demand
+    servers: int = 1
+    bar: Callable[[Room], str | None] = lambda _: None
+    """What keeps this request off a host, besides its flavor."""
+    is_move: bool = False
+    max_per_host: int | None = None
+
+
+def flavor(
+    fleet: Fleet,
+    wanted: Flavor,
+    count: int = 1,
+    zone: str | None = None,
+    project_id: str | None = None,
+    one_a_host: bool = False,
+) -> Explanation:
+    demand = fleet.demands.of(wanted)
+
+    def bar(room: Room) -> str | None:
+        return None if zone in (None, room.host.zone) else f"is not in zone {zone}"
+
+    found = _explain(fleet, _Request(demand, count, bar, max_per_host=1 if one_a_host else None))
+    refusal = None
+    if project_id:
+        allowed = fleet.allowance(project_id, demand)
+        if not (wanted.public or project_id in wanted.projects):
+            refusal = "Refused: the project has no access to this flavor."
+        elif allowed is not None and allowed < count:
+            refusal = f"Refused: the project's GPU limit allows {allowed} more of this flavor."
+    if refusal:
+        summary = [refusal, f"Apart from that: {found.summary[0]}", *found.summary[1:]]
+        return Explanation(False, summary, found.rows)
+    return found
+
+
+def server(fleet: Fleet, wanted: Server) -> Explanation:
+    """A cold migration of a server that has a host, and a launch or unshelve of one without."""
+    fleet.check_ours(wanted.flavor)
+    rules = Rules(fleet)
+    demand = fleet.demand(wanted)
+    source = rules.source(wanted)
+    request = _Request(demand, bar=lambda room: rules.bar(wanted, room), is_move=source is not None)
+    found = _explain(fleet, request, skip=source)
+    if source is None:
+        head = f"{wanted.name} is {wanted.status}, on no GPU host. If it were scheduled now:"
+        return found._replace(summary=[head, *found.summary])
+
+    held = [gpu.id for host, gpu in fleet.snapshot.held(wanted.id) if host.id == source.host.id]
+    pools = [pool for pool in source.pools.values() if pool.mask(held)]
+    whole = bool(pools) and all(pool.is_group(pool.ids(pool.mask(held))) for pool in pools)
+    state = "one NVLink group" if whole else "GPUs that are not one NVLink group"
+    row = _row(source, demand, "current", f"holds {state}", gpus=held)
+    but = f" It {why}." if (why := rules.immovable(wanted)) else ""
+    head = f"{wanted.name} is on {source.host.name}, on {state}.{but} If it were cold-migrated:"
+    return Explanation(whole, [head, *found.summary], [row, *found.rows])
+
+
+def _row(
+    room: Room,
+    demand: Demand,
+    verdict: str,
+    reason: str = "",
+    gpus: Sequence[str] = (),
+    leaving: Sequence[Occupant] = (),
+) -> Row:
+    place = (room.host.name, room.host.zone, room.clique(demand))
+    return Row(*place, verdict, room.addresses(gpus), reason, [each.label for each in leaving])
+
+
+def _explain(fleet: Fleet, request: _Request, skip: Room | None = None) -> Explanation:
+    demand = request.demand
+    rows: list[tuple[tuple[object, ...], Row]] = []
+    fitting = []
+    for room in fleet.rooms.values():
+        if room is skip or not room.has_model(demand):
+            continue
+        if reason := room.barrier(demand) or request.bar(room):
+            rows.append(((), _row(room, demand, "excluded", reason)))
+        elif reason := room.shortage(demand):
+            leaving = freeing.least(room, demand)
+            verdict = "excluded" if leaving is None else "full"
+            row = _row(room, demand, verdict, reason, leaving=leaving or ())
+            rows.append((freeing.cost(leaving or ()), row))
+        elif request.is_move and not room.admits_move(demand):
+            reason = "runs plain nova-compute, which could take other GPUs than those allocated"
+            rows.append(((), _row(room, demand, "excluded", reason)))
+        else:
+            fitting.append(room)
+
+    room_for = {room: min(room.how_many(demand), request.max_per_host or 2**31) for room in fitting}
+    totals: dict[str | None, int] = {}
+    for room, fit in room_for.items():
+        clique = room.clique(demand) if demand.one_clique else None
+        totals[clique] = totals.get(clique, 0) + fit
+    offers = (jobs.Room(room.host.id, room.clique(demand), n) for room, n in room_for.items())
+    job = jobs.plan(
+        offers, request.servers, jobs.CliqueRule() if demand.one_clique else None, False
+    )
+    within = {room: fit for room, fit in room_for.items() if room.host.id in job.hosts}
+    chosen = _fill(within, request) if within else {}
+
+    for room in fitting:
+        gpus = chosen.get(room) or list(room.place(demand).occupants[-1].gpus)
+        reason = f"has room for {room_for[room]}"
+        if request.servers > 1 and room in chosen:
+            reason += f", and takes {len(gpus) // demand.size}"
+        if demand.one_clique:
+            reason += f"; its clique has room for {totals[room.clique(demand)]}"
+        verdict = "chosen" if room in chosen else "fits"
+        rows.append((room.rank(demand), _row(room, demand, verdict, reason, gpus)))
+
+    rows.sort(key=lambda item: (VERDICTS.index(item[1].verdict), item[0]))
+    listed = [row for _, row in rows]
+    summary = _summary(request, listed, job.fit)
+    summary += [f"Not checked: {what}." for what in demand.unforeseen]
+    return Explanation(bool(chosen), summary, listed)
+
+
+def _fill(room_for: dict[Room, int], request: _Request) -> dict[Room, list[str]]:
+    """The GPUs that each host gives, as the servers land one after another."""
+    demand = request.demand
+    queue = [(room.rank(demand), order, room, room) for order, room in enumerate(room_for)]
+    heapq.heapify(queue)
+    given: dict[Room, list[str]] = {}
+    for _ in range(request.servers):
+        _, order, start, room = heapq.heappop(queue)
+        room = room.place(demand)
+        given.setdefault(start, []).extend(room.occupants[-1].gpus)
+        if len(given[start]) < room_for[start] * demand.size:
+            heapq.heappush(queue, (room.rank(demand), order, start, room))
+    return given
+
+
+def _summary(request: _Request, rows: Sequence[Row], most: int) -> list[str]:
+    chosen = [row for row in rows if row.verdict == "chosen"]
+    if chosen:
+        where = chosen[0].host if len(chosen) == 1 else f"{len(chosen)} hosts"
+        clique = f", in clique {chosen[0].clique}" if request.demand.one_clique else ""
+        return [f"Fits on {where}{clique}."]
+    within = " in one clique" if request.demand.one_clique else ""
+    lines = [
+        f"Does not fit: there is room for {most} of {request.servers}{within}."
+        if most
+        else "Does not fit on any host."
+    ]
+    full = [row for row in rows if row.verdict == "full"]
+    if full:
+        goal = "another" if most else "it"
+        names = ", ".join(full[0].to_free)
+        lines.append(f"The least to free for {goal} on {full[0].host}: {names}.")
+    return lines

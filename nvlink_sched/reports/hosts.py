@@ -1,0 +1,94 @@
+"""Hosts and their GPUs, as rows."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from nvlink_sched.reports import picture
+from nvlink_sched.reports.snapshot import Device, Host, Snapshot
+
+
+class HostRow(NamedTuple):
+    host: str
+    zone: str
+    state: str
+    model: str
+    gpus: int
+    free: int
+    largest_free_group: int
+    map: str
+    clique: str | None
+    pins_moves: bool
+    """It runs nvlink-nova-compute."""
+
+
+class GpuRow(NamedTuple):
+    gpu: int
+    """Its position in PCI order."""
+    address: str
+    model: str
+    state: str
+    cordoned: bool
+    """A GPU in use may be, too."""
+    server: str | None
+    consumer: str | None
+    project: str | None
+
+
+def summary(snapshot: Snapshot, host: Host) -> HostRow:
+    pools = host.pools.values()
+    return HostRow(
+        host=host.name,
+        zone=host.zone,
+        state=host.state,
+        model="+".join(sorted({gpu.model for gpu in _one_a_class(host)})),
+        gpus=len(host.gpus),
+        free=sum(len(pool.free_ids) for pool in pools),
+        largest_free_group=max((size for pool in pools for size in pool.sizes()), default=0),
+        map=picture.strip(picture.cells(snapshot, host)),
+        clique=next((pool.clique for pool in pools if pool.clique), None),
+        pins_moves=all(pool.pins_moves for pool in pools),
+    )
+
+
+def _one_a_class(host: Host) -> list[Device]:
+    return list({gpu.resource_class: gpu for gpu in host.gpus}.values())
+
+
+def heading(snapshot: Snapshot, host: Host) -> list[str]:
+    row = summary(snapshot, host)
+    clique = f", clique {row.clique}" if row.clique else ""
+    compute = "nvlink-nova-compute" if row.pins_moves else "plain nova-compute"
+    stock = (f"{name} {each.free} of {each.capacity}" for name, each in host.inventories.items())
+    return [
+        f"{row.host}: {row.state}, zone {row.zone}{clique}, {compute}",
+        ", ".join([f"Free: {row.model} GPUs {row.free} of {row.gpus}", *sorted(stock)]),
+    ]
+
+
+def gpus(snapshot: Snapshot, host: Host) -> list[GpuRow]:
+    rows = []
+    for position, gpu in enumerate(host.gpus):
+        server = snapshot.server_of(gpu.consumer)
+        consumer = snapshot.consumer_by_id.get(gpu.consumer or "")
+        project = consumer.project_id if consumer else None
+        rows.append(
+            GpuRow(
+                gpu=position,
+                address=gpu.address,
+                model=gpu.model,
+                state=host.gpu_state(gpu),
+                cordoned=gpu.address in host.cordoned,
+                server=server.name if server else None,
+                consumer=gpu.consumer,
+                project=snapshot.projects.get(project or "", project),
+            )
+        )
+    return rows
+
+
+def problems(host: Host) -> list[str]:
+    """Why some of its groups are out of service."""
+    missing = sorted(host.cordoned.difference(gpu.address for gpu in host.gpus))
+    found = [problem for pool in host.pools.values() for problem in pool.problems]
+    return found + [f"the cordoned GPU {address} is not in Placement" for address in missing]

@@ -1,0 +1,114 @@
+"""The fleet as Prometheus metrics."""
+
+from __future__ import annotations
+
+import collections
+import datetime
+import time
+from typing import Iterable, Iterator, Sequence
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from nvlink_sched.reports import audit, capacity
+from nvlink_sched.reports.fleet import Fleet
+from nvlink_sched.reports.snapshot import Snapshot
+
+PREFIX = "nvlink_sched_"
+
+
+def _gauge(
+    name: str, meaning: str, labels: Sequence[str], rows: Iterable[tuple[Sequence[str], float]]
+) -> Metric:
+    family = GaugeMetricFamily(PREFIX + name, meaning, labels=labels)
+    # Two flavors or classes can share a name, and a repeated series would fail the whole scrape.
+    for values, number in sorted({tuple(values): number for values, number in rows}.items()):
+        family.add_metric(values, number)
+    return family
+
+
+def families(snapshot: Snapshot) -> list[Metric]:
+    fleet = Fleet(snapshot)
+    states = collections.Counter(
+        (gpu.model, host.zone, capacity.state(host, gpu)) for host, gpu in snapshot.gpus.values()
+    )
+    places = {key[:2] for key in states}
+    flavors = capacity.by_flavor(fleet, "zone")
+    findings = audit.findings(snapshot)
+    projects: dict[tuple[str, ...], int] = collections.Counter()
+    for (project, name), count in fleet.usage.items():
+        projects[project, snapshot.projects.get(project, ""), fleet.demands.models[name]] += count
+
+    def count_of(kind: str) -> int:
+        return len({finding.consumer for finding in findings if finding.kind == kind})
+
+    by_flavor = ("flavor", "model", "zone")
+    return [
+        _gauge(
+            "gpus",
+            "GPUs by state.",
+            ("model", "zone", "state"),
+            (
+                ((*at, state), states[(*at, state)])
+                for at in places
+                for state in capacity.GPU_STATES
+            ),
+        ),
+        _gauge(
+            "launchable_servers",
+            "How many more servers of this flavor alone would launch.",
+            by_flavor,
+            (((row.flavor, row.model, row.place), row.launchable) for row in flavors),
+        ),
+        _gauge(
+            "flavor_stranded_gpus",
+            "Free GPUs that servers of this flavor would not get.",
+            by_flavor,
+            (((row.flavor, row.model, row.place), row.stranded_gpus) for row in flavors),
+        ),
+        _gauge(
+            "stranded_gpus",
+            "Free GPUs that the flavor best suited to their host would not get.",
+            ("model",),
+            (((row.model,), row.stranded) for row in capacity.by_model(fleet)),
+        ),
+        _gauge(
+            "project_gpus",
+            "GPUs allocated to a project.",
+            ("project_id", "project", "model"),
+            projects.items(),
+        ),
+        _gauge(
+            "split_servers", "Servers whose GPUs are not one group.", (), [((), count_of("split"))]
+        ),
+        _gauge(
+            "allocation_faults",
+            "Allocations that are leaked, stuck in a build or short of GPUs.",
+            ("kind",),
+            (((kind,), count_of(kind)) for kind in audit.KINDS if kind != "split"),
+        ),
+    ]
+
+
+class Exporter(Collector):
+    """Serves the last good read, so that a scrape never waits for the cloud."""
+
+    def __init__(self) -> None:
+        self.failures = 0
+        self._last: tuple[float | None, list[Metric]] = (None, [])
+
+    def update(self, snapshot: Snapshot) -> None:
+        try:
+            taken = datetime.datetime.fromisoformat(snapshot.taken_at).timestamp()
+        except ValueError:
+            taken = None
+        self._last = (taken, families(snapshot))
+
+    def collect(self) -> Iterator[Metric]:
+        taken, fleet = self._last
+        yield from fleet
+        age = float("inf") if taken is None else max(0.0, time.time() - taken)
+        meaning = "Time since the last good read of the cloud began."
+        yield GaugeMetricFamily(PREFIX + "read_age_seconds", meaning, round(age, 3))
+        meaning = "Reads of the cloud that failed."
+        yield CounterMetricFamily(PREFIX + "read_failures", meaning, self.failures)

@@ -1,0 +1,1 @@
+"""The fleet as one self-contained HTML page."""

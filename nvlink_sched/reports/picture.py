@@ -1,0 +1,115 @@
+"""A host's GPUs, groups and servers, drawn in ASCII.
+
+GPU        18  2a  3a  5d  9a  ab  ba  db
+held by    A   .   A   .   .   .   .   .
+sets of 2  o-------o       O=======O
+               O=======O       O=======O
+sets of 4  o---o---o---o   O===O===O===O
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+import string
+from typing import Iterable, Iterator, NamedTuple, Sequence
+
+from nvlink_sched.reports.snapshot import Host, Snapshot
+
+MARKS = {"free": ".", "cordoned": "#", "reserved": "-"}
+KEY = "O===O free group   o---o broken group   . free   # cordoned   - reserved"
+
+
+class Cell(NamedTuple):
+    """One GPU."""
+
+    address: str
+    holder: str | None = None
+    """Its server's id. GPUs with the same holder get the same letter."""
+    label: str = ""
+    """What to call the holder, if not that."""
+    state: str = "free"
+    """Of a GPU without a holder: ``free``, ``cordoned`` or ``reserved``."""
+
+
+class Link(NamedTuple):
+    """One group."""
+
+    kind: str
+    """``set`` or ``mesh``."""
+    gpus: Sequence[int]
+    """Positions in the list of cells."""
+
+
+def cells(snapshot: Snapshot, host: Host) -> list[Cell]:
+    found = []
+    for gpu in host.gpus:
+        server = snapshot.server_of(gpu.consumer)
+        label = server.name if server else ""
+        if gpu.consumer in snapshot.migration_by_id:
+            label += " (moving away)"
+        holder = gpu.consumer or (gpu.id if gpu.used else None)
+        found.append(Cell(gpu.address, holder, label, host.gpu_state(gpu)))
+    return found
+
+
+def links(host: Host) -> list[Link]:
+    position = {gpu.id: index for index, gpu in enumerate(host.gpus)}
+    return [
+        Link(group.kind, sorted(position[gpu] for gpu in group.gpus))
+        for pool in host.pools.values()
+        for group in pool.groups
+    ]
+
+
+def strip(gpus: Sequence[Cell]) -> str:
+    """One character for each GPU, such as ``A.A.BBBB``."""
+    holders = dict.fromkeys(cell.holder for cell in gpus if cell.holder)
+    letters = dict(zip(holders, itertools.cycle(string.ascii_uppercase + string.ascii_lowercase)))
+    return "".join(letters[cell.holder] if cell.holder else MARKS[cell.state] for cell in gpus)
+
+
+def draw(gpus: Sequence[Cell], groups: Iterable[Link]) -> list[str]:
+    """The lines of the picture, then one for each holder. Labels are not escaped."""
+    names = _short([cell.address for cell in gpus])
+    width = max(map(len, names), default=0) + 2
+    marks = strip(gpus)
+    rows = [
+        ("GPU", "".join(name.ljust(width) for name in names)),
+        ("held by", "".join(mark.ljust(width) for mark in marks)),
+    ]
+    ordered = sorted(groups, key=lambda link: (len(link.gpus), link.kind, sorted(link.gpus)))
+    for (size, kind), alike in itertools.groupby(ordered, lambda link: (len(link.gpus), link.kind)):
+        title = f"{'sets' if kind == 'set' else 'meshes'} of {size}"
+        lanes = _lanes(alike, marks, width)
+        rows += zip(itertools.chain([title], itertools.repeat("")), lanes)
+    margin = max(len(title) for title, _ in rows) + 2
+    legend = {cell.holder: (mark, cell) for mark, cell in zip(marks, gpus) if cell.holder}
+    return [(title.ljust(margin) + row).rstrip() for title, row in rows] + [
+        f"{mark} = {' '.join((cell.label or holder).split())}"
+        for holder, (mark, cell) in legend.items()
+    ]
+
+
+def _lanes(groups: Iterable[Link], marks: str, width: int) -> Iterator[str]:
+    """Groups that do not cross share a line."""
+    lanes: list[str] = []
+    for group in groups:
+        first, *rest = sorted(group.gpus)
+        dot, wire = "O=" if all(marks[gpu] == MARKS["free"] for gpu in group.gpus) else "o-"
+        gaps = (later - earlier for earlier, later in zip((first, *rest), rest))
+        shape = dot + "".join(wire * (gap * width - 1) + dot for gap in gaps)
+        roomy = (index for index, lane in enumerate(lanes) if len(lane) < first * width)
+        index = next(roomy, len(lanes))
+        lanes[index : index + 1] = ["".join(lanes[index : index + 1]).ljust(first * width) + shape]
+    yield from lanes
+
+
+def _short(addresses: Sequence[str]) -> list[str]:
+    """The bus, domain or slot where that alone tells the GPUs apart."""
+    parts = [re.split("[:.]", address) for address in addresses]
+    for index in (1, 0, 2):
+        names = ["".join(each[index : index + 1]) for each in parts]
+        if len(set(names)) == len(names):
+            return names
+    return list(addresses)
