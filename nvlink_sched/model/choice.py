@@ -59,7 +59,7 @@ def _whole(layout: Layout, free: int) -> dict[int, int]:
     for group in layout.sets:
         if group & free == group:
             counts[size(group)] = counts.get(size(group), 0) + 1
-    for mesh in layout.meshes:
+    for mesh in filter(None, layout.meshes):
         full = size(mesh)
         for width in {full, *(1 << power for power in range(1, full.bit_length()))}:
             counts[width] = counts.get(width, 0) + size(mesh & free) // width

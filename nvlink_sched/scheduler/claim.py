@@ -15,6 +15,9 @@ LOG = logging.getLogger(__name__)
 MAX_TRIES = 32
 """Claims on one host for one server. Each loss means that another server won a group there."""
 
+MAX_UNEXPLAINED = 3
+"""Claims that may fail while their devices stay free, before Placement counts as broken."""
+
 _VERSION = "1.28"
 
 
@@ -27,6 +30,7 @@ class Claims:
         move: moves.Move | None,
     ) -> None:
         self.contended = False
+        self._unexplained = 0
         self._placement = placement
         self._queries = queries
         self._made: list[tuple[str, str]] = []
@@ -80,6 +84,10 @@ class Claims:
             if fresh is None:
                 host.room = 0
                 return False
+            if all(fresh.has_spare(uuid) for ids in pick.providers for uuid in ids):
+                self._unexplained += 1
+                if self._unexplained >= MAX_UNEXPLAINED:
+                    raise query.Unavailable("it keeps rejecting claims for free devices")
             fresh.colours = host.colours
             host = self._offers[root] = fresh
             found = self._best(host)

@@ -113,6 +113,9 @@ class Offer:
         gpu_needs = (need for need in self.needs if need.is_gpu)
         return all(self.gpus[need.resource_class].best(need.amount) for need in gpu_needs)
 
+    def has_spare(self, uuid: str) -> bool:
+        return uuid in self.devices and self.devices[uuid].spare > 0
+
     def how_many(self) -> int:
         """How many such servers fit, as far as Placement and the PCI tracker can tell."""
         counts = [self.room]

@@ -30,10 +30,10 @@ _PARAMETERS = {
         "ctx client spec_obj instance_uuid alloc_req allocation_request_version"
     ),
 }
-_CALLS = {
-    "select_destinations": "self.placement_client.get_allocation_candidates(",
-    "_schedule": "self.placement_client",
-    "_get_sorted_hosts": "self.host_manager.get_filtered_hosts(",
+_USES = {
+    "select_destinations": {"placement_client", "get_allocation_candidates"},
+    "_schedule": {"placement_client", "claim_resources", "allocation_candidates"},
+    "_get_sorted_hosts": {"host_manager", "get_filtered_hosts"},
 }
 _CLIENT_METHODS = (
     "get_allocation_candidates",
@@ -49,12 +49,12 @@ def differences() -> list[str]:
         function: Any = module
         for name in path.split("."):
             function = getattr(function, name, None)
-        if not function or list(inspect.signature(function).parameters) != expected.split():
+        if not function or list(inspect.signature(_bare(function)).parameters) != expected.split():
             found.append(f"{path} does not take ({expected.replace(' ', ', ')})")
-    for name, call in _CALLS.items():
+    for name, uses in _USES.items():
         method = getattr(manager.SchedulerManager, name, None)
-        if not method or not set(call.strip("(").split(".")[1:]) <= _names_used(method):
-            found.append(f"SchedulerManager.{name} does not use {call.strip('(')}")
+        if not method or not uses <= set(_bare(method).__code__.co_names):
+            found.append(f"SchedulerManager.{name} does not use {', '.join(sorted(uses))}")
     if not isinstance(getattr(manager.SchedulerManager, "placement_client", None), property):
         found.append("SchedulerManager.placement_client is not a property")
     for name in _CLIENT_METHODS:
@@ -67,14 +67,11 @@ def differences() -> list[str]:
     return found
 
 
-def _names_used(method: Any) -> set[str]:
-    """The attributes that a method reads, looking through its decorators."""
-    code = inspect.unwrap(method).__code__
-    names = set(code.co_names)
-    for cell in inspect.unwrap(method).__closure__ or ():
-        if inspect.isfunction(cell.cell_contents):
-            names |= _names_used(cell.cell_contents)
-    return names
+def _bare(function: Any) -> Any:
+    """A function without its decorators. oslo.messaging's holds it only in a closure."""
+    function = inspect.unwrap(function)
+    inner = inspect.getclosurevars(function).nonlocals.get("func")
+    return _bare(inner) if inner else function
 
 
 def install(schedule: Select, applies: Callable[[Any], bool]) -> None:

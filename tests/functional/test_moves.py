@@ -1,0 +1,152 @@
+"""Servers that move: on hosts that run nvlink-nova-compute, and on hosts that do not."""
+
+import fixtures
+from nova import objects
+
+from nvlink_sched.model import traits
+from tests import machines
+from tests.functional import base
+
+UNSAFE = "be sure to keep its 2 h100 GPUs in the NVLink group allocated"
+
+
+class Pinned(base.TestCase):
+    def test_migrate_shelve_evacuate(self):
+        first, second = self.add_host(), self.add_host()
+        server = self.boot(2, host=first)
+        single = self.boot(1, host=second)
+
+        server = self.act(server, "migrate")
+        self.assertOnOneGroup(server, "VERIFY_RESIZE")
+        server = self.act(server, "confirmResize")
+        self.assertEqual(second, self.host(server))
+        self.assertEachOnOneGroup([server, single])
+
+        self.shelve(server)
+        server = self.act(server, "unshelve", {"host": first})
+        self.assertOnOneGroup(server)
+
+        server = self.evacuate(server)
+        self.assertEqual(second, self.host(server))
+        self.assertOnOneGroup(server)
+
+        before = self.gpus(server)
+        self.restart_host(second)
+        self.restart_scheduler()
+        self.assertOnOneGroup(self.act(server, "reboot", {"type": "HARD"}))
+        other_image = "a2459075-d96c-40d5-893e-577ff92e721c"
+        self.assertOnOneGroup(self.act(server, "rebuild", {"imageRef": other_image}))
+        self.assertEqual(before, self.gpus(server))
+
+        later = self.boot(2)
+        self.assertEachOnOneGroup([server, single, later])
+        self.assertNothingLeaked([server, single, later])
+
+    def test_resize(self):
+        self.add_host()
+        self.add_host()
+        server = self.boot(0)
+        for gpus in (2, 4, 1, 0):
+            server = self.resize(server, gpus)
+            self.assertOnOneGroup(server, "VERIFY_RESIZE")
+            server = self.act(server, "confirmResize")
+            self.assertOnOneGroup(server)
+            self.assertNothingLeaked([server])
+
+    def test_resize_on_the_same_host(self):
+        self.add_host()
+        server = self.resize(self.boot(2), 4)
+        self.assertOnOneGroup(server, "VERIFY_RESIZE")
+        self.assertEqual({4, 5, 6, 7}, self.gpus(server))
+        server = self.act(server, "revertResize")
+        self.assertOnOneGroup(server)
+        self.assertNothingLeaked([server])
+
+    def test_moves_after_a_revert_follow_the_flavor(self):
+        """Nova's request spec keeps the abandoned flavor's PCI requests."""
+        self.add_host()
+        self.add_host()
+        for kept, abandoned in ((2, 4), (4, 0), (0, 2)):
+            server = self.resize(self.boot(kept), abandoned)
+            server = self.act(server, "revertResize")
+            self.assertOnOneGroup(server)
+            self.assertOnOneGroup(self.act(server, "migrate"), "VERIFY_RESIZE")
+            server = self.act(server, "revertResize")
+            self.shelve(server)
+            server = self.act(server, "unshelve")
+            self.assertOnOneGroup(server)
+            self.assertNothingLeaked([server])
+            self.delete(server)
+
+    def test_revert_of_eight_gpus_does_not_search_their_mappings(self):
+        """That search would try 9^8 of them, but a revert's spec has no PCI request groups."""
+        self.add_host()
+        self.add_host()
+        server = self.resize(self.boot(8), 8, vcpus=2)
+        self.assertOnOneGroup(server, "VERIFY_RESIZE")
+        search = self.useFixture(
+            fixtures.MockPatchObject(objects.RequestSpec, "_is_valid_group_rp_mapping")
+        )
+        self.assertOnOneGroup(self.act(server, "revertResize"))
+        search.mock.assert_not_called()
+
+    def test_two_models_nics_and_pinned_cpus(self):
+        self.flags(cpu_dedicated_set="0-11", group="compute")
+        first, second = (self.add_host(machines.MIXED, nics=2) for _ in range(2))
+        extra = {**base.PINNED, "hw:pci_numa_affinity_policy": "preferred"}
+        self.boot("a6000:1", extra, host=second)
+        server = self.boot("a100:1,a100:2,a6000:2,nic:1", extra, host=first)
+        self.assertOnOneGroup(self.act(server, "migrate"), "VERIFY_RESIZE")
+
+
+class Plain(base.TestCase):
+    def test_a_move_is_admitted_only_where_it_cannot_split(self):
+        first, second = self.add_host(pinned=False), self.add_host(pinned=False)
+        server = self.boot(2, host=first)
+        self.shelve(server)
+        server = self.act(server, "unshelve", {"host": first})
+        self.assertOnOneGroup(server)
+
+        others = [self.boot(1, host=second)]
+        server = self.act(server, "migrate")
+        self.assertEqual(first, self.host(server))
+        self.assertOnOneGroup(server)
+        self.assertIn(UNSAFE, self.refusals())
+
+        others += [self.boot(1, host=second), self.boot(4, host=second)]
+        self.assertOnOneGroup(self.act(server, "migrate"), "VERIFY_RESIZE")
+        server = self.act(server, "confirmResize")
+        self.assertEachOnOneGroup([server, *others])
+
+        self.shelve(server)
+        self.assertEqual(
+            "SHELVED_OFFLOADED", self.act(server, "unshelve", {"host": first})["status"]
+        )
+        server = self.act(server, "unshelve")
+        self.assertOnOneGroup(server)
+        self.assertNothingLeaked([server, *others])
+
+    def test_gpus_of_another_model_count_as_a_choice(self):
+        """For a move, plain nova-compute matches an alias by device type, not by class."""
+        first = self.add_host(machines.BOARD, pinned=False)
+        self.add_host(machines.join(machines.BRIDGED, machines.BOARD), pinned=False)
+        server = self.act(self.boot("a100:4", host=first), "migrate")
+        self.assertEqual(first, self.host(server))
+        self.assertOnOneGroup(server)
+
+    def test_the_trait_follows_the_program(self):
+        host = self.add_host(machines.BOARD)
+
+        def advertised():
+            gpus = self.providers(host).values()
+            return {traits.PINNED_MOVES in self._get_provider_traits(uuid) for uuid in gpus}
+
+        self.assertEqual({True}, advertised())
+        self.pinned.clear()
+        self.restart_host(host)
+        self.assertEqual({False}, advertised())
+
+    def test_gpus_that_the_tracker_still_holds_are_passed_over(self):
+        self.add_host(pinned=False)
+        self.act(self.boot(2), "shelve")
+        self.assertEachOnOneGroup([self.boot(2), self.boot(4)])
