@@ -52,8 +52,9 @@ class Command(command.Command):
 
         app: Any = self.app
         self._quieten()
-        if cloud:
-            return connection.connect(cloud, region)
+        if cloud and cloud != app.options.cloud:
+            # One cloud's password must not be sent to the others.
+            return connection.connect(cloud, region, os_password=False)
         cloud, region = app.options.cloud or None, region or app.options.region_name or None
         if not self._in_openstack:
             return connection.connect(cloud, region)
@@ -90,7 +91,8 @@ class Command(command.Command):
 
 def describe(error: Exception) -> str:
     """The one line that a person is shown for an error."""
-    if isinstance(error, exceptions.Error):
+    # The second is how `openstack` says that it has no password.
+    if isinstance(error, exceptions.Error) or type(error).__module__ == "osc_lib.exceptions":
         return str(error)
     # The SDK is slow to import, and without it the error cannot be one of its own.
     if "openstack" in sys.modules:

@@ -18,6 +18,8 @@ def show(value: Any, formatter: str) -> Any:
     """A value as one of cliff's formatters should get it. JSON and YAML quote for themselves."""
     if formatter in ("json", "yaml"):
         return value
+    if value is None and formatter == "table":
+        return ""
     if isinstance(value, dict):
         value = [f"{key}={item}" for key, item in value.items()]
     if isinstance(value, (list, tuple)):

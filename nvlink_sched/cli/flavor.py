@@ -9,7 +9,7 @@ from typing import Any
 from nvlink_sched import exceptions
 from nvlink_sched.cli import arguments, base, clouds, selecting
 from nvlink_sched.reports import selectors
-from nvlink_sched.reports.publish import catalog, plan
+from nvlink_sched.reports.publish import catalog, isolation, plan
 
 _COLUMNS = (
     *("name", "model", "gpus", "gpu_memory_mib", "vendor", "architecture"),
@@ -82,7 +82,7 @@ class Publish(base.Lister):
         cloud = self.connect()
         snapshot = reader.read(cloud, progress=self.app.stderr)
         # A deleted project's hosts can still be released, by its id.
-        names = {**{key: key for key in parsed_args.release if _is_id(key)}, **snapshot.projects}
+        names = {**{key: key for key in isolation.dedicated_now(snapshot)}, **snapshot.projects}
         wanted = wanted.with_project_ids(lambda given: projects.id_of(names, given))
         writer = publisher.Publisher(cloud)
         steps, notes = plan.make(snapshot, writer.custom_traits(), wanted, parsed_args.prune)
@@ -102,10 +102,6 @@ class Publish(base.Lister):
             self.note(f"Changes planned: {changes}. Add --apply to make them.")
         rows = [(step.action, step.kind, step.name, step.detail) for step in steps]
         return ("action", "kind", "name", "detail"), rows
-
-
-def _is_id(text: str) -> bool:
-    return len(text) == 32 and set(text) <= set("0123456789abcdef")
 
 
 def _catalog(parsed_args: argparse.Namespace) -> catalog.Catalog:

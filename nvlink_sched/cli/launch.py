@@ -65,6 +65,8 @@ class Launch(base.Lister):
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         job = _job(parsed_args)
+        # cliff would refuse a misspelt --column only after the servers had started.
+        self._generate_columns_and_selector(parsed_args, _COLUMNS)
         deadline = time.monotonic() + parsed_args.wait_for_capacity
         pause = FIRST_PAUSE_S
         with _signals_interrupt():

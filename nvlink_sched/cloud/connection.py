@@ -27,11 +27,19 @@ _REFUSED_LOGIN = (
 _LONGEST_DETAIL = 400
 
 
-def connect(cloud: str | None = None, region: str | None = None) -> Connection:
-    """Read ``clouds.yaml`` and ``OS_*`` as the ``openstack`` client does. Calls nothing yet."""
+def connect(
+    cloud: str | None = None, region: str | None = None, os_password: bool = True
+) -> Connection:
+    """Read ``clouds.yaml`` and ``OS_*`` as the ``openstack`` client does. Calls nothing yet.
+
+    :param os_password: whether OS_PASSWORD is meant for this cloud, if its entry has none.
+    """
+
+    def password(prompt: str | None = None) -> str:
+        return _password(cloud, os_password)
 
     def settings(validate: bool) -> Any:
-        loader = config.OpenStackConfig(app_name="nvlink-sched", pw_func=_password)
+        loader = config.OpenStackConfig(app_name="nvlink-sched", pw_func=password)
         return loader.get_one(cloud, validate=validate, region_name=region)
 
     return connect_with(settings)
@@ -56,13 +64,13 @@ def connect_with(settings: Callable[[bool], Any]) -> Connection:
     return connection
 
 
-def _password(prompt: str = "Password: ") -> str:
-    # A clouds.yaml without a password is completed from the environment, as `openstack` does.
-    password = os.environ.get("OS_PASSWORD")
+def _password(cloud: str | None, from_environment: bool) -> str:
+    password = os.environ.get("OS_PASSWORD") if from_environment else None
     if not password and sys.stdin is not None and sys.stdin.isatty():
-        password = getpass.getpass(prompt)
+        password = getpass.getpass(f"Password for {cloud or 'OpenStack'}: ")
     if not password:
-        raise exceptions.Error("No password: put it in clouds.yaml, or set OS_PASSWORD.")
+        remedy = ", or set OS_PASSWORD" if from_environment else ""
+        raise exceptions.Error(f"No password: put it in clouds.yaml{remedy}.")
     return password
 
 

@@ -9,9 +9,9 @@ from typing import Any, Callable
 from openstack import exceptions as sdk
 
 from nvlink_sched import exceptions
+from nvlink_sched.cloud import read_nova
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.reports import usage
-from nvlink_sched.reports.snapshot import Flavor
 
 
 def read(
@@ -19,7 +19,7 @@ def read(
 ) -> list[usage.Life]:
     """The wanted servers that existed in the period: two lists, and one call for each."""
     # Only a query by time of change includes deleted servers, and it leaves out the idle ones.
-    queries = ({}, {"changes-since": period.start.isoformat()})
+    queries: list[dict[str, str]] = [{}, {"changes-since": period.start.isoformat()}]
     bodies = {
         body["id"]: body
         for query in queries
@@ -41,19 +41,13 @@ def _time(text: str) -> datetime.datetime:
 
 
 def _life(body: Any) -> usage.Life:
-    flavor, ended = body["flavor"], body["OS-SRV-USG:terminated_at"]
+    ended = body["OS-SRV-USG:terminated_at"]
     if body["status"] == "DELETED":
         ended = ended or body["updated"]
     return usage.Life(
         id=body["id"],
         project_id=body["tenant_id"],
-        flavor=Flavor(
-            "",
-            flavor["original_name"],
-            flavor["vcpus"],
-            flavor["ram"],
-            extra_specs=flavor.get("extra_specs", {}),
-        ),
+        flavor=read_nova.flavor_of(body["flavor"]),
         created=_time(body["created"]),
         last_started=_time(body["OS-SRV-USG:launched_at"]),
         deleted=_time(ended) if ended else None,

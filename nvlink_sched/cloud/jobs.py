@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import dataclasses
+import re
 import time
 import uuid
 from concurrent import futures
@@ -111,11 +112,11 @@ class Attempt:
             with futures.ThreadPoolExecutor(1) as pool:
                 pool.submit(writes.send, self._cloud, "compute", "POST", "/servers", body).result()
         except sdk.HttpException as error:
-            said = connection.detail(error)
-            no_gpus = error.status_code == 409 and "GPU" in said
-            no_quota = error.status_code == 403 and ("uota" in said or "over limit" in said)
-            if no_gpus or no_quota:
+            said = " ".join(str(error.details).split())
+            if error.status_code == 409 and "GPU" in said:
                 raise exceptions.DoesNotFit(said) from error
+            if error.status_code == 403 and re.search("[Qq]uota|over limit", said):
+                raise exceptions.DoesNotFit(_over_quota(said)) from error
             raise
 
     def _servers(self) -> list[Any]:
@@ -163,14 +164,31 @@ class Attempt:
             servers = self._servers()
             if not servers:
                 return
-            if not told:
-                self._tell(f"Deleting the servers of this attempt: {len(servers)}.")
-                told = True
             for server in servers:
                 if server.get("OS-EXT-STS:task_state") != "deleting":
                     with contextlib.suppress(sdk.NotFoundException, sdk.ConflictException):
-                        writes.send(self._cloud, "compute", "DELETE", f"/servers/{server['id']}")
+                        self._delete(f"/servers/{server['id']}")
+            if not told:
+                told = True
+                with contextlib.suppress(OSError):  # The terminal may be what went away.
+                    self._tell(f"Deleting the servers of this attempt: {len(servers)}.")
         raise exceptions.Error(f"Nova has not deleted them after {DELETE_TIMEOUT_S} s.")
+
+    def _delete(self, path: str) -> None:
+        try:
+            # Where deletes are soft, a plain one would keep the GPUs.
+            writes.send(self._cloud, "compute", "POST", f"{path}/action", {"forceDelete": None})
+        except sdk.ForbiddenException:
+            writes.send(self._cloud, "compute", "DELETE", path)
+
+
+def _over_quota(said: str) -> str:
+    """Beside the limit that was hit, Nova lists every limit that is not set, as one of 0."""
+    listed = re.findall(r"Resource (\S+) is over limit of (\d+) due to current usage (\d+)", said)
+    real = [each for each in listed if each[1] != "0"]
+    real = real or [each for each in listed if "CUSTOM_" in each[0]] or listed
+    parts = [f"{name} is limited to {limit}, and {used} are in use" for name, limit, used in real]
+    return f"Over your project's quota: {'; '.join(parts)}." if parts else said
 
 
 def _fault(server: Any) -> exceptions.Error:

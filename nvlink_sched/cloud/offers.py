@@ -8,7 +8,7 @@ from openstack import exceptions as sdk
 from openstack.connection import Connection
 
 from nvlink_sched import exceptions
-from nvlink_sched.cloud import availability
+from nvlink_sched.cloud import availability, read_nova
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.reports import selectors
 from nvlink_sched.reports.snapshot import Flavor
@@ -30,18 +30,8 @@ def flavors(cloud: Connection, of_all_projects: bool = False) -> list[Flavor]:
     calls = Calls(cloud)
     calls.newest_version("compute")
     query = {"is_public": "None"} if of_all_projects else {}
-    return [
-        Flavor(
-            id=body["id"],
-            name=body["name"],
-            vcpus=body["vcpus"],
-            ram_mib=body["ram"],
-            disk_gib=body["disk"],
-            extra_specs=body.get("extra_specs", {}),
-            public=body["os-flavor-access:is_public"],
-        )
-        for body in calls.pages("/flavors/detail", "flavors", **query)
-    ]
+    listed = calls.pages("/flavors/detail", "flavors", **query)
+    return [read_nova.flavor_of(body) for body in listed]
 
 
 def read(cloud: Connection, selector: selectors.Selector, zone: str | None = None) -> list[Offer]:

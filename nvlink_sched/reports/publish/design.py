@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import re
 import uuid
@@ -55,11 +56,14 @@ def flavors(
 ) -> list[Flavor]:
     classes = models(snapshot)
     owners = {name: project for project, names in set_aside.items() for name in names}
+    # Projects of different domains can share a name.
+    uses = collections.Counter(name.lower() for name in snapshot.projects.values())
+    suffixes = {key: name for key, name in snapshot.projects.items() if uses[name.lower()] == 1}
     found: dict[str, Flavor] = {}
     for entry in entries:
         _check_specs(entry, classes)
         for offer in _offers(entry, classes, snapshot.gpu_hosts, owners):
-            flavor = _flavor(entry, offer, snapshot.projects)
+            flavor = _flavor(entry, offer, suffixes)
             # MySQL, and so Nova, does not tell names apart by case.
             if found.setdefault(flavor.name.lower(), flavor) is not flavor:
                 raise entry.error(

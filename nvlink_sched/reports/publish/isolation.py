@@ -31,13 +31,18 @@ def project_spec(project_id: str) -> dict[str, str]:
     return {f"trait:{project_trait(project_id)}": "required"}
 
 
-def dedicated(snapshot: Snapshot, catalog: Catalog) -> dict[str, tuple[str, ...]]:
-    """Host names by project id, as they are to be."""
-    wanted = {
+def dedicated_now(snapshot: Snapshot) -> dict[str, tuple[str, ...]]:
+    """Host names by project id."""
+    return {
         aggregate.name[len(PROJECT_HOSTS) :]: tuple(sorted(aggregate.hosts))
         for aggregate in snapshot.aggregates
         if aggregate.name.startswith(PROJECT_HOSTS)
     }
+
+
+def dedicated(snapshot: Snapshot, catalog: Catalog) -> dict[str, tuple[str, ...]]:
+    """Host names by project id, as they are to be."""
+    wanted = dedicated_now(snapshot)
     known = {host.name for host in snapshot.gpu_hosts}
     for project, names in catalog.dedicated.items():
         for name in sorted(set(names) - known):

@@ -88,23 +88,17 @@ def _host_traits(snapshot: Snapshot, set_aside: Mapping[str, Sequence[str]]) -> 
 
 def _aggregates(snapshot: Snapshot, wanted: Sequence[Aggregate]) -> Iterator[Step]:
     existing = {each.name: each for each in snapshot.aggregates if isolation.is_ours(each)}
-    # A host that changes hands leaves one aggregate before it joins the other: a run killed
-    # in between must not leave it in both.
     for name in sorted(set(existing) - {each.name for each in wanted}):
         yield Step("delete", "aggregate", name, have=existing[name])
-    for want in sorted(wanted, key=lambda each: not _dropped(existing.get(each.name), each)):
+    for want in wanted:
         have = existing.get(want.name)
         now = have or Aggregate(want.name)
         changes = [f"{k}={v}" for k, v in want.metadata.items() if now.metadata.get(k) != v]
         changes += [f"+{host}" for host in want.hosts if host not in now.hosts]
-        changes += [f"-{host}" for host in _dropped(have, want)]
+        changes += [f"-{host}" for host in now.hosts if host not in want.hosts]
         action = "create" if have is None else "update" if changes else "keep"
         shown = changes if len(changes) <= 8 else [*changes[:7], f"{len(changes) - 7} more hosts"]
         yield Step(action, "aggregate", want.name, ", ".join(shown), have, want)
-
-
-def _dropped(have: Aggregate | None, want: Aggregate) -> list[str]:
-    return sorted(set(have.hosts if have else ()) - set(want.hosts))
 
 
 def _flavors(snapshot: Snapshot, wanted: Sequence[Flavor], prune: bool) -> Iterator[Step]:
