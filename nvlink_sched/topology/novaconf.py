@@ -99,7 +99,7 @@ class NovaConf:
 def read(*paths: str | os.PathLike[str]) -> NovaConf:
     """Later files override earlier ones. A directory stands for its ``*.conf``, sorted."""
     files: list[str] = []
-    for path in map(os.fspath, paths):
+    for path in map(str, paths):
         inside = os.path.join(glob.escape(path), "*.conf")
         files += sorted(glob.glob(inside)) if os.path.isdir(path) else [path]
     return _substituted([_Parser(path).settings(textfile.read(path)) for path in files])

@@ -75,6 +75,8 @@ def compute(
 ) -> list[Option]:
     devices = hostdevices.entries(kind, host, existing, warn)
     return [
+        # nova-compute validates the aliases at start, and takes one without ids only with this.
+        Option(_SCHEDULER, "pci_in_placement", "true"),
         Option("pci", "report_in_placement", "true"),
         _aliases(topology, existing, warn)[0],
         Option("pci", "device_spec", _once([_json(entry) for entry in devices])),

@@ -9,7 +9,7 @@ _COMPANION_RIVALS = ("snd_hda_intel", "xhci_pci", "i2c_nvidia_gpu")
 
 
 def _devices(kind: model.HostKind) -> list[model.GpuSpec | model.Companion]:
-    return [device for gpu in kind.gpus for device in (gpu, *gpu.companions)]
+    return [*kind.gpus, *(companion for gpu in kind.gpus for companion in gpu.companions)]
 
 
 def modprobe(kind: model.HostKind) -> str:

@@ -16,12 +16,12 @@ def read(root: str, survey: surveys.Survey) -> bool:
     folder = Path(root, "class/kfd/kfd/topology/nodes")
     place = surveys.Place(str(folder))
     addresses = {}
-    for node in folder.glob("[0-9]*"):
-        found = _properties(node)
+    for entry in folder.glob("[0-9]*"):
+        found = _properties(entry)
         if found.get("simd_count") and "location_id" in found:
             # A GPU in a partitioned mode is several nodes, numbered in the function's bits.
             bus, slot = found["location_id"] >> 8, found["location_id"] >> 3 & 31
-            addresses[int(node.name)] = f"{found.get('domain', 0):04x}:{bus:02x}:{slot:02x}.0"
+            addresses[int(entry.name)] = f"{found.get('domain', 0):04x}:{bus:02x}:{slot:02x}.0"
     if not addresses:
         return False
 
