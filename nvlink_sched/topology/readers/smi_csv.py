@@ -33,7 +33,7 @@ _COLUMNS = {
 # Without a header, only what its looks give away. Memory could be total, used or free.
 _LOOKS = {
     "address": names.ADDRESS,
-    "device_id": smi_fields.DEVICE_ID,
+    "device_id": "(?i)0x[0-9a-f]{8}",
     "uuid": "(?i)GPU-[0-9a-f-]+",
     "name": "(?i)(NVIDIA|Tesla|Quadro|GeForce) .*",
 }

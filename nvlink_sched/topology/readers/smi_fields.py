@@ -10,8 +10,6 @@ from nvlink_sched.topology import names
 from nvlink_sched.topology import survey as surveys
 from nvlink_sched.topology.readers.capture import number
 
-DEVICE_ID = "0[xX]([0-9a-fA-F]{4})([0-9a-fA-F]{4})"
-
 
 def sighting(
     place: surveys.Place, fields: Mapping[str, str], survey: surveys.Survey
@@ -41,7 +39,8 @@ def sighting(
             raise place.error(
                 f"{text.quote(fields['address'])} is not a PCI address. Save the output again."
             )
-    if ids := re.fullmatch(DEVICE_ID, known.get("device_id", "")):
+    # The XML leaves the 0x out.
+    if ids := re.fullmatch("(?i)(?:0x)?([0-9a-f]{4})([0-9a-f]{4})", known.get("device_id", "")):
         found.product_id, found.vendor_id = ids[1].lower(), ids[2].lower()
     if memory := re.fullmatch("(?i)([1-9][0-9]{2,7})( ?MiB)?", known.get("memory", "")):
         found.memory_mib = int(memory[1])
