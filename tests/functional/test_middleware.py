@@ -7,13 +7,12 @@ import re
 import fixtures
 import nova.conf
 from keystoneauth1 import exceptions as keystone
-from nova.api import wsgi
 from nova.tests.functional.api import client
-from tests import machines
-from tests.functional import base
 
 from nvlink_sched.api import stock
 from nvlink_sched.model import refusals, specs, traits
+from tests import machines
+from tests.functional import base
 
 CONF = nova.conf.CONF
 SAME_CLIQUE = {specs.CLIQUE: "same"}
@@ -21,6 +20,8 @@ SAME_CLIQUE = {specs.CLIQUE: "same"}
 
 class Base(base.TestCase):
     def setUp(self):
+        from nova.api import wsgi  # Nova 29 cannot import this before its API.
+
         load = wsgi.Loader.__init__
 
         def with_filter(loader, _path=None):

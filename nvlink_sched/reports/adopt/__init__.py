@@ -1,0 +1,1 @@
+"""The way in for a cloud that already runs passthrough GPUs."""
