@@ -71,6 +71,8 @@ class Command(command.Command):
             warnings.filterwarnings("ignore", module="openstack|keystoneauth1")
             for name in _TALKATIVE:
                 logging.getLogger(name).setLevel(logging.CRITICAL)
+            # Except that it skips a clouds.yaml which it cannot read, and says so only here.
+            logging.getLogger("openstack.config").setLevel(logging.WARNING)
 
     def note(self, message: str) -> None:
         """Tell the person something without disturbing ``-f json``."""

@@ -55,7 +55,7 @@ def connect_with(settings: Callable[[bool], Any]) -> Connection:
         connection = Connection(config=settings(True))
         session = connection.session
     except yaml.MarkedYAMLError as error:
-        # The parser's own text quotes the line, which may hold a password.
+        # Newer releases of the SDK log this and go on to the next file.
         mark = error.problem_mark
         source, line = (mark.name, mark.line + 1) if mark else ("clouds.yaml", None)
         raise exceptions.InputError(source, line, "this is not valid YAML.") from None

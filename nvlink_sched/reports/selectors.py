@@ -6,11 +6,8 @@ import dataclasses
 from typing import Iterable
 
 from nvlink_sched.model import specs
-from nvlink_sched.reports.publish import isolation
+from nvlink_sched.reports.publish import design, isolation
 from nvlink_sched.reports.snapshot import Flavor
-
-MEMORY_SLACK = 0.93
-"""A card reports less than its data sheet says: a 48 GB L40S has 46068 MiB with ECC on."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +79,7 @@ class Selector:
         return (
             each.gpus >= (self.gpus or 0)
             and each.same_clique == self.same_clique
-            and (each.memory_mib or 0) >= (self.min_memory_mib or 0) * MEMORY_SLACK
+            and design.nominal_gib(each.memory_mib or 0) * 1024 >= (self.min_memory_mib or 0)
             and (not self.models or each.model in self.models)
             and (not self.vendors or each.vendor in self.vendors)
             and (not self.architectures or each.architecture in self.architectures)

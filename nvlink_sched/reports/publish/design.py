@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import math
 import re
 import uuid
 from typing import Iterator, Mapping, NamedTuple, Sequence
@@ -32,6 +33,15 @@ class _Offer(NamedTuple):
 
 def flavor_id(name: str) -> str:
     return str(uuid.uuid5(_ID_NAMESPACE, name))
+
+
+def nominal_gib(memory_mib: int) -> int:
+    """The memory on a GPU's data sheet, from the smaller figure that its driver reports."""
+    # On GDDR cards ECC takes a sixteenth: a 24 GB A10 reports 23028 MiB.
+    for sold_as in (16, 24, 48):
+        if math.isclose(memory_mib, sold_as * 1024 * 15 / 16, rel_tol=0.002):
+            return sold_as
+    return math.ceil(memory_mib / 1024)
 
 
 def models(snapshot: Snapshot) -> dict[str, str]:
@@ -204,7 +214,7 @@ def _describe(offer: _Offer, extra_specs: Mapping[str, str]) -> str:
     memory = int(extra_specs.get(specs.MEMORY_MIB, 0))
     text = f"{offer.gpus} {vendor} {offer.model.upper()} GPU{'s' if offer.gpus > 1 else ''}"
     if memory:
-        text += f" with {round(memory / 1024)} GiB{' each' if offer.gpus > 1 else ''}"
+        text += f" with {nominal_gib(memory)} GiB{' each' if offer.gpus > 1 else ''}"
     if offer.gpus > 1:
         text += f", in one {'xGMI' if vendor == 'AMD' else 'NVLink'} group"
     if offer.clique:

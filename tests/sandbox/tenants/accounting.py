@@ -1,0 +1,118 @@
+"""``quota``, ``usage`` and credentials. Run by test_tenants.py."""
+
+import csv
+import datetime
+import io
+import time
+
+import yaml
+from openstack import exceptions as sdk
+
+from tests.sandbox import base
+
+
+def _now():
+    """A whole second that no event shares: Nova's API rounds times down."""
+    time.sleep(1.1)
+    return datetime.datetime.now(datetime.timezone.utc).replace(microsecond=0)
+
+
+class Accounting:
+    def limits(self, flags=""):
+        rows = self.cli(f"quota show {flags}").rows
+        return {
+            row["project"]: (row["gpus_now"], row["limit"], row["source"])
+            for row in rows
+            if row["model"] == "h100"
+        }
+
+    def test_nova_enforces_the_limits(self):
+        self.publish()
+        self.addCleanup(self.cli, "quota set --default h100=unlimited --apply")
+        self.cli("quota set --project alpha h100=3")
+        self.assertEqual(-1, self.limits("--project alpha")["alpha"][1])
+        self.cli("quota set --project alpha h100=3 --apply")
+        again = self.cli("quota set --project alpha h100=3 --apply")
+        self.assertEqual((["keep"], ""), ([row["action"] for row in again.rows], again.err))
+
+        self.boot("gpu.h100.x2", base.ALICE)
+        self.assertRaises(sdk.ForbiddenException, self.boot, "gpu.h100.x2", base.ALICE)
+        refusal = self.launch("--gpus 1 --count 2 --model h100", exits=1)
+        self.assertIn(
+            "quota: class:CUSTOM_GPU_H100 is limited to 3, and 2 are in use.", refusal.err
+        )
+        self.assertEqual("gb200", self.launch("--gpus 2 --model h100,gb200").rows[0]["model"])
+        self.boot("gpu.h100.x4", base.BOB)
+        expected = {"alpha": (2, 3, "project"), "beta": (4, -1, "default")}
+        self.assertEqual({"(default)": (None, -1, "default"), **expected}, self.limits())
+
+        self.cli("quota set --default h100=0 --apply")
+        self.assertRaises(sdk.ForbiddenException, self.boot, "gpu.h100.x1", base.BOB)
+        self.boot("gpu.h100.x1", base.ALICE)
+        self.cli("quota set --project alpha h100=default --apply")
+        self.assertEqual((3, 0, "default"), self.limits()["alpha"])
+
+    def test_gpu_hours(self):
+        self.publish()
+        kept, deleted, shelved, resized = (
+            self.boot(f"gpu.h100.x{count}", cloud)
+            for count, cloud in ((1, base.ALICE), (4, base.ALICE), (2, base.BOB), (1, base.BOB))
+        )
+        compute = self.admin.compute
+        first = _now()
+        before_shelving = _now()
+        compute.shelve_server(shelved)
+        self.wait(shelved, "SHELVED_OFFLOADED")
+        self.delete(deleted)
+        compute.stop_server(kept)
+        on_the_shelf = _now()
+        before_unshelving = _now()
+        compute.unshelve_server(shelved)
+        self.wait(shelved)
+        compute.resize_server(resized, compute.find_flavor("gpu.h100.x2"))
+        self.wait(resized, "VERIFY_RESIZE")
+        compute.confirm_server_resize(resized)
+        self.wait(resized)
+        back = _now()
+        last = _now()
+
+        for start, end, expected in (
+            (first, before_shelving, {"alpha": 1 + 4, "beta": 2 + 2}),
+            (on_the_shelf, before_unshelving, {"alpha": 1, "beta": 2}),
+            (back, last, {"alpha": 1, "beta": 2 + 2}),
+        ):
+            period = f"--start {start.isoformat()} --end {end.isoformat()}"
+            result = self.cli(f"usage {period}")
+            hours = (end - start).total_seconds() / 3600
+            self.assertEqual(
+                {project: round(gpus * hours, 4) for project, gpus in expected.items()},
+                {row["project"]: row["gpu_hours"] for row in result.rows},
+            )
+            self.assertEqual(start != back, resized.id in result.err)
+
+        text = self.cli(f"usage {period} --project beta --price h100=1000 -f csv").out
+        (row,) = csv.DictReader(io.StringIO(text))
+        self.assertEqual(("beta", "4"), (row["project"], row["gpus_now"]))
+        self.assertAlmostEqual(1000 * float(row["gpu_hours"]), float(row["cost"]))
+
+    def test_a_member_gets_one_line_from_an_administrators_command(self):
+        for line in ("flavor publish", "quota show", "quota set --default h100=1", "usage"):
+            (said,) = self.cli(line, base.ALICE, exits=2).err.splitlines()
+            self.assertIn("needs an administrator's", said)
+
+    def test_the_openstack_client(self):
+        self.publish()
+        login = yaml.safe_load(self.clouds_yaml.read_text())["clouds"][base.BOB]["auth"]
+        bob = self.sandbox.connect(base.BOB)
+        token = bob.auth_token
+        options = ["--os-auth-type=v3token", f"--os-auth-url={login['auth_url']}"]
+        options += [f"--os-token={token}", f"--os-project-id={bob.current_project_id}"]
+        command = [*options, "nvlink", "flavor", "find", "--gpus", "8", "-f", "value", "-c", "name"]
+        self.assertEqual("gpu.h100.x8\n", self.openstack(*command, cloud="").stdout)
+
+        # Keystone answers a revoked token as it does an expired one.
+        bob.identity.delete("/auth/tokens", headers={"X-Subject-Token": token})
+        self.connections[base.BOB].session.invalidate()
+        refused = self.openstack(*command, cloud="", exits=2)
+        self.assertIn("the token has expired", refused.stderr.splitlines()[-1])
+        self.assertIn("No credentials", self.openstack("nvlink", "usage", cloud="", exits=2).stderr)

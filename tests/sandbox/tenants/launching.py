@@ -1,0 +1,131 @@
+"""``launch`` and ``flavor find``. Run by test_tenants.py."""
+
+import base64
+import os
+import pathlib
+import signal
+from unittest import mock
+
+import fixtures
+import yaml
+
+from nvlink_sched.cli import launch
+from nvlink_sched.cloud import availability, writes
+from nvlink_sched.sandbox import options
+from nvlink_sched.sandbox.cloud import Sandbox
+from tests.sandbox import base
+
+
+class Launching:
+    def test_a_job_lands_in_one_clique_or_not_at_all(self):
+        self.publish()
+        refusal = self.launch("--gpus 4 --count 3 --same-clique", exits=1)
+        self.assertIn("Only 2 of 3 servers fit", refusal.err)
+        job = self.launch("--gpus 2 --count 4 --same-clique")
+        self.assertEqual(["tray-1", "tray-1", "tray-2", "tray-2"], self.hosts(job))
+        for row in job.rows:
+            self.assertOnOneGroup(row["id"], 2)
+
+    def test_the_first_model_that_fits_and_never_fewer_gpus(self):
+        self.publish()
+        need = "--gpus 3 --count 2 --model gb200,h100 --min-gpu-memory 80G"
+        first = self.launch(need)
+        found = self.cli(f"flavor find {need}", base.ALICE).rows
+        expected = [("gpu.h100.x4", 4, True), ("gpu.gb200.x4", 1, False)]
+        self.assertEqual(expected, [(f["name"], f["available"], f["fits"]) for f in found])
+        # Without the forecast, Nova refuses the first model, and its dead servers are deleted.
+        with mock.patch.object(availability, "read", return_value=None):
+            second = self.launch(need)
+        self.assertEqual(["gb200", "h100"], [job.rows[0]["model"] for job in (first, second)])
+        self.assertEqual(sorted(r["id"] for r in first.rows + second.rows), self.all_servers())
+        self.assertOnOneGroup(second.rows[0]["id"], 4)
+        self.assertIn("No flavor", self.launch("--gpus 1 --vendor amd", exits=1).err)
+
+    def test_the_usual_server_options(self):
+        self.publish()
+        compute = self.connections[base.ALICE].compute
+        key = "ssh-ed25519 " + base64.b64encode(b"\0\0\0\vssh-ed25519\0\0\0 " + bytes(32)).decode()
+        self.addCleanup(compute.delete_keypair, compute.create_keypair(name="me", public_key=key))
+        group = compute.create_server_group(name="apart", policy="anti-affinity")
+        self.addCleanup(compute.delete_server_group, group)
+        script = pathlib.Path(self.useFixture(fixtures.TempDir()).path, "init")
+        script.write_bytes(b"\x1f\x8b\xff")
+
+        flags = f"--key-name me --server-group apart --user-data {script} --property run=7"
+        job = self.launch(f"--gpus 1 --count 2 --model h100 --availability-zone nova {flags}")
+        self.assertEqual(["hgx-1", "hgx-2"], self.hosts(job))
+        server = self.admin.compute.get_server(job.rows[0]["id"])
+        found = (server.key_name, server.metadata, base64.b64decode(server.user_data))
+        self.assertEqual(("me", {"run": "7"}, b"\x1f\x8b\xff"), found)
+        self.assertIn("no keypair you", self.launch("--gpus 1 --key-name you", exits=2).err)
+
+    def test_waiting_for_capacity(self):
+        self.publish()
+        blocker = self.boot("gpu.gb200.x4.clique", base.ADMIN, host="tray-1")
+        need = "--gpus 4 --count 2 --same-clique --wait-for-capacity"
+        self.assertIn("Trying again", self.launch(f"{need} 2s", exits=1).err)
+
+        pauses = []
+
+        def sleep(seconds):
+            pauses.append(seconds)
+            if len(pauses) == 2:
+                self.delete(blocker)
+
+        with mock.patch.object(launch, "time", mock.Mock(wraps=launch.time, sleep=sleep)):
+            self.assertEqual(["tray-1", "tray-2"], self.hosts(self.launch(f"{need} 1h")))
+        self.assertLess(pauses[0], pauses[1])
+
+    def test_sigterm_during_the_create_call_leaves_nothing(self):
+        self.publish()
+        send = writes.send
+
+        def interrupted(cloud, service, method, path, body=None):
+            if path == "/servers":
+                os.kill(os.getpid(), signal.SIGTERM)
+            return send(cloud, service, method, path, body)
+
+        with mock.patch.object(writes, "send", interrupted):
+            result = self.launch("--gpus 8 --count 2", exits=130)
+        self.assertIn("Deleting the servers of this attempt: 2.", result.err)
+        self.assertEqual([], self.all_servers())
+        self.launch("--gpus 8 --count 2 --wait-for-capacity 3m")
+
+    def test_two_clouds(self):
+        self.publish()
+        scratch = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
+        west = Sandbox(scratch / "west")
+        self.addCleanup(west.down)
+        west.up(options.Options(options.hgx(1), middleware=False, fabric_hook=False))
+        clouds = yaml.safe_load(self.clouds_yaml.read_text())["clouds"]
+        others = yaml.safe_load(west.layout.clouds_yaml.read_text())["clouds"]
+        clouds.update(east=clouds[base.ALICE], west=others[base.ALICE])
+        clouds["west-admin"] = others[base.ADMIN]
+        self.clouds_yaml = scratch / "clouds.yaml"
+        self.clouds_yaml.write_text(yaml.safe_dump({"clouds": clouds}))
+        self.addCleanup(setattr, self, "clouds_yaml", self.sandbox.layout.clouds_yaml)
+        self.publish(cloud="west-admin")
+
+        rows = self.cli(f"capacity --cloud {base.ADMIN},west-admin").rows
+        room = {row["cloud"]: row["launchable"] for row in rows if row["flavor"] == "gpu.h100.x8"}
+        self.assertEqual({base.ADMIN: 2, "west-admin": 1}, room)
+        rows = self.cli("flavor find --gpus 8 --cloud west,east:RegionOne").rows
+        expected = [("west", None), ("east:RegionOne", True)]
+        self.assertEqual(expected, [(row["cloud"], row["fits"]) for row in rows])
+
+        # West has room for one of the two, and a job is never spread over clouds.
+        job = self.launch("--gpus 8 --count 2 --cloud west,east")
+        self.assertEqual(["east", "east"], [row["cloud"] for row in job.rows])
+        self.assertEqual([], list(west.connect().compute.servers(all_projects=True)))
+        job = self.launch("--gpus 8 --cloud east,west")
+        self.assertEqual(
+            [(job.rows[0]["id"], 8)], [(g.id, len(g.addresses)) for g in west.guests()]
+        )
+
+        warned = self.cli("quota set --default h100=2 --apply", "west-admin", exits=1)
+        self.assertIn("nova.quota.UnifiedLimitsDriver", warned.err)
+
+        west.stop("nova-api")
+        job = self.launch("--gpus 1 --cloud west,east")
+        self.assertIn("Left out west: Cannot reach", job.err)
+        self.assertEqual("gpu.gb200.x1", job.rows[0]["flavor"])

@@ -1,0 +1,134 @@
+"""``flavor publish``. Run by test_tenants.py."""
+
+import contextlib
+from unittest import mock
+
+from openstack import exceptions as sdk
+
+from nvlink_sched.cloud import publisher, writes
+from tests.sandbox import base
+
+
+class Killed(BaseException):
+    """No handler catches it, so the cloud is left as by SIGKILL."""
+
+
+class Publishing:
+    def flavor(self, name):
+        found = self.admin.compute.flavors(is_public=None)
+        return next((flavor for flavor in found if flavor.name == name), None)
+
+    def test_a_plan_changes_nothing_and_a_second_run_neither(self):
+        line = "--model h100 --gpus 2 --name new.{gpus}"
+        self.assertIn("--apply", self.cli(f"flavor publish {line}").err)
+        self.assertIsNone(self.flavor("new.2"))
+        self.assertEqual("create", self.publish(line)["new.2"])
+        with mock.patch.object(writes, "send", side_effect=AssertionError):
+            self.assertNotIn("new.2", self.publish(line))
+
+    def test_flavors_tile_their_hosts(self):
+        self.publish()
+        counts = (8, 4, 2, 1, 1)
+        servers = [self.boot(f"gpu.h100.x{count}", base.ALICE) for count in counts]
+        for server, count in zip(servers, counts):
+            self.assertOnOneGroup(server, count)
+        for provider in self.admin.placement.resource_providers():
+            if provider.name in ("hgx-1", "hgx-2"):
+                path = f"/resource_providers/{provider.id}"
+                used = self.admin.placement.get(f"{path}/usages").json()["usages"]
+                stock = self.admin.placement.get(f"{path}/inventories").json()["inventories"]
+                self.assertEqual({k: v["total"] - v["reserved"] for k, v in stock.items()}, used)
+
+    def test_a_run_killed_after_any_call_is_finished_by_the_next(self):
+        line = "--model h100 --gpus 2 --name k.{gpus} --project alpha,beta --dedicate beta=hgx-2"
+        send = writes.send
+
+        def one_change_then_die(cloud, service, method, path, body=None):
+            answer = send(cloud, service, method, path, body)
+            # Setting the same metadata again is no progress.
+            if (method, path, str(body)) not in done:
+                done.append((method, path, str(body)))
+                raise Killed
+            return answer
+
+        for flags in (line, f"{line} --vcpus-per-gpu 1 --property hw_rng:allowed=true"):
+            done = []
+            with mock.patch.object(writes, "send", one_change_then_die):
+                for _ in range(20):
+                    try:
+                        self.publish(flags)
+                        break
+                    except Killed:
+                        continue
+            self.assertGreater(len(done), 6)
+            self.assertLessEqual(set(self.publish(flags).values()), {"leave"})
+        self.assertEqual("hgx-2", self.guest(self.boot("k.2.beta", base.BOB)).host)
+        self.assertOnOneGroup(self.boot("k.2", base.ALICE), 2)
+
+    def test_flavors_of_others_and_flavors_in_use_stay_as_they_are(self):
+        self.publish()
+        theirs = self.create_flavor("own.4", "h100:4")
+        self.addCleanup(self.admin.compute.delete_flavor, theirs)
+        self.boot("gpu.h100.x2", base.ALICE)
+        before = [self.flavor(name).to_dict() for name in ("own.4", "gpu.h100.x2")]
+
+        found = self.publish("--model h100 --gpus 2,4 --vcpus-per-gpu 1", exits=1)
+        self.assertEqual(("blocked", "replace"), (found["gpu.h100.x2"], found["gpu.h100.x4"]))
+        found = self.publish("--model h100 --gpus 4 --name own.{gpus} --prune", exits=1)
+        self.assertEqual(("blocked", "blocked"), (found["own.4"], found["gpu.h100.x2"]))
+        self.assertEqual(before, [self.flavor(n).to_dict() for n in ("own.4", "gpu.h100.x2")])
+        self.assertEqual(["gpu.h100.x2"], [row["name"] for row in self.cli("flavor list").rows])
+
+    def test_a_server_booted_after_the_plan_protects_its_flavor(self):
+        self.publish()
+        apply = publisher.Publisher.apply
+
+        def late(writer, steps):
+            self.boot("gpu.h100.x1", base.ALICE)
+            return apply(writer, steps)
+
+        with mock.patch.object(publisher.Publisher, "apply", late):
+            found = self.publish("--model h100 --gpus 1 --vcpus-per-gpu 1", exits=1)
+        self.assertEqual("blocked", found["gpu.h100.x1"])
+        self.assertEqual(8, self.flavor("gpu.h100.x1").vcpus)
+
+    def test_a_spec_that_nova_refuses_costs_no_flavor(self):
+        self.publish()
+        line = "flavor publish --apply --vcpus-per-gpu 1 --property hw:cpu_polcy=shared"
+        self.assertIn("nothing was changed", self.cli(line, exits=2).err)
+        self.assertEqual({}, self.publish())
+
+    def test_specs_and_access_are_taken_back(self):
+        line = "--model h100 --gpus 1 --name p.{gpus}"
+        self.publish(f"{line} --project alpha,beta --property hw_rng:allowed=true")
+        self.assertIn("p.1", [row["name"] for row in self.cli("flavor list", base.BOB).rows])
+        self.assertEqual("update", self.publish(f"{line} --project alpha")["p.1"])
+        self.assertNotIn("hw_rng:allowed", self.flavor("p.1").extra_specs)
+        self.assertNotIn("p.1", [row["name"] for row in self.cli("flavor list", base.BOB).rows])
+
+    def test_isolation_keeps_other_servers_off_gpu_hosts(self):
+        plain = self.create_flavor("plain")
+        self.addCleanup(self.admin.compute.delete_flavor, plain)
+        self.publish("--isolate")
+        self.boot(plain, host="hgx-1", status="ERROR")
+        self.assertEqual("cpu-1", self.guest(self.boot(plain, base.ALICE)).host)
+        self.assertOnOneGroup(self.boot("gpu.h100.x4", base.ALICE), 4)
+        self.publish("--no-isolate")
+        self.boot(plain, host="hgx-1")
+
+    def test_hosts_set_aside_serve_one_project(self):
+        self.publish("--isolate --dedicate alpha=hgx-2")
+        self.assertEqual({}, self.publish())
+        room = {row["flavor"]: row for row in self.cli("capacity").rows}
+        self.assertEqual(1, room["gpu.h100.x8"]["launchable"])
+
+        self.assertEqual(["hgx-1"], self.hosts(self.launch("--gpus 8", base.BOB)))
+        self.launch("--gpus 1 --model h100", base.BOB, exits=1)
+        # The middleware or the scheduler refuses.
+        with contextlib.suppress(sdk.ConflictException):
+            self.boot("gpu.h100.x1", base.BOB, status="ERROR")
+        own = self.launch("--gpus 4 --model h100")
+        self.assertEqual(("gpu.h100.x4.alpha", ["hgx-2"]), (own.rows[0]["flavor"], self.hosts(own)))
+
+        self.publish("--release alpha")
+        self.assertEqual(["hgx-2"], self.hosts(self.launch("--gpus 4 --model h100", base.BOB)))
