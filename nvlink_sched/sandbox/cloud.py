@@ -61,13 +61,14 @@ class Sandbox:
         self._supervisor = control.launch(self.layout)
         try:
             self._write_files(options)
-            stages = [
-                (*_APIS, "nova-setup"),
-                CONTROLLERS,
-                tuple(map(compute, options.hosts)),
-                ("finish",),
-            ]
-            for stage in [backends.SERVICES] * options.production + stages:
+            computes = [compute(host) for host in options.hosts]
+            stages: list[Sequence[str]] = [(*_APIS, "nova-setup"), CONTROLLERS]
+            if options.production:
+                # New computes that record their PCI devices at once deadlock in MariaDB.
+                stages = [backends.SERVICES, *stages, *([name] for name in computes)]
+            else:
+                stages.append(computes)
+            for stage in (*stages, ["finish"]):
                 self.start(*stage, progress=progress)
         except BaseException:
             self._halt()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sysconfig
 from pathlib import Path
-from typing import Dict
+from typing import Any, Dict
 
 import yaml
 
@@ -57,7 +57,7 @@ def write_paste(layout: Layout, middleware: bool) -> None:
     atomic.write(layout.api_paste, text, 0o600)
 
 
-def login(state: State, user: str) -> dict[str, str]:
+def login(state: State, user: str) -> dict[str, Any]:
     return {
         "auth_url": state.url("keystone"),
         "username": user,

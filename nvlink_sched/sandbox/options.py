@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import re
 from typing import Collection
 
 from nvlink_sched import exceptions
@@ -65,6 +66,12 @@ class Options:
             )
         hosts = self.hosts
         for host in hosts:
+            # The name goes into paths and nova.conf.
+            if not re.fullmatch(r"\w[\w.-]{0,199}", host, re.ASCII):
+                raise exceptions.Error(
+                    f"The sandbox cannot simulate a host named {host!r}. "
+                    "Give `hosts` plain names in the topology."
+                )
             if hosts.count(host) > 1:
                 raise exceptions.Error(f"Two hosts are named {host}. Rename it in the topology.")
         for host in self.plain_hosts:

@@ -29,7 +29,6 @@ class TestRaces(base.SandboxTestCase):
         middleware=False,
         # Nova's default: how long a conductor waits for a scheduler that was killed.
         controller_conf="[DEFAULT]\nrpc_response_timeout = 60\n",
-        compute_conf="[filter_scheduler]\npci_in_placement = true\n",
     )
 
     @classmethod

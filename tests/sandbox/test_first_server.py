@@ -1,6 +1,7 @@
 """From `sandbox up` to a server on an NVLink group, with the real programs."""
 
 import json
+import re
 
 from nvlink_sched.sandbox import layout
 from tests.sandbox import base
@@ -12,6 +13,7 @@ class TestFirstServer(base.SandboxTestCase):
         for host in (None, "hgx-1", "hgx-2"):
             role = ("--host", host) if host else ()
             rendered = self.nvlink("config", "render", paths.topology, *role).stdout
+            rendered = re.sub("(?m)^#.*\n", "", rendered)
             plumbing, found, rest = paths.nova_conf(host).read_text().partition(rendered)
             self.assertTrue(found and "alias" in rendered, rendered)
             self.assertEqual("", rest.strip())

@@ -28,7 +28,7 @@ DISK_GIB = 8000
 
 def simulate(layout: Layout, name: str) -> None:
     kind = topology_file.load(layout.topology).kind_of(name)
-    hooked = kind is not None and layout.load().fabric_hook
+    hooked = layout.load().fabric_hook
     hook = fmpm_host.hook(layout.root, kind, name) if kind and hooked else lambda *_: None
     connection = libvirt.Connection(layout, name, kind.gpus if kind else (), hook)
     (layout.host(name) / "instances").mkdir(exist_ok=True)
@@ -53,7 +53,7 @@ def simulate(layout: Layout, name: str) -> None:
     driver.LibvirtDriver.disk_cachemode = "none"
     driver.LibvirtDriver._create_image = _create_image
     driver.LibvirtDriver.snapshot = _snapshot
-    processutils.execute = _refuse_to_execute
+    processutils.execute = _refuse_to_execute  # type: ignore[assignment]
 
 
 def _replace(owner: type | types.ModuleType, **results: object) -> None:
