@@ -8,13 +8,13 @@ import socket
 from typing import TYPE_CHECKING, Any, Sequence
 
 from nvlink_sched import exceptions
-from nvlink_sched.cli import base, views
+from nvlink_sched.cli import views
 
 if TYPE_CHECKING:
     from nvlink_sched.reports.snapshot import Host, Snapshot
 
 
-class Audit(base.Lister):
+class Audit(views.GpuLister):
     """List servers that are not on one NVLink group, and leaked allocations.
 
     Run as root on a GPU host, it also compares each guest's XML with Placement,

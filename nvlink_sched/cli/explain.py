@@ -6,10 +6,10 @@ import argparse
 from typing import Any, Sequence
 
 from nvlink_sched import exceptions
-from nvlink_sched.cli import arguments, base, views
+from nvlink_sched.cli import arguments, views
 
 
-class Explain(base.Lister):
+class Explain(views.GpuLister):
     """Show, host by host, where a flavor or a server would land or why it cannot.
 
     For a full host it names the fewest servers that would have to leave. A server

@@ -6,7 +6,7 @@ import argparse
 from typing import TYPE_CHECKING, Any, NamedTuple, Sequence
 
 from nvlink_sched import exceptions
-from nvlink_sched.cli import arguments, base, views
+from nvlink_sched.cli import arguments, views
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
@@ -27,7 +27,7 @@ class Row(NamedTuple):
     note: str = ""
 
 
-class MovingCommand(base.Lister):
+class MovingCommand(views.GpuLister):
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
         add = parser.add_argument

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-from typing import TYPE_CHECKING, Any
+import re
+from typing import TYPE_CHECKING, Any, Iterable, Sequence
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import arguments, base
@@ -14,6 +15,20 @@ if TYPE_CHECKING:
     from openstack.connection import Connection
 
     from nvlink_sched.reports.snapshot import Snapshot
+
+
+class GpuLister(base.Lister):
+    """Rows with a ``gpus`` column of PCI addresses, which a table shortens as lspci does."""
+
+    def produce_output(
+        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
+    ) -> int:
+        if parsed_args.formatter == "table":
+            data = [
+                row._replace(gpus=" ".join(re.sub("^0000:", "", each) for each in row.gpus))
+                for row in data
+            ]
+        return super().produce_output(parsed_args, column_names, data)
 
 
 def add_options(parser: argparse.ArgumentParser, offline: bool = True) -> None:

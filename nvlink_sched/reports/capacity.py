@@ -150,9 +150,9 @@ def by_model(fleet: Fleet, classes: Collection[str] | None = None) -> list[Model
         own = [each for each in fleet.snapshot.gpus.values() if each[1].resource_class == name]
         states = collections.Counter(state(host, gpu) for host, gpu in own)
         reached = sum(count for (_, of), count in reach.items() if of == name)
-        counts = {each: states[each] for each in GPU_STATES}
-        stranded = counts["free"] - reached
-        rows.append(ModelRow(*_facts(fleet, name), gpus=len(own), stranded=stranded, **counts))
+        counts = [states[each] for each in GPU_STATES]
+        stranded = states["free"] - reached
+        rows.append(ModelRow._make([*_facts(fleet, name), len(own), *counts, stranded]))
     return rows
 
 

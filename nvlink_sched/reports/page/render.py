@@ -62,9 +62,9 @@ def _totals(fleet: Fleet, findings: Sequence[audit.Finding]) -> Element:
         "GPUs": sum(row.gpus for row in models),
         "in use": sum(row.used for row in models),
         "free": sum(row.free for row in models),
-        "stranded": sum(row.stranded for row in models),
+        "fit no flavor": sum(row.stranded for row in models),
         "out of service": sum(row.cordoned + row.reserved + row.offline for row in models),
-        "findings": len(findings),
+        "to look into": len(findings),
     }
     tiles = (_tag("li", _tag("b", f"{number:,}"), f" {name}") for name, number in numbers.items())
     return _tag("ul", *tiles, class_="totals")
@@ -119,8 +119,8 @@ def _findings(findings: Sequence[audit.Finding]) -> Element:
     content = [_table(columns, first)] if first else []
     if rest:
         content.append(_tag("details", _tag("summary", f"{len(rest)} more"), _table(columns, rest)))
-    note = "As Placement has it." if rows else "None: as Placement has it, all is in order."
-    return _section("Findings", f"{note} Only an audit on a host sees its guests.", *content)
+    note = "From Placement's records. Only an audit on a GPU host also sees its guests."
+    return _section("Findings", note if rows else f"None. {note}", *content)
 
 
 def _cell(mark: str, kind: str, title: str = "") -> Element:

@@ -1,0 +1,174 @@
+"""Time the read of a real cloud, and every view of a large snapshot.
+
+    python -m benchmarks.fleet_views [--only views|read]
+
+Each figure is a whole command, from the start of Python to its exit. The cloud is a sandbox
+whose one host, with three servers on seven of its GPUs, is copied row by row in the databases.
+"""
+
+import argparse
+import contextlib
+import os
+import pathlib
+import resource
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+
+from nvlink_sched.reports import snapshot_file
+from tests.unit.fleet import fleets
+
+PROGRAM = pathlib.Path(sys.executable).with_name("nvlink-sched")
+VIEWS = (
+    "capacity",
+    "capacity --by host",
+    "capacity --by model",
+    "host list",
+    "host show gpu-0001",
+    "explain gpu.h100.x8",
+    "explain job-1",
+    "audit",
+    "metrics",
+    "report --html",
+    "host drain gpu-0001",
+    "defrag --for gpu.h100.x8",
+)
+
+
+def run(words, env=None):
+    """Wall and CPU seconds."""
+    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
+    done = subprocess.run([PROGRAM, *words], env=env, capture_output=True, text=True)
+    wall, after = time.monotonic() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    if done.returncode not in (0, 1):
+        raise SystemExit(f"{' '.join(map(str, words))}: {done.stderr}")
+    return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def report(label, runs):
+    walls, cpus = zip(*runs)
+    spread = f"{min(walls):.2f} to {max(walls):.2f}"
+    wall, cpu = statistics.median(walls), statistics.median(cpus)
+    print(f"{label:44} wall {wall:5.2f} s ({spread})  CPU {cpu:5.2f} s", flush=True)
+
+
+def time_views(folder, hosts, repeats):
+    path = folder / "fleet.json"
+    snapshot = fleets.large(hosts)
+    path.write_text(snapshot_file.dump(snapshot))
+    print(f"Views of {hosts} hosts and {len(snapshot.servers)} servers:")
+    for view in VIEWS:
+        report(view, [run([*view.split(), "--snapshot", path]) for _ in range(repeats)])
+
+
+# For each table: which rows to copy, and the columns that hold the row id of another table's row.
+PROVIDER = {"resource_provider_id": "resource_providers"}
+TREE = dict.fromkeys(("root_provider_id", "parent_provider_id"), "resource_providers")
+TABLES = {
+    "placement": {
+        "resource_providers": ("1", TREE),
+        "inventories": ("1", PROVIDER),
+        "resource_provider_traits": ("1", PROVIDER),
+        "consumers": ("1", {}),
+        "allocations": ("1", PROVIDER),
+    },
+    "nova_api": dict.fromkeys(("host_mappings", "instance_mappings", "request_specs"), ("1", {})),
+    "nova_cell1": {
+        "services": ("binary = 'nova-compute'", {}),
+        "compute_nodes": ("1", {}),
+        "instances": ("1", {"compute_id": "compute_nodes"}),
+        "instance_extra": ("1", {}),
+        "instance_info_caches": ("1", {}),
+        "instance_system_metadata": ("1", {}),
+        "block_device_mapping": ("1", {}),
+    },
+}
+ID_STRIDE = 1000
+
+
+def clone(sandbox, host, copies):
+    """Copy the rows of the only host and its servers, with new ids, UUIDs and host names."""
+    own = set()
+    for database, tables in TABLES.items():
+        path = sandbox.layout.root / "db" / f"{database}.sqlite"
+        with contextlib.closing(sqlite3.connect(path, timeout=120)) as db, db:
+            db.row_factory = sqlite3.Row
+            for table, (where, links) in tables.items():
+                rows = [dict(row) for row in db.execute(f"SELECT * FROM {table} WHERE {where}")]
+                own.update(row["uuid"] for row in rows if row.get("uuid"))
+                db.executemany(
+                    f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})",
+                    (
+                        [
+                            _copied(column in ("id", *links), value, n, host, own)
+                            for column, value in row.items()
+                        ]
+                        for n in range(1, copies + 1)
+                        for row in rows
+                    ),
+                )
+
+
+def _copied(is_row_id, value, number, host, own):
+    if is_row_id and value is not None:
+        return value + number * ID_STRIDE
+    if value in own:
+        return str(uuid.uuid5(uuid.UUID(value), str(number)))
+    return value.replace(host, f"{host}-{number}") if isinstance(value, str) else value
+
+
+def time_read(folder, hosts, repeats):
+    from nvlink_sched.sandbox import layout, options
+    from nvlink_sched.sandbox.cloud import Sandbox
+
+    sandbox = Sandbox(folder / "sandbox")
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OS_")}
+    env.update(OS_CLIENT_CONFIG_FILE=str(sandbox.layout.clouds_yaml), OS_CLOUD="sandbox")
+    try:
+        sandbox.up(options.Options(options.hgx(1)))
+        run(["flavor", "publish", "--apply"], env)
+        cloud = sandbox.connect()
+        for size in (1, 2, 4):
+            flavor = f"gpu.h100.x{size}"
+            server = cloud.compute.create_server(
+                name=flavor,
+                flavor_id=cloud.compute.find_flavor(flavor).id,
+                image_id=cloud.image.find_image(layout.IMAGE).id,
+                networks="none",
+            )
+            cloud.compute.wait_for_server(server, wait=300)
+        clone(sandbox, "hgx-1", hosts - 1)
+
+        path = folder / "read.json"
+        runs = [run(["snapshot", "save", path], env) for _ in range(repeats)]
+        read = snapshot_file.load(path)
+        seen = (len(read.gpu_hosts), len(read.servers), len(read.consumers))
+        if seen != (hosts, 3 * hosts, 3 * hosts):
+            raise SystemExit(f"The read saw {seen} hosts, servers and allocations.")
+        print("Read of Nova, Placement and Keystone on this machine (CPU is the client's):")
+        report(f"snapshot save, {hosts} hosts, {3 * hosts} servers", runs)
+    finally:
+        sandbox.down()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", choices=("views", "read"))
+    parser.add_argument("--view-hosts", type=int, default=1000)
+    parser.add_argument("--read-hosts", type=int, default=100)
+    parser.add_argument("--repeats", type=int, default=3)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if args.only != "read":
+            time_views(pathlib.Path(folder), args.view_hosts, args.repeats)
+        if args.only != "views":
+            time_read(pathlib.Path(folder), args.read_hosts, args.repeats)
+    print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}")
+
+
+if __name__ == "__main__":
+    main()

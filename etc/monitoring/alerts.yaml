@@ -1,0 +1,45 @@
+# Prometheus alert rules for `nvlink-sched metrics`. List this file under rule_files.
+groups:
+  - name: nvlink-sched
+    rules:
+      - alert: NVLinkServerSplit
+        expr: nvlink_sched_split_servers > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Servers whose GPUs are not one NVLink group: {{ $value }}. Run nvlink-sched audit."
+
+      - alert: NVLinkAllocationFault
+        expr: nvlink_sched_allocation_faults > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "GPU allocations of the kind {{ $labels.kind }}: {{ $value }}. Run nvlink-sched audit."
+
+      - alert: NVLinkGPUsOffline
+        expr: nvlink_sched_gpus{state="offline"} > 0
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: "Idle {{ $labels.model }} GPUs on down or disabled hosts in {{ $labels.zone }}: {{ $value }}."
+
+      - alert: NVLinkFleetFragmented
+        expr: nvlink_sched_flavor_stranded_gpus >= 16 and nvlink_sched_launchable_servers == 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.flavor }} does not fit in {{ $labels.zone }}, with {{ $value }} GPUs free. Try nvlink-sched defrag."
+
+      - alert: NVLinkReadStale
+        expr: nvlink_sched_read_age_seconds > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The exporter cannot read the cloud, so its figures are old. Its log says why.
+
+      - alert: NVLinkMetricsAbsent
+        expr: absent(nvlink_sched_read_age_seconds)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No exporter reports, so no other NVLink alert can fire.

@@ -1,0 +1,142 @@
+"""Build snapshots by hand, for tests and benchmarks."""
+
+import collections
+import dataclasses
+import random
+
+from nvlink_sched.model import specs, traits
+from nvlink_sched.reports import snapshot
+from nvlink_sched.reports.fleet import Fleet
+from tests import machines
+
+VCPUS, RAM_MIB, DISK_GIB = 8, 1024, 10
+"""One GPU's share of a host."""
+
+
+def flavor(count, model="h100", name=None, extra=None, **fields):
+    name = name or f"gpu.{model}.x{count}"
+    sizes = {"vcpus": VCPUS * count, "ram_mib": RAM_MIB * count, "disk_gib": DISK_GIB * count}
+    extra = {specs.ALIAS: f"{model}:{count}", specs.INTERLOCK: "required", **(extra or {})}
+    return snapshot.Flavor(f"id-{name}", name, extra_specs=extra, **{**sizes, **fields})
+
+
+def clique_flavor(count, model="gb200"):
+    return flavor(count, model, f"gpu.{model}.x{count}.clique", {specs.CLIQUE: "same"})
+
+
+class Builder:
+    def __init__(self, *flavors):
+        self.flavors = flavors or tuple(flavor(count) for count in (1, 2, 4, 8))
+        self.hosts, self.kinds = {}, {}
+        self.servers, self.consumers = [], []
+
+    def host(self, name, kind=machines.HGX, clique=None, pins=True, cordoned=(), **fields):
+        kind = self.kinds[name] = dataclasses.replace(kind, cliques={name: clique})
+        reserved = fields.pop("reserved", ())
+        devices = tuple(
+            snapshot.Device(
+                f"{name}/{gpu.index}",
+                gpu.address,
+                gpu.placement_class,
+                frozenset(kind.gpu_traits(gpu, name) + [traits.PINNED_MOVES] * pins),
+                capacity=int(gpu.index not in reserved),
+            )
+            for gpu in kind.gpus
+        )
+        shares = {"VCPU": VCPUS, "MEMORY_MB": RAM_MIB, "DISK_GB": DISK_GIB}
+        stock = {key: snapshot.Inventory(share * len(devices)) for key, share in shares.items()}
+        cordons = {traits.cordon_trait(devices[index].address) for index in cordoned}
+        self.hosts[name] = snapshot.Host(
+            f"id-{name}",
+            name,
+            name,
+            **{
+                "zone": "az1",
+                **fields,
+                "devices": devices + fields.get("devices", ()),
+                "traits": frozenset(cordons.union(fields.get("traits", ()))),
+                "inventories": {**stock, **fields.get("inventories", {})},
+            },
+        )
+        return self
+
+    def allocate(self, consumer, host, gpus, of=None, project="p1"):
+        of = of or flavor(len(gpus))
+        root = {"VCPU": of.vcpus, "MEMORY_MB": of.ram_mib, "DISK_GB": of.disk_gib}
+        held = (self.hosts[host].devices[index] for index in gpus)
+        allocations = {f"id-{host}": root, **{gpu.id: {gpu.resource_class: 1} for gpu in held}}
+        self.consumers.append(snapshot.Consumer(consumer, project, allocations))
+        return self
+
+    def server(self, name, host, gpus, of=None, project="p1", **fields):
+        """Its id is its name."""
+        of = of or flavor(len(gpus), self.kinds[host].gpus[gpus[0]].model)
+        fields = {"host": host, "zone": self.hosts[host].zone, **fields}
+        fields["host"] = fields.pop("nova_host", host)
+        self.servers.append(snapshot.Server(name, fields.pop("label", name), project, of, **fields))
+        return self.allocate(name, host, gpus, of, project)
+
+    def snapshot(self, **fields):
+        used, holder = collections.Counter(), {}
+        for consumer in self.consumers:
+            for provider, amounts in consumer.allocations.items():
+                holder[provider] = consumer.id
+                used.update({(provider, name): amount for name, amount in amounts.items()})
+
+        def in_use(host):
+            inventories = {
+                name: dataclasses.replace(each, used=used[host.id, name])
+                for name, each in host.inventories.items()
+            }
+            devices = tuple(
+                dataclasses.replace(each, used=1, consumer=holder[each.id])
+                if each.id in holder
+                else each
+                for each in host.devices
+            )
+            return dataclasses.replace(host, inventories=inventories, devices=devices)
+
+        return snapshot.Snapshot(
+            **{
+                "taken_at": "2026-01-01T12:00:00+00:00",
+                "compute_version": "2.104",
+                "hosts": tuple(map(in_use, self.hosts.values())),
+                "flavors": self.flavors,
+                "servers": tuple(self.servers),
+                "consumers": tuple(self.consumers),
+                "projects": {"p1": "alpha", "p2": "beta"},
+                **fields,
+            }
+        )
+
+    def fleet(self, **fields):
+        return Fleet(self.snapshot(**fields))
+
+
+def scatter(builder, host, rng, load, sizes=(1, 1, 2, 2, 4, 8), **fields):
+    """Put servers on random groups of a host, as a long history would have."""
+    kind = builder.kinds[host]
+    free = {gpu.index for gpu in kind.gpus}
+    for _ in range(20):
+        groups = machines.free_groups(kind, free, rng.choice(sizes))
+        if groups and len(free) > (1 - load) * len(kind.gpus):
+            taken = rng.choice(groups)
+            free -= taken
+            name = f"job-{len(builder.servers)}"
+            builder.server(name, host, sorted(taken), project=rng.choice(["p1", "p2"]), **fields)
+
+
+def large(hosts, seed=1):
+    """HGX hosts in three zones, about 70% full and none empty, with a little of every trouble."""
+    rng = random.Random(seed)
+    builder = Builder()
+    for number in range(hosts):
+        name = f"gpu-{number:04}"
+        cordoned = [rng.randrange(8)] if number % 40 == 13 else []
+        trouble = {"enabled": number % 70 != 20, "up": number % 110 != 31}
+        builder.host(name, zone=f"az{number * 3 // hosts + 1}", cordoned=cordoned, **trouble)
+        if number % 400 == 5:
+            builder.server(f"legacy-{number}", name, [0, 1])
+        else:
+            scatter(builder, name, rng, rng.uniform(0.1, 0.95))
+    return builder.snapshot()

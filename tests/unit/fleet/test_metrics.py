@@ -1,0 +1,92 @@
+import json
+import pathlib
+import re
+import shutil
+import subprocess
+
+import yaml
+from prometheus_client import parser
+
+from tests.unit.fleet import base
+from tests.unit.fleet.fleets import Builder
+
+MONITORING = pathlib.Path(__file__).resolve().parents[3] / "etc" / "monitoring"
+ODD_NAME = 'al"pha\n} 1\\'
+
+
+def troubled():
+    """A split server, a leak, a host that is down, and 19 free GPUs without a group of 8."""
+    cloud = Builder().host("a").host("b").host("c", cordoned=[7]).host("d", up=False)
+    cloud.server("split", "a", [0, 1]).allocate("gone", "b", [0]).server(
+        "s", "c", [0], project="p2"
+    )
+    return cloud.snapshot(projects={"p1": ODD_NAME})
+
+
+class MetricsTest(base.ViewTestCase):
+    def samples(self, snapshot):
+        families = parser.text_string_to_metric_families(self.view(snapshot, "metrics"))
+        return [sample for family in families for sample in family.samples]
+
+    def promtool(self, *words, text=None):
+        if not shutil.which("promtool"):
+            self.skipTest("promtool is not installed")
+        done = subprocess.run(["promtool", *words], input=text, capture_output=True, text=True)
+        self.assertEqual(0, done.returncode, done.stdout + done.stderr)
+
+    def test_values(self):
+        samples = self.samples(troubled())
+
+        def by(name, label):
+            own = (each for each in samples if each.name == f"nvlink_sched_{name}")
+            return {each.labels.get(label): each.value for each in own}
+
+        states = {"free": 19, "used": 4, "cordoned": 1, "reserved": 0, "offline": 8}
+        self.assertEqual(states, by("gpus", "state"))
+        self.assertEqual([19, 7, 2, 0], list(by("launchable_servers", "flavor").values()))
+        self.assertEqual([0, 5, 11, 19], list(by("flavor_stranded_gpus", "flavor").values()))
+        self.assertEqual({None: 1}, by("split_servers", ""))
+        self.assertEqual({"leak": 1, "stuck": 0, "unallocated": 0}, by("allocation_faults", "kind"))
+        self.assertEqual({ODD_NAME: 3, "": 1}, by("project_gpus", "project"))
+
+    def test_promtool_accepts_the_text(self):
+        self.promtool("check", "metrics", text=self.view(troubled(), "metrics"))
+
+    def test_every_alert_fires_on_trouble_and_none_without(self):
+        rules = MONITORING / "alerts.yaml"
+        self.promtool("check", "rules", rules)
+        names = {rule["alert"] for rule in yaml.safe_load(rules.read_text())["groups"][0]["rules"]}
+
+        def case(samples, firing):
+            def series(sample):
+                labels = ",".join(f"{k}={json.dumps(v)}" for k, v in sample.labels.items())
+                return {"series": f"{sample.name}{{{labels}}}", "values": f"{sample.value}+0x400"}
+
+            check = {
+                "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+                "eval_time": "390m",
+                "exp_samples": [{"labels": f'{{alertname="{n}"}}', "value": 1} for n in firing],
+            }
+            inputs = list(map(series, samples))
+            return {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
+
+        def aged(samples, seconds):
+            return [s._replace(value=seconds) if "read_age" in s.name else s for s in samples]
+
+        cases = [
+            case(aged(self.samples(troubled()), 900), names - {"NVLinkMetricsAbsent"}),
+            case(aged(self.samples(Builder().host("a").snapshot()), 30), []),
+            case([], ["NVLinkMetricsAbsent"]),
+        ]
+        (self.tmp / "t.yaml").write_text(yaml.dump({"rule_files": [str(rules)], "tests": cases}))
+        self.promtool("test", "rules", self.tmp / "t.yaml")
+
+    def test_the_dashboard_asks_for_what_is_exported(self):
+        panels = json.loads((MONITORING / "grafana-dashboard.json").read_text())["panels"]
+        queries = [target["expr"] for panel in panels for target in panel["targets"]]
+        asked = set(re.findall(r"nvlink_sched_\w+", " ".join(queries)))
+        exported = {sample.name for sample in self.samples(troubled())}
+        self.assertEqual(exported - {"nvlink_sched_read_failures_total"}, asked)
+        rules = [{"record": f"panel{n}", "expr": query} for n, query in enumerate(queries)]
+        (self.tmp / "r.yaml").write_text(yaml.dump({"groups": [{"name": "g", "rules": rules}]}))
+        self.promtool("check", "rules", self.tmp / "r.yaml")
