@@ -54,6 +54,9 @@ class Calls:
         """The newest microversion of a service, which must be one that we can use."""
         endpoint = getattr(self.connection, service).get_endpoint_data()
         newest = ".".join(map(str, (endpoint and endpoint.max_microversion) or ()))
+        if not newest:
+            # The SDK hides why discovery failed. Asking again raises the cause.
+            sdk.raise_from_response(getattr(self.connection, service).get("/"))
         needed = VERSIONS[service] or "0"
         if not newest or _numbers(newest) < _numbers(needed):
             raise exceptions.Error(

@@ -141,13 +141,10 @@ def holders(calls: Calls, providers: Iterable[str]) -> set[str]:
     return {consumer for answer in answers for consumer in answer}
 
 
-def with_holders(host: snapshot.Host, holder: Mapping[str, str]) -> snapshot.Host:
+def with_holders(host: snapshot.Host, by_provider: Mapping[str, list[str]]) -> snapshot.Host:
     """Name each GPU's consumer. Allocations were read after usage, so they decide."""
-    ours = {gpu.id for gpu in host.gpus}
-    devices = tuple(
-        dataclasses.replace(device, used=int(device.id in holder), consumer=holder.get(device.id))
-        if device.id in ours
-        else device
-        for device in host.devices
-    )
-    return dataclasses.replace(host, devices=devices)
+    gpus = {}
+    for gpu in host.gpus:
+        found = by_provider.get(gpu.id, [])
+        gpus[gpu.id] = dataclasses.replace(gpu, used=len(found), consumer=min(found, default=None))
+    return dataclasses.replace(host, devices=tuple(gpus.get(d.id, d) for d in host.devices))

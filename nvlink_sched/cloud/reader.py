@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import datetime
@@ -49,7 +50,7 @@ def _read(calls: Calls) -> Snapshot:
 
     # What else holds a GPU: a migration, a server that the list lacks, or nothing that exists.
     known = _holders(consumers.values())
-    loose = [gpu.id for host in hosts for gpu in host.gpus if gpu.used and gpu.id not in known]
+    loose = [gpu.id for host in hosts for gpu in host.gpus if gpu.used > len(known[gpu.id])]
     others = read_placement.consumers(calls, read_placement.holders(calls, loose))
     consumers.update(others)
     roots = {host.id for host in hosts}
@@ -125,5 +126,10 @@ def _of_interest(
     return [server for server in servers if server.id in near or server.id in peers]
 
 
-def _holders(consumers: Iterable[Consumer]) -> Mapping[str, str]:
-    return {provider: consumer.id for consumer in consumers for provider in consumer.allocations}
+def _holders(consumers: Iterable[Consumer]) -> Mapping[str, list[str]]:
+    """Consumers by provider. A race in Placement can give one GPU to two."""
+    found = collections.defaultdict(list)
+    for consumer in consumers:
+        for provider in consumer.allocations:
+            found[provider].append(consumer.id)
+    return found

@@ -9,7 +9,7 @@ from typing import AbstractSet, Iterable, Iterator, Mapping, NamedTuple
 from nvlink_sched.reports.demand import Demands
 from nvlink_sched.reports.snapshot import Device, Host, Server, Snapshot
 
-KINDS = ("split", "leak", "stuck", "unallocated")
+KINDS = ("split", "shared", "leak", "stuck", "unallocated")
 """What ``findings`` can report. ``compare`` adds ``astray``."""
 
 STUCK_AFTER = datetime.timedelta(hours=1)
@@ -81,7 +81,23 @@ def disagreements(snapshot: Snapshot) -> Iterator[Finding]:
             elif _stuck(snapshot, server):
                 problem = f"The server has been building, unchanged, since {server.updated_at}."
                 yield Finding("stuck", *where, problem, "Delete the server to free its GPUs.")
+    yield from _shared(snapshot)
     yield from _unallocated(snapshot)
+
+
+def _shared(snapshot: Snapshot) -> Iterator[Finding]:
+    steady = [each.id for each in snapshot.consumers if each.id not in snapshot.changing]
+    holders = collections.Counter(gpu.id for each in steady for _, gpu in snapshot.held(each))
+    for consumer in steady if len(holders) < sum(holders.values()) else ():
+        server = snapshot.server_of(consumer)
+        twice = (item for item in snapshot.held(consumer) if holders[item[1].id] > 1)
+        for host, gpus in _by_host(twice):
+            yield Finding(
+                "shared",
+                *(consumer, server.name if server else "", host.name, _addresses(gpus)),
+                "Placement has given these GPUs to another consumer too.",
+                "Run audit on the host to see which guest has them, and delete the other server.",
+            )
 
 
 def _stuck(snapshot: Snapshot, server: Server) -> bool:

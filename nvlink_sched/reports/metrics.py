@@ -83,7 +83,7 @@ def families(snapshot: Snapshot) -> list[Metric]:
         ),
         _gauge(
             "allocation_faults",
-            "Allocations that are leaked, stuck in a build or short of GPUs.",
+            "Allocations that are shared, leaked, stuck in a build or short of GPUs.",
             ("kind",),
             (((kind,), count_of(kind)) for kind in audit.KINDS if kind != "split"),
         ),

@@ -145,20 +145,24 @@ class Room:
         return Room(self.host, self.aggregates, pools, spare, (*self.occupants, new))
 
     def usable(self, gpus: frozenset[str]) -> list[str]:
-        """Those of these GPUs that serve again once they are released."""
+        """Those of these GPUs that serve again once released: not reserved, shared or cordoned."""
         cordoned = self.host.cordoned
         held = (gpu for gpu in self.host.gpus if gpu.id in gpus)
-        return [gpu.id for gpu in held if gpu.capacity and gpu.address not in cordoned]
+        return [
+            gpu.id
+            for gpu in held
+            if gpu.capacity >= max(gpu.used, 1) and gpu.address not in cordoned
+        ]
 
     def without(self, *leaving: Occupant) -> Room:
+        gone = {each.id for each in leaving}
+        staying = tuple(each for each in self.occupants if each.id not in gone)
         freed = self.usable(frozenset().union(*(each.gpus for each in leaving)))
         pools = {name: pool.release(freed) for name, pool in self.pools.items()}
         spare = {
             name: amount + sum(each.resources.get(name, 0) for each in leaving)
             for name, amount in self.spare.items()
         }
-        gone = {each.id for each in leaving}
-        staying = tuple(each for each in self.occupants if each.id not in gone)
         return Room(self.host, self.aggregates, pools, spare, staying)
 
     def addresses(self, gpus: Iterable[str]) -> list[str]:

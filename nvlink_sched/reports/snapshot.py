@@ -47,7 +47,7 @@ class Device:
     """0 for a reserved GPU."""
     used: int = 0
     consumer: Optional[str] = None
-    """The server or migration that holds a GPU."""
+    """The server or migration that holds a GPU. ``Snapshot.consumers`` has any other."""
 
     @property
     def model(self) -> str:

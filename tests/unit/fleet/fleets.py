@@ -89,7 +89,9 @@ class Builder:
                 for name, each in host.inventories.items()
             }
             devices = tuple(
-                dataclasses.replace(each, used=1, consumer=holder[each.id])
+                dataclasses.replace(
+                    each, used=used[each.id, each.resource_class], consumer=holder[each.id]
+                )
                 if each.id in holder
                 else each
                 for each in host.devices

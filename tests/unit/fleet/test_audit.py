@@ -41,6 +41,11 @@ class AuditTest(base.ViewTestCase):
             [f"{row['kind']} {row['consumer']}" for row in rows],
         )
 
+    def test_one_gpu_given_twice(self):
+        self.cloud.server("s", "a", [0, 2]).server("t", "a", [0])
+        self.assertEqual([("shared", "s"), ("shared", "t")], self.found())
+        self.assertEqual([], self.found(changing=frozenset("s")))
+
     def test_servers_in_motion_raise_no_alarm(self):
         self.cloud.server(
             "new", "a", [0], nova_host=None, status="BUILD", updated_at="2026-01-01T11:59:00Z"

@@ -46,7 +46,8 @@ class MetricsTest(base.ViewTestCase):
         self.assertEqual([19, 7, 2, 0], list(by("launchable_servers", "flavor").values()))
         self.assertEqual([0, 5, 11, 19], list(by("flavor_stranded_gpus", "flavor").values()))
         self.assertEqual({None: 1}, by("split_servers", ""))
-        self.assertEqual({"leak": 1, "stuck": 0, "unallocated": 0}, by("allocation_faults", "kind"))
+        faults = {"shared": 0, "leak": 1, "stuck": 0, "unallocated": 0}
+        self.assertEqual(faults, by("allocation_faults", "kind"))
         self.assertEqual({ODD_NAME: 3, "": 1}, by("project_gpus", "project"))
 
     def test_promtool_accepts_the_text(self):
