@@ -20,6 +20,14 @@ OPTS: list[cfg.Opt] = [
         "disk weighers. The aggregate metadata key nvlink_weight_multiplier overrides it.",
     ),
     cfg.IntOpt(
+        "shortlist",
+        default=32,
+        min=0,
+        help="How many of the hosts that waste least go to Nova's filters and weighers first. "
+        "The rest follow only when none of those serves, so this never causes a refusal. 0 hands "
+        "over every host, which is slower but lets other weighers see them all.",
+    ),
+    cfg.IntOpt(
         "race_attempts",
         default=8,
         min=1,

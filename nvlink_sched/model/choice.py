@@ -66,7 +66,7 @@ def _whole(layout: Layout, free: int) -> dict[int, int]:
     return counts
 
 
-def _spreads(count: int, rooms: Sequence[Sequence[int]]) -> Iterator[int]:
+def spreads(count: int, rooms: Sequence[Sequence[int]]) -> Iterator[int]:
     """One mask for each way to share ``count`` between rooms of interchangeable GPUs."""
     if not count:
         yield 0
@@ -76,7 +76,7 @@ def _spreads(count: int, rooms: Sequence[Sequence[int]]) -> Iterator[int]:
     elsewhere = sum(len(room) for room in rooms[1:])
     for here in range(min(count, len(rooms[0])), max(0, count - elsewhere) - 1, -1):
         mask = sum(1 << bit for bit in rooms[0][:here])
-        for rest in _spreads(count - here, rooms[1:]):
+        for rest in spreads(count - here, rooms[1:]):
             yield mask | rest
 
 
@@ -99,7 +99,7 @@ def options(
         for bit in bits(mesh & free):
             likeness = (tuple(group >> bit & 1 for group in groups), colours and colours[bit])
             rooms.setdefault(likeness, []).append(bit)
-        masks.update(itertools.islice(_spreads(count, list(rooms.values())), MAX_SUBSETS))
+        masks.update(itertools.islice(spreads(count, list(rooms.values())), MAX_SUBSETS))
 
     before = sorted(_whole(layout, free).items(), reverse=True)
     found = []

@@ -28,12 +28,15 @@ class Attempt:
         servers: int,
         move: moves.Move | None,
         cliques: jobs.CliqueRule | None,
+        shortlist: int,
     ) -> None:
         self.queries: list[Any] = []
         self._offers: dict[str, offer.Offer] = {}
         self.claims = claim.Claims(placement, self.queries, self._offers, move)
         self.clique: str | None = None
         self.unsafe_moves = False
+        self.shortened = False
+        """Whether Nova saw only the best hosts."""
         self.fit: int | None = None
         """How many of the servers fit, where that is too few."""
         self._placement = placement
@@ -41,6 +44,7 @@ class Attempt:
         self._servers = servers
         self._move = move
         self._cliques = cliques
+        self._shortlist = shortlist
         self._picks: dict[str, list[tuple[offer.Candidate, offer.Pick]]] = {}
         self._expanded = False
         self._judges = [
@@ -56,10 +60,14 @@ class Attempt:
         found = self._placement.offers(shaped)
         new = {root: host for root, host in found.items() if root not in self._offers}
         self._offers.update(new)
+        roots = list(new)
+        if 0 < self._shortlist < len(roots):
+            self.shortened = True
+            roots = sorted(roots, key=lambda root: (new[root].promise(), root))[: self._shortlist]
         # Nova copies these deeply and reads only the summaries' keys. The real candidates are
         # written by `expand`, and `Claims` accepts no others.
-        stubs: list[offer.Candidate] = [{"allocations": {root: {}}} for root in new]
-        return stubs, {root: {} for root in new}, self._placement.version
+        stubs: list[offer.Candidate] = [{"allocations": {root: {}}} for root in roots]
+        return stubs, {root: {} for root in roots}, self._placement.version
 
     def expand(self, host_states: Iterable[Any], spec: Any) -> list[Any]:
         """Give each host a candidate for each kind of free group; drop hosts that have none."""

@@ -25,9 +25,10 @@ class Need(NamedTuple):
     alias: str
     groups: tuple[str, ...]
     """Nova's request group for each device."""
-    wants: tuple[frozenset[str], ...]
-    """The traits that each of those groups requires."""
     requests: tuple[Any, ...]
+    """Nova's PCI requests, one for each mention of an alias, in the order of ``groups``."""
+    wants: tuple[frozenset[str], ...]
+    """The traits that each request requires."""
 
     @property
     def amount(self) -> int:
@@ -50,11 +51,14 @@ def _resource_class(alias: dict[str, Any]) -> str | None:
     return translator.get_resource_class(named, *ids) if named or all(ids) else None
 
 
+def _traits(alias: dict[str, Any]) -> frozenset[str]:
+    return frozenset(translator.get_traits(alias.get("traits", "")))
+
+
 def _is_ours(request: Any) -> bool:
     adopted = {name.upper() for name in CONF.nvlink.resource_classes}
     return any(
-        traits.MANAGED in translator.get_traits(alias.get("traits", ""))
-        or _resource_class(alias) in adopted
+        traits.MANAGED in _traits(alias) or _resource_class(alias) in adopted
         for alias in request.spec
     )
 
@@ -86,17 +90,21 @@ def needs(spec: Any) -> list[Need]:
                 any(map(_is_ours, requests)),
                 requests[0].alias_name,
                 tuple(group.requester_id for group in groups),
-                tuple(frozenset(group.required_traits) for group in groups),
                 tuple(requests),
+                tuple(_traits(request.spec[0]) for request in requests),
             )
         )
     return sorted(found, key=lambda need: not need.is_gpu)
 
 
 def _groups_of(spec: Any, requests: Iterable[Any]) -> list[Any]:
-    prefixes = tuple(request.request_id for request in requests)
-    groups = spec.requested_resources if "requested_resources" in spec else None
-    return [group for group in groups or () if (group.requester_id or "").startswith(prefixes)]
+    groups = (spec.requested_resources if "requested_resources" in spec else None) or ()
+    return [
+        group
+        for request in requests
+        for group in groups
+        if (group.requester_id or "").startswith(request.request_id)
+    ]
 
 
 def follow_flavor(spec: Any) -> tuple[Any, list[str]]:

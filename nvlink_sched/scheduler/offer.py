@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from typing import AbstractSet, Any, Dict, Hashable, Iterator, Mapping, NamedTuple, Sequence
+from typing import AbstractSet, Any, Dict, Hashable, Iterator, Mapping, NamedTuple, Sequence, Tuple
 
-from nvlink_sched.model import choice, hosts, matching, providers
+from nvlink_sched.model import choice, hosts, providers
 from nvlink_sched.scheduler import demand
 
 Candidate = Dict[str, Any]
@@ -22,6 +22,29 @@ class Pick(NamedTuple):
     """For each need, the provider of each of its request groups."""
     look: Hashable
     """All that Nova's filters can tell it apart by: they treat picks of one look alike."""
+
+
+_Colour = Tuple[Hashable, Tuple[bool, ...]]
+"""How the PCI tracker sees a device, and which of a need's requests its traits satisfy."""
+
+
+def _shares(
+    mask: int, counts: Sequence[int], colours: Sequence[_Colour], request: int = 0
+) -> Iterator[list[list[int]]]:
+    """The unlike ways to share devices between requests, as for ``h100:1,h100:1``.
+
+    Nova applies a NUMA policy to each request in turn, so one way may pass and another fail.
+    """
+    if request == len(counts):
+        yield []
+        return
+    rooms: dict[_Colour, list[int]] = {}
+    for bit in choice.bits(mask):
+        if colours[bit][1][request]:
+            rooms.setdefault(colours[bit], []).append(bit)
+    for share in choice.spreads(counts[request], list(rooms.values())):
+        for others in _shares(mask & ~share, counts, colours, request + 1):
+            yield [choice.bits(share), *others]
 
 
 class Offer:
@@ -63,41 +86,38 @@ class Offer:
             units = [uuid for uuid in members for _ in range(min(most, self.devices[uuid].spare))]
             free = (1 << len(units)) - 1
             layout = choice.Layout(meshes=(free,))
-        wants = set(need.wants)
         for bit in choice.bits(free):
             uuid = units[bit]
             tracked = self.colours is None or uuid in self.colours
-            if not tracked or not any(want <= self.devices[uuid].traits for want in wants):
+            if not tracked or not any(want <= self.devices[uuid].traits for want in need.wants):
                 free &= ~(1 << bit)
         return units, layout, free
 
     def _picks_for(self, need: demand.Need) -> Iterator[Pick]:
         """The best way of each look to meet one need, best first."""
         units, layout, free = self._table(need)
-        wants = tuple(dict.fromkeys(need.wants))
         known = self.colours or {}
         colours = tuple(
-            (known.get(uuid), tuple(want <= self.devices[uuid].traits for want in wants))
+            (known.get(uuid), tuple(want <= self.devices[uuid].traits for want in need.wants))
             for uuid in units
         )
         seen = set()
         for option in choice.options(layout, free, need.amount, colours):
-            chosen = choice.bits(option.mask)
-            shades = [colours[bit] for bit in chosen]
-            look = frozenset((shade, shades.count(shade)) for shade in shades)
-            if look in seen:
-                continue
-            seen.add(look)
-            order = matching.assign(need.wants, [self.devices[units[b]].traits for b in chosen])
-            if order is not None:
-                ids = tuple(units[chosen[position]] for position in order)
-                yield Pick(option.damage if need.is_gpu else (), (ids,), look)
+            for shares in _shares(option.mask, [r.count for r in need.requests], colours):
+                shades = ([colours[bit] for bit in share] for share in shares)
+                look = tuple(frozenset((one, each.count(one)) for one in each) for each in shades)
+                if look not in seen:
+                    seen.add(look)
+                    ids = tuple(units[bit] for share in shares for bit in share)
+                    yield Pick(option.damage if need.is_gpu else (), (ids,), look)
 
     def picks(self) -> list[Pick]:
         """The best pick of each look, best first."""
         if self.room < 1:
             return []
-        combinations = itertools.product(*(self._picks_for(need) for need in self.needs))
+        combinations = itertools.product(
+            *(itertools.islice(self._picks_for(need), MAX_CANDIDATES) for need in self.needs)
+        )
         found = [
             Pick(
                 tuple(sorted((loss for part in parts for loss in part.damage), reverse=True)),
@@ -108,10 +128,10 @@ class Offer:
         ]
         return sorted(found, key=lambda pick: pick.damage)
 
-    def has_groups(self) -> bool:
-        """A cheap test that spares Nova loading a host that cannot serve."""
+    def promise(self) -> list[tuple[choice.Damage, int] | None]:
+        """The host's rank for each GPU model by Placement alone; None where it has no group."""
         gpu_needs = (need for need in self.needs if need.is_gpu)
-        return all(self.gpus[need.resource_class].best(need.amount) for need in gpu_needs)
+        return [self.gpus[need.resource_class].rank(need.amount) for need in gpu_needs]
 
     def has_spare(self, uuid: str) -> bool:
         return uuid in self.devices and self.devices[uuid].spare > 0

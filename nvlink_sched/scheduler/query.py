@@ -99,7 +99,7 @@ class Placement:
             for resource_class, gpus in host.gpus.items():
                 for problem in gpus.problems:
                     _warn_once(root, resource_class, problem)
-        return {root: host for root, host in found.items() if host.has_groups()}
+        return {root: host for root, host in found.items() if all(host.promise())}
 
     def refresh(self, root: str, queries: Iterable[Any]) -> offer.Offer | None:
         """One host's offer as it is now."""

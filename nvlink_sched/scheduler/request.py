@@ -14,7 +14,7 @@ from oslo_log import log as logging
 from oslo_serialization import jsonutils
 
 from nvlink_sched.model import jobs, refusals, specs
-from nvlink_sched.scheduler import attempt, cliques, demand, moves, query, seam
+from nvlink_sched.scheduler import attempt, cliques, demand, moves, query, seam, weigher
 
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
@@ -68,16 +68,25 @@ class _Request:
     def settle(self) -> Any:
         races = 0
         excluded: set[str] = set()
+        shortlist = self._shortlist()
         while races < CONF.nvlink.race_attempts:
             rule = jobs.CliqueRule(self._job.cliques(), excluded) if self._job else None
             current = attempt.Attempt(
-                self._placement, self._scheduler.host_manager, self._servers, self._move, rule
+                self._placement,
+                self._scheduler.host_manager,
+                self._servers,
+                self._move,
+                rule,
+                shortlist,
             )
             try:
                 selections = self._run(current)
             except exception.NoValidHost:
                 if not current.queries:
                     raise
+                if current.shortened:
+                    shortlist = 0
+                    continue
                 if current.clique and not current.claims.contended:
                     excluded.add(current.clique)
                     continue
@@ -91,6 +100,17 @@ class _Request:
             time.sleep(random.uniform(0, _BACKOFF_S * races))
         split = rule and len(rule.occupied) > 1
         raise exception.NoValidHost(reason=refusals.JOB_SPLIT if split else refusals.CONTENDED)
+
+    def _shortlist(self) -> int:
+        """How many hosts to try first, where our weigher would put the same ones on top."""
+        hosts = self._scheduler.host_manager
+        alone = self._servers == 1 and not self._job and not self._spec.instance_group
+        packs = (
+            CONF.nvlink.weight_multiplier > 0
+            and any(isinstance(each, weigher.NVLinkWeigher) for each in hosts.weighers)
+            and not any(weigher.MULTIPLIER_KEY in a.metadata for a in hosts.aggs_by_id.values())
+        )
+        return int(CONF.nvlink.shortlist) if alone and packs else 0
 
     def _run(self, current: attempt.Attempt) -> Any:
         """Nova's selections, or None where a racing member took the job to another clique."""

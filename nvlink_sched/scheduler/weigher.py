@@ -12,6 +12,8 @@ from nvlink_sched.scheduler import attempt
 
 CONF = nova.conf.CONF
 
+MULTIPLIER_KEY = "nvlink_weight_multiplier"
+
 _SOFT_POLICIES = {"soft-anti-affinity": 1, "soft-affinity": -1}
 
 
@@ -25,9 +27,7 @@ class NVLinkWeigher(weights.BaseHostWeigher):
         if attempt.CURRENT.get() is None:
             return 0.0
         return float(
-            utils.get_weight_multiplier(
-                host_state, "nvlink_weight_multiplier", CONF.nvlink.weight_multiplier
-            )
+            utils.get_weight_multiplier(host_state, MULTIPLIER_KEY, CONF.nvlink.weight_multiplier)
         )
 
     def weigh_objects(self, weighed_obj_list: Sequence[Any], weight_properties: Any) -> list[float]:

@@ -48,12 +48,14 @@ class TestCase(cloud.Cloud):
         """No RPC call or build is under way: cheaper to ask than the API."""
         return not self.busy
 
-    def settle(self, server):
+    def settle(self, server, passing=()):
         def probe():
             if not self.is_idle():
                 return None
             now = self.api.get_server(server["id"])
-            waiting = now["status"] in ("BUILD", "SHELVED") or now["OS-EXT-STS:task_state"]
+            waiting = (
+                now["status"] in ("BUILD", "SHELVED", *passing) or now["OS-EXT-STS:task_state"]
+            )
             return None if waiting or (now["status"] == "ERROR" and "fault" not in now) else now
 
         return self.until(probe, f"server {server['id']}")
@@ -98,7 +100,8 @@ class TestCase(cloud.Cloud):
             # Some releases answer a move that finds no host at once, and others later.
             if "No valid host" not in str(error):
                 raise
-        return self.settle(server)
+        # Confirming sets no task state.
+        return self.settle(server, ["VERIFY_RESIZE"] if action == "confirmResize" else [])
 
     def resize(self, server, *args, **kwargs):
         return self.act(server, "resize", {"flavorRef": self.flavor(*args, **kwargs)})

@@ -1,5 +1,7 @@
 """nvlink:clique=same."""
 
+import itertools
+
 from nvlink_sched.model import specs
 from tests import machines
 from tests.functional import base
@@ -66,11 +68,12 @@ class Cliques(base.TestCase):
             else:
                 for server in servers:
                     self.assertRefused(server)
-        self.assertNothingLeaked(sum(placed, []))
-        self.delete(*sum(jobs, []))
+        self.assertNothingLeaked(list(itertools.chain(*placed)))
+        self.delete(*itertools.chain(*jobs))
 
         member = {"gpus": "gb200:1", "extra": SAME, "group": self.server_group("soft-affinity")}
-        members = sum(self.race({**member, "host": "host0"}, {**member, "host": "host2"}), [])
+        raced = self.race({**member, "host": "host0"}, {**member, "host": "host2"})
+        members = [server for (server,) in raced]
         self.assertCountEqual(["ACTIVE", "ERROR"], [server["status"] for server in members])
         self.assertNothingLeaked([server for server in members if server["status"] == "ACTIVE"])
 

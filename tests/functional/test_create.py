@@ -194,6 +194,13 @@ class Numa(base.TestCase):
         preferred = {**base.PINNED, "hw:pci_numa_affinity_policy": "preferred"}
         self.assertOnOneGroup(self.boot(8, preferred, vcpus=2))
 
+    def test_an_alias_named_twice_across_nodes(self):
+        """Nova wants the first request's GPU beside the CPUs, and lets the second span nodes."""
+        self.flags(cpu_dedicated_set="6-11", group="compute")
+        self.add_host(machines.BOARD)
+        preferred = {**base.PINNED, "hw:pci_numa_affinity_policy": "preferred"}
+        self.assertOnOneGroup(self.boot("a100:1,a100:1,a100:2", preferred))
+
     def test_huge_pages(self):
         small = (4, 1 << 20)
         pages = [[small], [small, (2048, 1024)]]

@@ -95,7 +95,7 @@ class Pinned(base.TestCase):
         first, second = (self.add_host(machines.MIXED, nics=2) for _ in range(2))
         extra = {**base.PINNED, "hw:pci_numa_affinity_policy": "preferred"}
         self.boot("a6000:1", extra, host=second)
-        server = self.boot("a100:1,a100:2,a6000:2,nic:1", extra, host=first)
+        server = self.boot("a100:3,a6000:1,a6000:1,nic:1", extra, host=first)
         self.assertOnOneGroup(self.act(server, "migrate"), "VERIFY_RESIZE")
 
 

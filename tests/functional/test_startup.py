@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import traceback
 
 import fixtures
 import nova.conf
@@ -68,25 +69,13 @@ class Startup(base.TestCase):
         get, urls = report.SchedulerReportClient.get, []
 
         def spy(client, url, *args, **kwargs):
-            if self.scheduling:
+            if any(call.name == "select_destinations" for call in traceback.extract_stack()):
                 urls.append(url.split("/")[1].split("?")[0] + ("limit=1000" in url) * " limited")
             return get(client, url, *args, **kwargs)
 
-        select = manager.SchedulerManager.select_destinations
-
-        def watched(*args, **kwargs):
-            self.scheduling = True
-            try:
-                return select(*args, **kwargs)
-            finally:
-                self.scheduling = False
-
-        self.scheduling = False
         self.useFixture(fixtures.MockPatchObject(report.SchedulerReportClient, "get", spy))
-        with fixtures.MockPatchObject(manager.SchedulerManager, "select_destinations", watched):
-            self.restart_scheduler()
-            for devices in (0, "nic:1"):
-                self.assertEqual("ACTIVE", self.boot(devices, {specs.INTERLOCK: None})["status"])
+        for devices in (0, "nic:1"):
+            self.assertEqual("ACTIVE", self.boot(devices, {specs.INTERLOCK: None})["status"])
         self.assertEqual(["allocation_candidates limited", "allocations"] * 2, urls)
 
     def test_nvlink_nova_compute_is_nova_compute_with_the_pin(self):
