@@ -87,12 +87,10 @@ def _require_identity(gpus: Mapping[int, surveys.Sighting]) -> None:
     if lacking := [index for index, gpu in gpus.items() if not gpu.address]:
         command = join.SHOWBUS if amd else join.QUERY
         missing.append(f"the PCI address of GPU {names.ranges(lacking)}: `{command}`")
-    if lacking := [index for index, gpu in gpus.items() if not gpu.product_id]:
-        missing += (
-            []
-            if missing and not amd
-            else [f"the PCI ids of GPU {names.ranges(lacking)}: `lspci -Dnn`"]
-        )
+    # nvidia-smi's query has the ids too.
+    lacking = [index for index, gpu in gpus.items() if not gpu.product_id]
+    if lacking and (amd or not missing):
+        missing.append(f"the PCI ids of GPU {names.ranges(lacking)}: `lspci -Dnn`")
     if missing:
         raise exceptions.Error(f"Add the output that gives {'; and '.join(missing)}.")
     for index, gpu in gpus.items():

@@ -132,7 +132,7 @@ def _behind_switch(host: Host, matrix: surveys.Matrix, board: list[int], groups:
             groups.sets.add(tuple(sorted(by_module[module] for module in modules)))
         groups.notes.append(
             f"The sets come from the module ids and the built-in table of the HGX "
-            f"{product.model.upper()} board. {_FMPM} confirms them."
+            f"{product.model.upper()} board. To confirm them, add {_FMPM}."
         )
     else:
         groups.sets.add(tuple(board))

@@ -76,4 +76,11 @@ def _written_traits(entry: devicespec.Entry) -> list[str]:
 
 
 def _is_ours(name: str) -> bool:
-    return (devicespec.custom(name) + "_").startswith(traits.MANAGED + "_")
+    """Only what we write: an operator's own CUSTOM_NVLINK_PAIR_0 may be in an alias in use."""
+    trait = devicespec.custom(name)
+    facts = (traits.CLIQUE, traits.MODEL, traits.VENDOR, traits.ARCHITECTURE, traits.MEMORY_MIB)
+    return (
+        trait in (traits.MANAGED, traits.PINNED_MOVES)
+        or traits.claims_a_group(trait)
+        or trait.startswith(facts)
+    )

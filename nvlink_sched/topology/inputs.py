@@ -32,6 +32,8 @@ def kinds(
         raise exceptions.Error(
             f"Nothing there is a topology file or the output of {readers.FORMATS}."
         )
+    if host and not any(host in kind.hosts for kind in found):
+        raise exceptions.Error("--host does not change a topology file. Edit its hosts instead.")
     return found
 
 
@@ -95,6 +97,8 @@ def _read(
             surveyed = True
         elif skip_unknown:
             warn(f"{path}: skipped, as it is in no known format.")
+        elif not content.strip():
+            raise exceptions.InputError(path, None, "the file is empty. Did its command fail?")
         else:
             raise exceptions.InputError(
                 path, None, f"neither a topology file nor the output of {readers.FORMATS}."

@@ -23,6 +23,10 @@ def _pci_id(node: Node) -> str:
     return node.string()[-4:].lower()
 
 
+def _slug(node: Node) -> str:
+    return node.matching(f"(?ai){names.SLUG.pattern}", names.SLUG.description).lower()
+
+
 def _companions(node: Node) -> tuple[model.Companion, ...]:
     entries = (item.fields(model.Companion._fields) for item in node.items())
     return tuple(
@@ -34,7 +38,7 @@ def _companions(node: Node) -> tuple[model.Companion, ...]:
 _GPU_FIELDS: dict[str, Callable[[Node], Any]] = {
     "index": lambda node: node.integer(maximum=model.MAX_INDEX),
     "address": _address,
-    "model": lambda node: node.matching(*names.SLUG),
+    "model": _slug,
     "vendor_id": _pci_id,
     "product_id": _pci_id,
     "device_type": lambda node: node.matching(
@@ -43,7 +47,7 @@ _GPU_FIELDS: dict[str, Callable[[Node], Any]] = {
     "numa_node": lambda node: node.integer(maximum=model.MAX_ID),
     "module_id": lambda node: node.integer(maximum=model.MAX_ID),
     "memory_mib": lambda node: node.integer(minimum=1),
-    "architecture": lambda node: node.matching(*names.SLUG),
+    "architecture": _slug,
     "resource_class": lambda node: node.matching(*names.CLASS),
     "companions": _companions,
 }

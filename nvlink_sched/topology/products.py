@@ -56,7 +56,7 @@ _KNOWN = {
     "1002:74a0": Product("mi300a", "cdna3"),
     "1002:74a1": Product("mi300x", "cdna3"),
 }
-# For `topology show` and for inputs that name a GPU but lack its ids.
+# `topology show` also takes inputs that name a GPU but lack its ids.
 _IDS_BY_NAME = {"h100-80gb-hbm3": "10de:2330", "h200": "10de:2335"}
 
 

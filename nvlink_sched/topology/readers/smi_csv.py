@@ -13,22 +13,22 @@ from nvlink_sched.topology.readers.capture import Capture
 
 _COLUMNS = {
     "index": "index",
-    "pci.bus_id": "address",
-    "gpu_bus_id": "address",
-    "pci.device_id": "device_id",
+    "pci-bus-id": "address",
+    "gpu-bus-id": "address",
+    "pci-device-id": "device_id",
     "name": "name",
-    "gpu_name": "name",
+    "gpu-name": "name",
     "uuid": "uuid",
-    "gpu_uuid": "uuid",
-    "memory.total": "memory",
-    "driver_version": "driver",
-    "mig.mode.current": "mig",
-    "module_id": "module_id",
-    "platform.module_id": "module_id",
-    "fabric.state": "fabric_state",
-    "fabric.status": "fabric_status",
-    "fabric.cliqueid": "clique",
-    "fabric.clusteruuid": "cluster",
+    "gpu-uuid": "uuid",
+    "memory-total": "memory",
+    "driver-version": "driver",
+    "mig-mode-current": "mig",
+    "module-id": "module_id",
+    "platform-module-id": "module_id",
+    "fabric-state": "fabric_state",
+    "fabric-status": "fabric_status",
+    "fabric-cliqueid": "clique",
+    "fabric-clusteruuid": "cluster",
 }
 # Without a header, only what its looks give away. Memory could be total, used or free.
 _LOOKS = {
@@ -78,7 +78,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _header(cells: list[str]) -> list[str]:
-    columns = [_COLUMNS.get(cell.lower().partition(" [")[0], "") for cell in cells]
+    columns = [_COLUMNS.get(names.slug(cell.partition("[")[0]), "") for cell in cells]
     return columns if "address" in columns or ("index" in columns and cells[1:]) else []
 
 

@@ -38,7 +38,7 @@ class TestFile(base.TestCase):
         self.assertEqual(topology, file.load(self.save(file.dump(topology))))
 
     def test_spelling_is_normalised(self):
-        (kind,) = file.load(self.save(RACK)).kinds
+        (kind,) = file.load(self.save(RACK.replace("a40", "A40"))).kinds
         self.assertEqual(model.GpuSpec(0, "0000:3b:00.0", "a40", "10de", "2235"), kind.gpus[0])
         self.assertEqual(((0, 1),), kind.sets)
 

@@ -117,6 +117,7 @@ class TestAsPeopleBringThem(base.TestCase):
         for text in (
             csv.partition("\n")[2],
             csv.replace(" MiB\n", "\n"),
+            csv.replace("pci.bus_id", "PCI Bus ID"),
             csv.replace(", ", ";"),
             csv.replace(", ", "\t"),
             re.sub("([^,\n]+)", r'"\1"', csv.replace(", ", ",")),

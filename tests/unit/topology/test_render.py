@@ -23,7 +23,7 @@ weight_classes = site.weights.Mine
 alias = {"name": "nic",
   "vendor_id": "15b3", "product_id": "1021"}
 device_spec = [{"devname": "eth0", "physical_network": "a$$my_ip-$my_ip"}]
-device_spec = {"vendor_id": "10de", "traits": "gold", "managed": "no"}
+device_spec = {"vendor_id": "10de", "traits": "nvlink_pair_0", "managed": "no"}
 passthrough_whitelist = {"address": {"bus": "^c1$"}}
 """
 
@@ -114,11 +114,13 @@ class TestExisting(RenderTestCase):
             [
                 {"address": {"bus": "^c1$"}},
                 {"devname": "eth0", "physical_network": "a$my_ip-192.0.2.1"},
-                {"vendor_id": "10de", "traits": "gold", "managed": "no"},
+                {"vendor_id": "10de", "traits": "nvlink_pair_0", "managed": "no"},
             ],
             specs[8:],
         )
-        self.assertEqual(("no", "gold"), (specs[0]["managed"], specs[0]["traits"].split(",")[-1]))
+        self.assertEqual(
+            ("no", "nvlink_pair_0"), (specs[0]["managed"], specs[0]["traits"].split(",")[-1])
+        )
 
     def test_rendering_over_its_own_output_changes_nothing(self):
         existing = EXISTING.replace("eth0", r"eth\u005c$$b")
