@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import random
+import time
 from typing import Any, Hashable, Iterable, MutableMapping, Sequence
 
 from keystoneauth1 import exceptions as keystone
@@ -18,6 +20,7 @@ MAX_TRIES = 32
 MAX_UNEXPLAINED = 3
 """Claims that may fail while their devices stay free, before Placement counts as broken."""
 
+_BACKOFF_S = 0.3
 _VERSION = "1.28"
 
 
@@ -74,9 +77,14 @@ class Claims:
         for _ in range(MAX_TRIES):
             # Noted first, because a claim can take effect and its answer be lost.
             self._made.append((server, root))
-            if self._put(context, server, candidate, *args, **kwargs):
+            granted = self._put(context, server, candidate, *args, **kwargs)
+            if granted and not self._shared(host, pick):
                 host.take(pick)
                 return True
+            if granted:
+                self._give_back(server, root)
+                # Both may be backing off, and must not meet again.
+                time.sleep(random.uniform(0, _BACKOFF_S))
             self._made.pop()
             self.contended = True
 
@@ -84,7 +92,7 @@ class Claims:
             if fresh is None:
                 host.room = 0
                 return False
-            if all(fresh.has_spare(uuid) for ids in pick.providers for uuid in ids):
+            if not granted and all(fresh.has_spare(uuid) for ids in pick.providers for uuid in ids):
                 self._unexplained += 1
                 if self._unexplained >= MAX_UNEXPLAINED:
                     raise query.Unavailable("it keeps rejecting claims for free devices")
@@ -112,6 +120,19 @@ class Claims:
         held = self._placement.get(f"/allocations/{server}", _VERSION)["allocations"]
         return bool(candidate["allocations"].keys() <= held.keys())
 
+    def _shared(self, host: offer.Offer, pick: offer.Pick) -> bool:
+        """Whether Placement gave a device to another server too.
+
+        On MySQL it can: it retries a conflicting claim inside its old transaction, whose snapshot
+        hides the winner. Whoever commits last sees both claims here.
+        """
+        for need, ids in zip(host.needs, pick.providers):
+            for uuid in set(ids):
+                usages = self._placement.get(f"/resource_providers/{uuid}/usages", _VERSION)
+                if usages["usages"].get(need.resource_class, 0) > host.devices[uuid].capacity:
+                    return True
+        return False
+
     def set_aside(self, root: str) -> offer.Candidate | None:
         """A candidate for an alternate host that no other server of the request was given."""
         host = self._offers[root]
@@ -121,19 +142,24 @@ class Claims:
         host.take(pick)
         return host.candidate(host.bases[0], pick)
 
-    def release(self) -> None:
-        """Give back what was claimed, but not what an evacuated server holds on its old host."""
+    def _give_back(self, server: str, root: str) -> None:
+        """Undo a claim, but keep what an evacuated server holds on its old host."""
         client, context = self._placement.client, self._placement.context.elevated()
+        held = self._placement.get(f"/allocations/{server}", _VERSION)["allocations"]
+        host = self._offers[root]
+        ours = {uuid for base in host.bases for uuid in base["allocations"]} | host.devices.keys()
+        if not held.keys() <= ours:
+            client.remove_provider_tree_from_instance_allocation(context, server, root)
+        elif held:
+            client.delete_allocation_for_instance(context, server, force=True)
+        if root in self._placement.get(f"/allocations/{server}", _VERSION)["allocations"]:
+            raise query.Unavailable("it did not take a claim back")
+
+    def release(self) -> None:
+        """Give back all that this attempt claimed."""
         for server, root in self._made:
             try:
-                held = self._placement.get(f"/allocations/{server}", _VERSION)["allocations"]
-                ours = {uuid for base in self._offers[root].bases for uuid in base["allocations"]}
-                if not held:
-                    continue
-                if held.keys() <= ours | self._offers[root].devices.keys():
-                    client.delete_allocation_for_instance(context, server, force=True)
-                else:
-                    client.remove_provider_tree_from_instance_allocation(context, server, root)
+                self._give_back(server, root)
             except Exception:
                 LOG.exception("Server %s may keep an allocation. Run 'nvlink-sched audit'.", server)
         self._made.clear()

@@ -14,7 +14,7 @@ from oslo_log import log as logging
 from oslo_serialization import jsonutils
 
 from nvlink_sched.model import jobs, refusals, specs
-from nvlink_sched.scheduler import attempt, cliques, demand, moves, query, seam, weigher
+from nvlink_sched.scheduler import attempt, cliques, demand, moves, query, seam, turns, weigher
 
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
@@ -80,7 +80,8 @@ class _Request:
                 shortlist,
             )
             try:
-                selections = self._run(current)
+                with turns.take(self._placement.needs[0].resource_class):
+                    selections = self._run(current)
             except exception.NoValidHost:
                 if not current.queries:
                     raise

@@ -1,5 +1,6 @@
 """Drives servers through Nova's API, and judges them by their guest XML."""
 
+import contextlib
 import threading
 import time
 import uuid
@@ -9,7 +10,7 @@ import fixtures
 from nova.tests.functional.api import client
 
 from nvlink_sched.model import specs, traits
-from nvlink_sched.scheduler import query
+from nvlink_sched.scheduler import query, turns
 from tests import machines
 from tests.functional import cloud
 
@@ -78,7 +79,10 @@ class TestCase(cloud.Cloud):
         return self.boot_many(1, *args, **kwargs)[0]
 
     def race(self, *requests):
-        """Submit requests, each a dict for ``submit``, that all see the same free GPUs."""
+        """Submit requests, each a dict for ``submit``, as to so many scheduler workers.
+
+        They all see the same free GPUs.
+        """
         barrier, offers = threading.Barrier(len(requests)), query.Placement.offers
         arrived = []
 
@@ -89,7 +93,8 @@ class TestCase(cloud.Cloud):
                 barrier.wait(120)
             return found
 
-        with fixtures.MockPatchObject(query.Placement, "offers", in_step):
+        apart = fixtures.MockPatchObject(turns, "take", contextlib.nullcontext)
+        with apart, fixtures.MockPatchObject(query.Placement, "offers", in_step):
             submitted = [self.submit(**request) for request in requests]
             return [[self.settle(server) for server in servers] for servers in submitted]
 

@@ -1,5 +1,8 @@
 """A failing Placement refuses a request cleanly, and the next one works."""
 
+import fixtures
+from nova.scheduler.client import report
+
 from nvlink_sched.model import refusals
 from tests import machines
 from tests.functional import base, faults
@@ -34,3 +37,23 @@ class Faults(base.TestCase):
             self.assertOnOneGroup(self.act(server, "migrate"))
             self.assertEqual("ERROR", self.evacuate(server)["status"])
         self.assertEqual(before, self.allocation(server["id"]).keys())
+
+    def test_a_gpu_that_placement_gives_twice_is_given_back(self):
+        """Placement does that on MySQL. Here its capacity check is off for one claim."""
+        host = self.add_host()
+        claim, rivals = report.SchedulerReportClient.claim_resources, []
+
+        def both_win(*args, **kwargs):
+            if rivals:
+                return claim(*args, **kwargs)
+            rivals.append(self.occupy(host, 0))
+            with fixtures.MockPatch(
+                "placement.objects.allocation._check_capacity_exceeded", return_value={}
+            ):
+                self.assertTrue(claim(*args, **kwargs))
+            return True
+
+        with fixtures.MockPatchObject(report.SchedulerReportClient, "claim_resources", both_win):
+            server = self.boot(2)
+        self.assertOnOneGroup(server)
+        self.assertEqual({1, 3}, self.gpus(server))
