@@ -102,7 +102,7 @@ class SandboxTestCase(testtools.TestCase):
                 line[:400] for line in lines if re.search(r" ERROR (?!stevedore)\S+ \S", line)
             ]
             if errors:
-                self.addDetail(log.name, content.text_content("\n".join(errors[-40:])))
+                self.addDetail(log.name, content.text_content("\n".join(errors[-12:])))
 
     def run_program(self, name, *args, cloud=ADMIN, exits=0, env=None):
         """Run an installed program against the sandbox. ``exits=None`` accepts any status."""

@@ -30,11 +30,10 @@ _SHARED = (
 )
 
 
-def serve(layout: Layout, name: str, application: Any) -> None:
+def serve(layout: Layout, name: str, application: Any, threads: int = 32) -> None:
     address = ("127.0.0.1", layout.load().ports[name])
-    # Services call each other back, so too few threads would deadlock under a burst.
     server = wsgi.Server(
-        address, application, numthreads=32, server_name="localhost", request_queue_size=512
+        address, application, numthreads=threads, server_name="localhost", request_queue_size=512
     )
     server.prepare()
     layout.ready(name).touch()

@@ -33,7 +33,8 @@ def serve(layout: Layout) -> None:
         upgrades.offline_sync_database_to_version()
         _populate(layout.load())
     app = core.setup_app_middleware(application.application_factory("public"))
-    common.serve(layout, "keystone", app)
+    # Keystone loads its policy during the first request, and refuses a second one meanwhile.
+    common.serve(layout, "keystone", app, threads=1)
 
 
 def _populate(state: State) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy
 from keystoneauth1 import session
 from keystoneauth1.identity import v3
-from nova import config, context, objects, service
+from nova import config, context, objects, policy, service
 from nova.api.openstack import wsgi_app
 from nova.cmd import compute as compute_command
 from nova.cmd import conductor as conductor_command
@@ -54,13 +54,16 @@ def finish(layout: Layout) -> None:
     """Map the computes to their cell, and upload the image."""
     state = layout.load()
     config.parse_args(_argv(layout))
-    mapped = {each.host for each in host_mapping.discover_hosts(context.get_admin_context())}
-    for host in set(state.hosts) - mapped:
+    host_mapping.discover_hosts(context.get_admin_context())
+
+    admin = session.Session(v3.Password(**configs.login(state, "admin")))
+    providers = admin.get(f"{state.url('placement')}/resource_providers").json()
+    reported = {each["name"] for each in providers["resource_providers"] if each["generation"]}
+    for host in set(state.hosts) - reported:
         # nova-compute logs such a failure, and keeps running.
         log = layout.log(f"nova-compute@{host}")
         raise exceptions.Error(f"{host} did not report its resources. See {log}.")
 
-    admin = session.Session(v3.Password(**configs.login(state, "admin")))
     images = f"{state.url('glance')}/v2/images"
     fields = {"disk_format": "raw", "container_format": "bare", "visibility": "public"}
     image = admin.post(images, json={"name": IMAGE, **fields}).json()
@@ -71,7 +74,9 @@ def finish(layout: Layout) -> None:
 
 def api(layout: Layout) -> None:
     os.environ["OS_NOVA_CONFIG_DIR"] = str(layout.etc)
-    common.serve(layout, "nova-api", wsgi_app.init_application("osapi_compute", "nova-api"))
+    application = wsgi_app.init_application("osapi_compute", "nova-api")
+    policy.init()  # Left to the first requests, they would race for it.
+    common.serve(layout, "nova-api", application)
 
 
 def conductor(layout: Layout) -> None:
