@@ -79,6 +79,10 @@ def _unreadable(setting: novaconf.Setting) -> list[Entry]:
     fault = "it is not a JSON object"
     if "\n" in setting.value:
         fault += "; an indented line below it counts as part of its value"
+    elif re.search("[\u00a0\u2018\u2019\u201c\u201d]", setting.value):
+        fault += "; it has a no-break space or a curly quote, as pasted text often does"
+    elif re.search(r"[]}]\s*[#;]", setting.value):
+        fault += "; a comment needs a line of its own"
     return [Entry(setting, {}, fault)]
 
 

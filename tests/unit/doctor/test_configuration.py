@@ -72,6 +72,12 @@ class Aliases(base.TestCase):
         self.controller += f"[pci]\nalias = {value}\n"
         self.finding("alias-invalid")
 
+    @ddt.data(('{"name":\u00a0"a"}', "no-break space"), ('{"name": "a"} # b', "a comment"))
+    @ddt.unpack
+    def test_invalid_in_a_way_that_is_hard_to_see(self, value, cause):
+        self.controller += f"[pci]\nalias = {value}\n"
+        self.finding("alias-invalid", cause)
+
     def test_an_old_alias_that_bypasses_the_plugin(self):
         self.edit('"traits": "CUSTOM_NVLINK", ', "")
         self.finding("alias-unmanaged", "CUSTOM_GPU_H100 to [nvlink] resource_classes")
@@ -181,6 +187,12 @@ class Controllers(base.TestCase):
     def test_scheduler(self, old, new, check, words):
         self.edit(old, new, "api")
         self.finding(check, words)
+
+    def test_a_comment_after_a_value(self):
+        self.edit("NUMATopologyFilter", "NUMATopologyFilter  # for pinning", "api")
+        self.finding("option-invalid", "Item 8 of enabled_filters", "a line of its own")
+        self.edit("true", "true  # GPUs", "api")
+        self.finding("option-invalid", "neither true nor false", also=["placement-off"])
 
     def test_the_numa_filter_is_needed_only_for_numa_flavors(self):
         self.edit(",NUMATopologyFilter", "", "api")
