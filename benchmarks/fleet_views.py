@@ -121,6 +121,13 @@ def _copied(is_row_id, value, number, host, own):
     return value.replace(host, f"{host}-{number}") if isinstance(value, str) else value
 
 
+def services_cpu(sandbox):
+    import psutil
+
+    apis = (service for service in sandbox.services() if service.url and service.name != "glance")
+    return {service.name: sum(psutil.Process(service.pid).cpu_times()[:2]) for service in apis}
+
+
 def time_read(folder, hosts, repeats):
     from nvlink_sched.sandbox import layout, options
     from nvlink_sched.sandbox.cloud import Sandbox
@@ -144,13 +151,18 @@ def time_read(folder, hosts, repeats):
         clone(sandbox, "hgx-1", hosts - 1)
 
         path = folder / "read.json"
+        before = services_cpu(sandbox)
         runs = [run(["snapshot", "save", path], env) for _ in range(repeats)]
+        spent = {
+            name: (cpu - before[name]) / repeats for name, cpu in services_cpu(sandbox).items()
+        }
         read = snapshot_file.load(path)
         seen = (len(read.gpu_hosts), len(read.servers), len(read.consumers))
         if seen != (hosts, 3 * hosts, 3 * hosts):
             raise SystemExit(f"The read saw {seen} hosts, servers and allocations.")
         print("Read of Nova, Placement and Keystone on this machine (CPU is the client's):")
         report(f"snapshot save, {hosts} hosts, {3 * hosts} servers", runs)
+        print("CPU of the services:", ", ".join(f"{n} {cpu:.2f} s" for n, cpu in spent.items()))
     finally:
         sandbox.down()
 
