@@ -75,11 +75,14 @@ def load(path: str | os.PathLike[str]) -> Catalog:
     return Catalog(
         entries=tuple(map(_entry, fields["flavors"].items())),
         isolate=fields["isolate"].boolean() if "isolate" in fields else None,
-        dedicated={
-            project: tuple(host.text() for host in hosts.items())
-            for project, hosts in dedicated.items()
-        },
+        dedicated={project: _hosts(hosts) for project, hosts in dedicated.items()},
     )
+
+
+def _hosts(node: yamlfile.Node) -> tuple[str, ...]:
+    if node.is_null:
+        raise node.error(f"{node.label} has no hosts. List them, or write [] to release them.")
+    return tuple(host.text() for host in node.items())
 
 
 def _several(node: yamlfile.Node) -> list[yamlfile.Node]:

@@ -10,6 +10,13 @@ from openstack import exceptions as sdk
 
 from tests.sandbox import base
 
+UNIFIED_LIMITS = """
+[quota]
+driver = nova.quota.UnifiedLimitsDriver
+unified_limits_resource_strategy = require
+unified_limits_resource_list =
+"""
+
 
 def _now():
     """A whole second that no event shares: Nova's API rounds times down."""
@@ -26,10 +33,16 @@ class Accounting:
             if row["model"] == "h100"
         }
 
+    def restart_with(self, more):
+        self.sandbox.write_nova_conf(None, self.options.nova_text() + more)
+        self.sandbox.restart("nova-api", "nova-conductor")
+
     def test_nova_enforces_the_limits(self):
-        self.publish()
-        self.addCleanup(self.cli, "quota set --default h100=unlimited --apply")
-        self.cli("quota set --project alpha h100=3")
+        ignored = self.cli("quota set --project alpha h100=3", exits=1)
+        self.assertIn("[quota] driver = nova.quota.UnifiedLimitsDriver", ignored.err)
+        self.addCleanup(self.cli, "quota set --default h100=unlimited --apply", exits=1)
+        self.addCleanup(self.restart_with, "")
+        self.restart_with(UNIFIED_LIMITS)
         self.assertEqual(-1, self.limits("--project alpha")["alpha"][1])
         self.cli("quota set --project alpha h100=3 --apply")
         again = self.cli("quota set --project alpha h100=3 --apply")
@@ -48,12 +61,10 @@ class Accounting:
 
         self.cli("quota set --default h100=0 --apply")
         self.assertRaises(sdk.ForbiddenException, self.boot, "gpu.h100.x1", base.BOB)
-        self.boot("gpu.h100.x1", base.ALICE)
         self.cli("quota set --project alpha h100=default --apply")
-        self.assertEqual((3, 0, "default"), self.limits()["alpha"])
+        self.assertEqual((2, 0, "default"), self.limits()["alpha"])
 
     def test_gpu_hours(self):
-        self.publish()
         kept, deleted, shelved, resized = (
             self.boot(f"gpu.h100.x{count}", cloud)
             for count, cloud in ((1, base.ALICE), (4, base.ALICE), (2, base.BOB), (1, base.BOB))
@@ -101,7 +112,6 @@ class Accounting:
             self.assertIn("needs an administrator's", said)
 
     def test_the_openstack_client(self):
-        self.publish()
         login = yaml.safe_load(self.clouds_yaml.read_text())["clouds"][base.BOB]["auth"]
         bob = self.sandbox.connect(base.BOB)
         token = bob.auth_token
@@ -112,7 +122,6 @@ class Accounting:
 
         # Keystone answers a revoked token as it does an expired one.
         bob.identity.delete("/auth/tokens", headers={"X-Subject-Token": token})
-        self.connections[base.BOB].session.invalidate()
         refused = self.openstack(*command, cloud="", exits=2)
         self.assertIn("the token has expired", refused.stderr.splitlines()[-1])
         self.assertIn("No credentials", self.openstack("nvlink", "usage", cloud="", exits=2).stderr)

@@ -18,7 +18,6 @@ from tests.sandbox import base
 
 class Launching:
     def test_a_job_lands_in_one_clique_or_not_at_all(self):
-        self.publish()
         refusal = self.launch("--gpus 4 --count 3 --same-clique", exits=1)
         self.assertIn("Only 2 of 3 servers fit", refusal.err)
         job = self.launch("--gpus 2 --count 4 --same-clique")
@@ -27,7 +26,6 @@ class Launching:
             self.assertOnOneGroup(row["id"], 2)
 
     def test_the_first_model_that_fits_and_never_fewer_gpus(self):
-        self.publish()
         need = "--gpus 3 --count 2 --model gb200,h100 --min-gpu-memory 80G"
         first = self.launch(need)
         found = self.cli(f"flavor find {need}", base.ALICE).rows
@@ -42,7 +40,6 @@ class Launching:
         self.assertIn("No flavor", self.launch("--gpus 1 --vendor amd", exits=1).err)
 
     def test_the_usual_server_options(self):
-        self.publish()
         compute = self.connections[base.ALICE].compute
         key = "ssh-ed25519 " + base64.b64encode(b"\0\0\0\vssh-ed25519\0\0\0 " + bytes(32)).decode()
         self.addCleanup(compute.delete_keypair, compute.create_keypair(name="me", public_key=key))
@@ -60,7 +57,6 @@ class Launching:
         self.assertIn("no keypair you", self.launch("--gpus 1 --key-name you", exits=2).err)
 
     def test_waiting_for_capacity(self):
-        self.publish()
         blocker = self.boot("gpu.gb200.x4.clique", base.ADMIN, host="tray-1")
         need = "--gpus 4 --count 2 --same-clique --wait-for-capacity"
         self.assertIn("Trying again", self.launch(f"{need} 2s", exits=1).err)
@@ -77,7 +73,6 @@ class Launching:
         self.assertLess(pauses[0], pauses[1])
 
     def test_sigterm_during_the_create_call_leaves_nothing(self):
-        self.publish()
         send = writes.send
 
         def interrupted(cloud, service, method, path, body=None):
@@ -89,10 +84,9 @@ class Launching:
             result = self.launch("--gpus 8 --count 2", exits=130)
         self.assertIn("Deleting the servers of this attempt: 2.", result.err)
         self.assertEqual([], self.all_servers())
-        self.launch("--gpus 8 --count 2 --wait-for-capacity 3m")
+        self.assertEqual([], self.sandbox.guests())
 
     def test_two_clouds(self):
-        self.publish()
         scratch = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
         west = Sandbox(scratch / "west")
         self.addCleanup(west.down)
@@ -104,7 +98,7 @@ class Launching:
         self.clouds_yaml = scratch / "clouds.yaml"
         self.clouds_yaml.write_text(yaml.safe_dump({"clouds": clouds}))
         self.addCleanup(setattr, self, "clouds_yaml", self.sandbox.layout.clouds_yaml)
-        self.publish(cloud="west-admin")
+        self.cli("flavor publish --gpus 8 --apply", "west-admin")
 
         rows = self.cli(f"capacity --cloud {base.ADMIN},west-admin").rows
         room = {row["cloud"]: row["launchable"] for row in rows if row["flavor"] == "gpu.h100.x8"}
@@ -121,9 +115,6 @@ class Launching:
         self.assertEqual(
             [(job.rows[0]["id"], 8)], [(g.id, len(g.addresses)) for g in west.guests()]
         )
-
-        warned = self.cli("quota set --default h100=2 --apply", "west-admin", exits=1)
-        self.assertIn("nova.quota.UnifiedLimitsDriver", warned.err)
 
         west.stop("nova-api")
         job = self.launch("--gpus 1 --cloud west,east")

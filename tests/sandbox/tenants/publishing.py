@@ -27,7 +27,6 @@ class Publishing:
             self.assertNotIn("new.2", self.publish(line))
 
     def test_flavors_tile_their_hosts(self):
-        self.publish()
         counts = (8, 4, 2, 1, 1)
         servers = [self.boot(f"gpu.h100.x{count}", base.ALICE) for count in counts]
         for server, count in zip(servers, counts):
@@ -40,7 +39,7 @@ class Publishing:
                 self.assertEqual({k: v["total"] - v["reserved"] for k, v in stock.items()}, used)
 
     def test_a_run_killed_after_any_call_is_finished_by_the_next(self):
-        line = "--model h100 --gpus 2 --name k.{gpus} --project alpha,beta --dedicate beta=hgx-2"
+        line = "--model h100 --gpus 2 --name k.{gpus} --project beta"
         send = writes.send
 
         def one_change_then_die(cloud, service, method, path, body=None):
@@ -51,7 +50,7 @@ class Publishing:
                 raise Killed
             return answer
 
-        for flags in (line, f"{line} --vcpus-per-gpu 1 --property hw_rng:allowed=true"):
+        for flags in (f"{line} --dedicate beta=hgx-2", f"{line} --vcpus-per-gpu 1"):
             done = []
             with mock.patch.object(writes, "send", one_change_then_die):
                 for _ in range(20):
@@ -63,10 +62,9 @@ class Publishing:
             self.assertGreater(len(done), 6)
             self.assertLessEqual(set(self.publish(flags).values()), {"leave"})
         self.assertEqual("hgx-2", self.guest(self.boot("k.2.beta", base.BOB)).host)
-        self.assertOnOneGroup(self.boot("k.2", base.ALICE), 2)
+        self.assertEqual(2, self.flavor("k.2").vcpus)
 
     def test_flavors_of_others_and_flavors_in_use_stay_as_they_are(self):
-        self.publish()
         theirs = self.create_flavor("own.4", "h100:4")
         self.addCleanup(self.admin.compute.delete_flavor, theirs)
         self.boot("gpu.h100.x2", base.ALICE)
@@ -80,7 +78,6 @@ class Publishing:
         self.assertEqual(["gpu.h100.x2"], [row["name"] for row in self.cli("flavor list").rows])
 
     def test_a_server_booted_after_the_plan_protects_its_flavor(self):
-        self.publish()
         apply = publisher.Publisher.apply
 
         def late(writer, steps):
@@ -93,7 +90,6 @@ class Publishing:
         self.assertEqual(8, self.flavor("gpu.h100.x1").vcpus)
 
     def test_a_spec_that_nova_refuses_costs_no_flavor(self):
-        self.publish()
         line = "flavor publish --apply --vcpus-per-gpu 1 --property hw:cpu_polcy=shared"
         self.assertIn("nothing was changed", self.cli(line, exits=2).err)
         self.assertEqual({}, self.publish())

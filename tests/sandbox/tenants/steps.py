@@ -1,20 +1,15 @@
 """A cloud with two HGX hosts, three GB200 trays in two cliques, and a host without GPUs."""
 
 import dataclasses
+import functools
 
+from nvlink_sched.cloud import connection
 from nvlink_sched.model.topology import Topology
 from nvlink_sched.sandbox import options
 from tests import shell
 from tests.sandbox import base
 
-CONTROLLER_CONF = """
-[scheduler]
-enable_isolated_aggregate_filtering = true
-[quota]
-driver = nova.quota.UnifiedLimitsDriver
-unified_limits_resource_strategy = require
-unified_limits_resource_list =
-"""
+CONTROLLER_CONF = "[scheduler]\nenable_isolated_aggregate_filtering = true\n"
 
 
 def _topology():
@@ -25,20 +20,24 @@ def _topology():
 
 
 class Steps:
-    """What the stories about flavors, launches and projects share."""
+    """Each test begins with the default flavors, and without servers."""
 
     options = options.Options(
         _topology(), cpu_hosts=1, fabric_hook=False, controller_conf=CONTROLLER_CONF
     )
 
+    published = False
+    # Logging in anew for each command would be a third of these tests' time.
+    connect = staticmethod(functools.lru_cache(maxsize=None)(connection.connect))
+
     def setUp(self):
         super().setUp()
+        self.patch(connection, "connect", self.connect)
         self.clouds_yaml = self.sandbox.layout.clouds_yaml
-        self.addCleanup(self.tidy)
-
-    def tidy(self):
-        self.delete()
-        self.publish("--prune --no-isolate --release alpha,beta")
+        if not self.published:
+            self.publish("--prune --no-isolate --release alpha,beta")
+            type(self).published = True
+        self.addCleanup(self.delete)
 
     def cli(self, line, cloud=base.ADMIN, exits=0):
         settings = {"OS_CLIENT_CONFIG_FILE": str(self.clouds_yaml), "OS_CLOUD": cloud}
@@ -48,6 +47,7 @@ class Steps:
 
     def publish(self, flags="", **how):
         """The action on each thing that did not stay as it was, by name."""
+        type(self).published = False
         rows = self.cli(f"flavor publish --apply {flags}", **how).rows
         return {row["name"]: row["action"] for row in rows if row["action"] != "keep"}
 

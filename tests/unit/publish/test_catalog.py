@@ -41,6 +41,7 @@ class TestCatalog(testtools.TestCase):
             (HEAD + "- gpus: 1\n  projects:", 4, "would make these flavors public"),
             (HEAD + "- projects: []", 3, "empty list"),
             (HEAD + "- vcpus: 1\n  vcpus_per_gpu: 1", 3, "contradict"),
+            (HEAD + "- gpus: 1\ndedicated:\n  lab:", 5, "write [] to release"),
             (HEAD + "- ram_mib: 64G", 3, "whole number"),
             (HEAD + "- alias: 'a:1'", 3, "one PCI alias"),
         ):
