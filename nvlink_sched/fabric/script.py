@@ -7,7 +7,7 @@ import re
 import shlex
 
 from nvlink_sched import exceptions
-from nvlink_sched.fabric import settings
+from nvlink_sched.fabric import settings, state
 from nvlink_sched.files import atomic
 
 _MARK = "# Written by `nvlink-sched fabric install`. Run that again to change it."
@@ -20,18 +20,24 @@ _TEMPLATE = """\
 settings={settings}
 python={python}
 definitions={definitions}
+claims={claims}
 
-run() {{ "$python" -I -m nvlink_sched.fabric.hook "$1" "$settings"; }}
+run() {{ printf '%s\\n' "$xml" | "$python" -I -m nvlink_sched.fabric.hook "$1" "$settings"; }}
 
 case $2 in
     prepare | started) xml=$(cat) || exit 1 ;;
     # Nova unplugs the GPUs of a guest that it suspends. Its definition still has them.
     restore) xml=$(cat "$definitions/$1.xml" 2>/dev/null) ;;
-    release) run release; exit 0 ;;
+    release)
+        xml=$(cat)
+        uuid=${{xml#*<uuid>}}
+        grep -qsiF -e "${{uuid%%<*}}" "$claims" && run release
+        exit 0
+        ;;
     *) exit 0 ;;
 esac
 case $xml in
-    *"<hostdev"*) printf '%s\\n' "$xml" | run "$2" ;;
+    *"<hostdev"*) run "$2" ;;
 esac
 """
 
@@ -44,6 +50,7 @@ def write(path: str, host: settings.Settings, python: str) -> None:
         settings=shlex.quote(settings.dumps(host)),
         python=shlex.quote(python),
         definitions=shlex.quote(host.libvirt_config_dir),
+        claims=shlex.quote(os.path.join(host.state_dir, state.FILE)),
     )
     try:
         os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)

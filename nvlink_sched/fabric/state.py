@@ -57,7 +57,7 @@ def read(folder: str) -> dict[int, Claim]:
 
 
 def write(folder: str, claims: Mapping[int, Claim]) -> None:
-    # Imported late: a release that owns nothing, the commonest call, only reads.
+    # Imported late: a guest whose devices are not GPUs never gets here.
     from nvlink_sched.files import atomic
 
     partitions = {number: claim._asdict() for number, claim in sorted(claims.items())}
