@@ -1,0 +1,28 @@
+#!/bin/bash
+# DevStack sources this file once for each phase.
+
+# shellcheck source=devstack/lib/nvlink-sched
+source "$NVLINK_SCHED_DIR/devstack/lib/nvlink-sched"
+
+if is_service_enabled nova; then
+    case "$1 ${2:-}" in
+        "stack pre-install")
+            check_nvlink_sched
+            ;;
+        "stack install")
+            echo_summary "Installing nvlink-sched"
+            setup_develop "$NVLINK_SCHED_DIR"
+            ;;
+        "stack post-config")
+            echo_summary "Configuring nvlink-sched"
+            configure_nvlink_sched
+            ;;
+        # Not "extra": Nova has not discovered its computes by then.
+        "stack test-config")
+            publish_nvlink_sched_flavors
+            ;;
+        "unstack "* | "clean "*)
+            cleanup_nvlink_sched
+            ;;
+    esac
+fi
