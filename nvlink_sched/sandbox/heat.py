@@ -1,0 +1,86 @@
+"""Add real Heat to a running sandbox: ``python -m nvlink_sched.sandbox.heat DIR``."""
+
+from __future__ import annotations
+
+import configparser
+import importlib.util
+import io
+import secrets
+import sys
+
+from nvlink_sched import exceptions
+from nvlink_sched.files import atomic
+from nvlink_sched.sandbox import configs
+from nvlink_sched.sandbox.cloud import Sandbox
+from nvlink_sched.sandbox.layout import REGION
+
+
+def installed() -> bool:
+    return importlib.util.find_spec("heat") is not None
+
+
+def start(sandbox: Sandbox) -> str:
+    """Start Heat, enter it in the catalog, and give its address. It ends with the sandbox."""
+    if not installed():
+        raise exceptions.Error("Heat is not installed: pip install '.[sandbox,heat]'")
+    if any(service.name == "heat" for service in sandbox.services()):
+        raise exceptions.Error("This sandbox has had Heat added already.")
+    port = sandbox.reserve_port()
+    state = sandbox.state
+    state.ports["heat"] = port
+    sandbox.layout.save(state)
+    atomic.write(sandbox.layout.etc / "heat.conf", _conf(sandbox), 0o600)
+    sandbox.run_program("heat", [sys.executable, "-m", "nvlink_sched.sandbox.heat_service"])
+
+    with sandbox.connect() as admin:
+        identity = admin.identity
+        service = identity.create_service(name="heat", type="orchestration")
+        url = f"{state.url('heat')}/v1/%(project_id)s"
+        for interface in ("public", "internal"):
+            identity.create_endpoint(
+                service_id=service.id, interface=interface, region_id=REGION, url=url
+            )
+    return state.url("heat")
+
+
+def _conf(sandbox: Sandbox) -> str:
+    login = {"auth_type": "password", **configs.login(sandbox.state, "service")}
+    parser = configparser.ConfigParser(interpolation=None)
+    parser.read_dict(
+        {
+            "DEFAULT": {
+                "host": "controller",
+                "transport_url": "fake:/",
+                "auth_encryption_key": secrets.token_hex(16),
+                "region_name_for_services": REGION,
+                # These would otherwise be a real Heat's, under /etc/heat and /usr/lib.
+                "environment_dir": str(configs.packaged("heat/environment.d")),
+                "template_dir": str(configs.packaged("heat/templates")),
+                "plugin_dirs": "",
+            },
+            "database": {"connection": "sqlite:///db/heat.sqlite?timeout=120"},
+            "keystone_authtoken": {**login, "www_authenticate_uri": login["auth_url"]},
+            "trustee": {key: value for key, value in login.items() if "project" not in key},
+            "clients_keystone": {"auth_uri": login["auth_url"]},
+            "paste_deploy": {"api_paste_config": str(configs.packaged("heat/api-paste.ini"))},
+            "oslo_messaging_notifications": {"driver": "noop"},
+        }
+    )
+    text = io.StringIO()
+    parser.write(text)
+    return text.getvalue()
+
+
+def main(arguments: list[str]) -> int:
+    try:
+        if len(arguments) != 1:
+            raise exceptions.Error("Usage: python -m nvlink_sched.sandbox.heat SANDBOX_DIR")
+        print(f"Heat is at {start(Sandbox(arguments[0]))}")
+    except exceptions.Error as error:
+        print(error, file=sys.stderr)
+        return error.exit_code
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
