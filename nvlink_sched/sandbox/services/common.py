@@ -16,6 +16,9 @@ from oslo_utils import netutils
 
 from nvlink_sched.sandbox.layout import Layout
 
+ROOT = "/proc/self/cwd"
+"""The sandbox's directory, by a path that survives oslo.config's ``$``, paste's ``%`` and URLs."""
+
 # Slow to import and used by every service, so the supervisor pays for them once.
 _SHARED = (
     "alembic.command",

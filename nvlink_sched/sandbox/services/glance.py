@@ -16,16 +16,15 @@ from nvlink_sched.sandbox.services import common
 
 def serve(layout: Layout) -> None:
     common.create_databases(layout, "glance")
-    # Glance keeps locations as URLs, which only a plain absolute path survives.
-    images = "/proc/self/cwd/images"
+    images = f"{common.ROOT}/images"
     os.environ.update(
-        OS_GLANCE_CONFIG_DIR=str(layout.etc),
+        OS_GLANCE_CONFIG_DIR=f"{common.ROOT}/etc",
         OS_PASTE_DEPLOY__CONFIG_FILE=str(configs.packaged("glance/glance-api-paste.ini")),
         OS_FILES__FILESYSTEM_STORE_DATADIR=images,
         OS_OS_GLANCE_STAGING_STORE__FILESYSTEM_STORE_DATADIR=f"{images}/staging",
         OS_OS_GLANCE_TASKS_STORE__FILESYSTEM_STORE_DATADIR=f"{images}/tasks",
     )
-    cfg.CONF([], project="glance", default_config_files=["etc/glance-api.conf"])
+    cfg.CONF([], project="glance", default_config_files=[f"{common.ROOT}/etc/glance-api.conf"])
     command.upgrade(alembic_migrations.get_alembic_config(), "heads")
     cfg.CONF.clear()
     common.serve(layout, "glance", wsgi_app.init_app())

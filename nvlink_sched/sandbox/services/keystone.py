@@ -21,7 +21,7 @@ _APIS = provider_api.ProviderAPIs
 
 
 def serve(layout: Layout) -> None:
-    server.configure(config_files=["etc/keystone.conf"])
+    server.configure(config_files=[f"{common.ROOT}/etc/keystone.conf"])
     keys = layout.etc / "fernet-keys"
     if keys.exists():
         backends.load_backends()

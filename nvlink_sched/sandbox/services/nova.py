@@ -73,7 +73,7 @@ def finish(layout: Layout) -> None:
 
 
 def api(layout: Layout) -> None:
-    os.environ["OS_NOVA_CONFIG_DIR"] = str(layout.etc)
+    os.environ["OS_NOVA_CONFIG_DIR"] = f"{common.ROOT}/etc"
     application = wsgi_app.init_application("osapi_compute", "nova-api")
     policy.init()  # Left to the first requests, they would race for it.
     common.serve(layout, "nova-api", application)
@@ -97,7 +97,8 @@ def compute(layout: Layout, host: str) -> None:
 
 
 def _argv(layout: Layout, host: str | None = None) -> list[str]:
-    return [sys.argv[0], "--config-file", str(layout.nova_conf(host))]
+    conf = layout.nova_conf(host).relative_to(layout.root)
+    return [sys.argv[0], "--config-file", f"{common.ROOT}/{conf}"]
 
 
 def _run(layout: Layout, name: str, command: Any, host: str | None = None) -> None:

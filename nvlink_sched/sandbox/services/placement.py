@@ -12,5 +12,5 @@ from nvlink_sched.sandbox.services import common
 
 def serve(layout: Layout) -> None:
     common.create_databases(layout, "placement")
-    os.environ["OS_PLACEMENT_CONFIG_DIR"] = str(layout.etc)
+    os.environ["OS_PLACEMENT_CONFIG_DIR"] = f"{common.ROOT}/etc"
     common.serve(layout, "placement", wsgi.init_application())
