@@ -7,6 +7,7 @@ import importlib.util
 import io
 import secrets
 import sys
+from typing import Any
 
 from nvlink_sched import exceptions
 from nvlink_sched.files import atomic
@@ -33,7 +34,7 @@ def start(sandbox: Sandbox) -> str:
     sandbox.run_program("heat", [sys.executable, "-m", "nvlink_sched.sandbox.heat_service"])
 
     with sandbox.connect() as admin:
-        identity = admin.identity
+        identity: Any = admin.identity
         service = identity.create_service(name="heat", type="orchestration")
         url = f"{state.url('heat')}/v1/%(project_id)s"
         for interface in ("public", "internal"):
