@@ -48,7 +48,7 @@ DGX1 = machine(
 TRAY = machine("gb200", 4, "2941", meshes=[range(4)])
 MESH16 = machine("mesh16", 16, "1db8", meshes=[range(16)])
 MIXED = join(BOARD, BRIDGED)
-ALL = (HGX, BOARD, BRIDGED, DGX1, TRAY, MESH16)
+ALL = (HGX, BOARD, BRIDGED, DGX1, TRAY, MESH16, MIXED)
 
 
 def is_group(kind, indices):

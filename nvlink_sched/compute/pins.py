@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Mapping
+import itertools
+from typing import Any, Iterable, Iterator, List, Mapping, Tuple
 
 import nova.conf
 from nova import exception
 from nova.compute import pci_placement_translator as translator
 
-from nvlink_sched.model import matching, traits
+from nvlink_sched.model import sharing, traits
 
 CONF = nova.conf.CONF
+
+MAX_WAYS = 256
+
+_Tie = Tuple[Any, List[str]]
 
 
 def is_ours(resource_classes: Iterable[str], named_traits: Iterable[str]) -> bool:
@@ -25,51 +30,74 @@ def _resource_class(request: Any) -> str:
 
 
 class Pins:
-    """The providers for each PCI request of one claim.
+    """The providers for each PCI request of one claim."""
 
-    Other devices than GPUs are pinned too: an alias that names only a class would otherwise match
-    a GPU, since nova-compute disregards classes.
-    """
-
-    def __init__(self, requests: Iterable[Any], allocations: Mapping[str, Any], tree: Any) -> None:
+    def __init__(self, ties: Iterable[_Tie], numa_policy: str | None) -> None:
+        self._numa_policy = numa_policy
         self._waiting: dict[tuple[str, int], list[list[str]]] = {}
         self._given: dict[str, list[str]] = {}
-        by_class: dict[str, list[Any]] = {}
-        for request in requests:
-            if request.alias_name:
-                by_class.setdefault(_resource_class(request), []).append(request)
-        # An evacuated server's allocation also names providers of the host that it left.
-        here = {uuid: held for uuid, held in allocations.items() if tree and tree.exists(uuid)}
-        for resource_class, alike in by_class.items():
-            units = [
-                uuid
-                for uuid, held in sorted(here.items())
-                for _ in range(held["resources"].get(resource_class, 0))
-            ]
-            self._share(resource_class, alike, units, tree)
+        for request, uuids in ties:
+            self._waiting.setdefault((request.alias_name, request.count), []).append(uuids)
 
-    def _share(self, resource_class: str, requests: list[Any], units: list[str], tree: Any) -> None:
-        wants = [
-            translator.get_traits(request.spec[0].get("traits", ""))
-            for request in requests
-            for _ in range(request.count)
-        ]
-        order = matching.assign(wants, [tree.data(uuid).traits for uuid in units])
-        if order is None or len(units) != len(wants):
-            if any(is_ours([resource_class], want) for want in wants):
-                raise exception.ComputeResourcesUnavailable(
-                    reason=f"The server needs {len(wants)} of {resource_class}, but its allocation "
-                    f"has {len(units)} here, so they might not be one NVLink group"
-                )
-            return
-        shared = iter(units[position] for position in order)
-        for request in requests:
-            own = [next(shared) for _ in range(request.count)]
-            self._waiting.setdefault((request.alias_name, request.count), []).append(own)
+    def tie(self, request: Any) -> list[str] | None:
+        """Give a request back what a move drops: its providers, and the flavor's NUMA policy.
 
-    def providers(self, request: Any) -> list[str] | None:
-        """A move builds its requests anew, so they are known by alias and count, not by id."""
+        A move builds its requests anew, so they are known by alias and count, not by id.
+        """
         waiting = self._waiting.get((request.alias_name, request.count))
         if waiting and request.request_id not in self._given:
             self._given[request.request_id] = waiting.pop(0)
+        if self._numa_policy and request.request_id in self._given:
+            request.numa_policy = self._numa_policy
         return self._given.get(request.request_id)
+
+
+def ways(
+    tracker: Any, requests: Iterable[Any], allocations: Mapping[str, Any], numa_policy: str | None
+) -> list[Pins]:
+    """The unlike ways to tie requests to an allocation: one, unless an alias is named twice.
+
+    Other devices than GPUs are tied too. An alias that names only a class would otherwise match
+    a GPU, since nova-compute disregards classes.
+    """
+    by_class: dict[str, list[Any]] = {}
+    for request in requests:
+        if request.alias_name:
+            by_class.setdefault(_resource_class(request), []).append(request)
+    each_class = [_ties(tracker, name, alike, allocations) for name, alike in by_class.items()]
+    combined: Iterator[tuple[list[_Tie], ...]] = itertools.product(*each_class)
+    return [
+        Pins(itertools.chain(*ties), numa_policy) for ties in itertools.islice(combined, MAX_WAYS)
+    ]
+
+
+def _ties(
+    tracker: Any, resource_class: str, requests: list[Any], allocations: Mapping[str, Any]
+) -> list[list[_Tie]]:
+    tree = tracker.provider_tree
+    # An evacuated server's allocation also names providers of the host that it left.
+    units = [
+        uuid
+        for uuid, held in sorted(allocations.items())
+        if tree and tree.exists(uuid)
+        for _ in range(held["resources"].get(resource_class, 0))
+    ]
+    wants = [translator.get_traits(request.spec[0].get("traits", "")) for request in requests]
+    counts = [request.count for request in requests]
+    nodes = {pool.get("rp_uuid"): pool.get("numa_node") for pool in tracker.pci_tracker.stats.pools}
+    colours = [
+        (nodes.get(uuid), tuple(want <= tree.data(uuid).traits for want in wants)) for uuid in units
+    ]
+    shared = sharing.shares((1 << len(units)) - 1, counts, colours)
+    found = [
+        [(request, [units[bit] for bit in share]) for request, share in zip(requests, shares)]
+        for shares in itertools.islice(shared, MAX_WAYS)
+    ]
+    if found and len(units) == sum(counts):
+        return found
+    if any(is_ours([resource_class], want) for want in wants):
+        raise exception.ComputeResourcesUnavailable(
+            reason=f"The server needs {sum(counts)} of {resource_class}, but its allocation has "
+            f"{len(units)} here, so they might not be one NVLink group"
+        )
+    return [[]]

@@ -2,23 +2,25 @@
 
 ``ResourceTracker._move_claim`` builds PCI requests that name no providers, so the tracker takes
 any free devices. During a claim, the tracker's question "which providers?" is answered from the
-allocation instead. That covers NUMA fitting too, and leaves nothing in the server's records that
-plain nova-compute could trip over later.
+allocation instead. That covers NUMA fitting too, and leaves no provider in the server's records
+for plain nova-compute to trip over later.
 """
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import inspect
 from typing import Any, Callable, Container
 
 import nova.conf
-from nova import version
+from nova import exception, version
 from nova.compute import pci_placement_translator as translator
 from nova.compute import resource_tracker
 from nova.pci import request as pci_request
 from nova.pci import stats
+from nova.virt import hardware
 
 from nvlink_sched import conf, exceptions
 from nvlink_sched.compute import pins
@@ -34,13 +36,20 @@ def _is_pinned(host: str) -> bool:
     return _hosts is None or host in _hosts
 
 
-def _claim(call: Call, tracker: Any, requests: Callable[[], Any], allocations: Any) -> Any:
-    if not _is_pinned(tracker.host) or not nova.conf.CONF.pci.report_in_placement:
+def _claim(call: Call, tracker: Any, instance: Any, flavor: Any, requests: Any, held: Any) -> Any:
+    if not (requests and requests.requests and nova.conf.CONF.pci.report_in_placement):
         return call()
-    found = requests()
-    token = _PINS.set(
-        pins.Pins(found.requests if found else (), allocations or {}, tracker.provider_tree)
-    )
+    policy = hardware.get_pci_numa_policy_constraint(flavor, instance.image_meta)
+    *others, last = pins.ways(tracker, requests.requests, held or {}, policy)
+    for way in others:
+        # A claim that does not fit has changed nothing yet.
+        with contextlib.suppress(exception.ComputeResourcesUnavailable):
+            return _under(way, call)
+    return _under(last, call)
+
+
+def _under(way: pins.Pins, call: Call) -> Any:
+    token = _PINS.set(way)
     try:
         return call()
     finally:
@@ -48,20 +57,23 @@ def _claim(call: Call, tracker: Any, requests: Callable[[], Any], allocations: A
 
 
 def _instance_claim(call: Call, self: Any, instance: Any, allocations: Any) -> Any:
-    return _claim(call, self, lambda: instance.pci_requests, allocations)
-
-
-def _move_claim(call: Call, self: Any, new_flavor: Any, allocations: Any, move_type: Any) -> Any:
-    if move_type == "live-migration":
+    if not _is_pinned(self.host):
         return call()
-    return _claim(
-        call, self, lambda: pci_request.get_pci_requests_from_flavor(new_flavor), allocations
-    )
+    return _claim(call, self, instance, instance.flavor, instance.pci_requests, allocations)
+
+
+def _move_claim(
+    call: Call, self: Any, instance: Any, new_flavor: Any, allocations: Any, move_type: Any
+) -> Any:
+    if not _is_pinned(self.host) or move_type == "live-migration":
+        return call()
+    requests = pci_request.get_pci_requests_from_flavor(new_flavor)
+    return _claim(call, self, instance, new_flavor, requests, allocations)
 
 
 def _providers(call: Call, request: Any) -> Any:
     current = _PINS.get()
-    return (current and current.providers(request)) or call()
+    return (current and current.tie(request)) or call()
 
 
 def _report(call: Call, provider_tree: Any, nodename: str) -> Any:

@@ -65,6 +65,10 @@ def unsafe_move(model: str, count: int) -> str:
 
 UNAVAILABLE = "GPU availability could not be checked. Try again, or ask your administrator."
 CONTENDED = "Other requests kept taking the GPUs chosen for this one. Try again."
+LAGGING = (
+    "The GPUs that would serve this request were freed a moment ago and are not ready yet. "
+    "Try again in a minute, or ask your administrator."
+)
 MISCONFIGURED = "GPU scheduling is not set up correctly in this cloud. Ask your administrator."
 ASKED_TWICE = (
     "This flavor asks for the same devices by PCI alias and by resource class. "

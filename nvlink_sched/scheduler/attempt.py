@@ -35,6 +35,8 @@ class Attempt:
         self.claims = claim.Claims(placement, self.queries, self._offers, move)
         self.clique: str | None = None
         self.unsafe_moves = False
+        self.lagging = False
+        """Whether a host's PCI tracker still held a group that Placement had free."""
         self.shortened = False
         """Whether Nova saw only the best hosts."""
         self.fit: int | None = None
@@ -81,6 +83,9 @@ class Attempt:
                 continue
             host.colours = tracker.colours(state, bool(spec.numa_topology), unique)
             picks = host.picks()
+            self.lagging |= not picks and any(
+                uuid not in host.colours for gpus in host.gpus.values() for uuid in gpus.free_ids
+            )
             if self._move and picks:
                 picks = [pick for pick in picks if self._move.is_safe(state, host, pick)]
                 self.unsafe_moves |= not picks

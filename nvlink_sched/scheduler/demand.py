@@ -107,6 +107,15 @@ def _groups_of(spec: Any, requests: Iterable[Any]) -> list[Any]:
     ]
 
 
+def of_flavor(flavor: Any) -> list[Any]:
+    """The PCI requests that nova-compute will build for a move."""
+    try:
+        return list(pci_request.get_pci_requests_from_flavor(flavor).requests)
+    except (exception.PciRequestAliasNotDefined, exception.PciInvalidAlias) as error:
+        LOG.error("Give nova-scheduler the same [pci] alias lines as nova-api: %s", error)
+        raise exception.NoValidHost(reason=refusals.MISCONFIGURED) from None
+
+
 def follow_flavor(spec: Any) -> tuple[Any, list[str]]:
     """The spec with the PCI requests that its flavor really makes, and the groups dropped.
 
@@ -122,12 +131,11 @@ def follow_flavor(spec: Any) -> tuple[Any, list[str]]:
         return spec, []
 
     try:
-        fresh = pci_request.get_pci_requests_from_flavor(spec.flavor).requests
-    except (exception.PciRequestAliasNotDefined, exception.PciInvalidAlias) as error:
-        if specs.INTERLOCK not in extra_specs and not asks_for_gpus(spec):
-            return spec, []
-        LOG.error("Give nova-scheduler the same [pci] alias lines as nova-api: %s", error)
-        raise exception.NoValidHost(reason=refusals.MISCONFIGURED) from None
+        fresh = of_flavor(spec.flavor)
+    except exception.NoValidHost:
+        if specs.INTERLOCK in extra_specs or asks_for_gpus(spec):
+            raise
+        return spec, []
     if not any(map(_is_ours, [*stale, *fresh])):
         return spec, []
 

@@ -11,6 +11,7 @@ from typing import Any
 from nova import context as nova_context
 from nova import objects
 from nova.compute import vm_states
+from nova.virt import hardware
 
 from nvlink_sched.scheduler import demand, offer, tracker
 
@@ -25,10 +26,19 @@ class Move:
     def __init__(self, context: Any, spec: Any) -> None:
         with nova_context.target_cell(context.elevated(), source_cell(spec)) as in_cell:
             self.server = objects.Instance.get_by_uuid(
-                in_cell, spec.instance_uuid, expected_attrs=["pci_requests"]
+                in_cell, spec.instance_uuid, expected_attrs=["pci_requests", "system_metadata"]
             )
         self._loose = True
         self._stuck: set[str] = set()
+        self._numa = spec.numa_topology
+        self._numa_requests: list[Any] = []
+        policy = hardware.get_pci_numa_policy_constraint(spec.flavor, self.server.image_meta)
+        if policy and self._numa:
+            # A resize drops the flavor's PCI NUMA policy in the API, and any move does in plain
+            # nova-compute. nvlink-nova-compute keeps it.
+            self._numa_requests = demand.of_flavor(spec.flavor)
+            for request in demand.alias_requests(spec.pci_requests):
+                request.numa_policy = policy
         if self.server.vm_state == vm_states.SHELVED_OFFLOADED:
             # An unshelve ties the server's PCI requests to the allocation by request id. A move
             # renews those ids; a reverted one also leaves the requests tied to their old GPUs.
@@ -45,6 +55,8 @@ class Move:
     def is_safe(self, host_state: Any, host: offer.Offer, pick: offer.Pick) -> bool:
         if self.is_sure(host):
             return True
+        if self._numa_requests and not self._fits_without_policy(host_state):
+            return False
         if self._stuck:
             return self._stuck == {uuid for ids in pick.providers for uuid in ids}
         our_gpus = {gpu.id for gpus in host.gpus.values() for gpu in gpus.gpus}
@@ -55,3 +67,14 @@ class Move:
                 if strays:
                     return False
         return True
+
+    def _fits_without_policy(self, host_state: Any) -> bool:
+        return bool(
+            hardware.numa_fit_instance_to_host(
+                host_state.numa_topology,
+                self._numa.obj_clone(),
+                pci_requests=self._numa_requests,
+                pci_stats=host_state.pci_stats,
+                provider_mapping=None,
+            )
+        )

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from typing import AbstractSet, Any, Dict, Hashable, Iterator, Mapping, NamedTuple, Sequence, Tuple
+from typing import AbstractSet, Any, Dict, Hashable, Iterator, Mapping, NamedTuple, Sequence
 
-from nvlink_sched.model import choice, hosts, providers
+from nvlink_sched.model import choice, hosts, providers, sharing
 from nvlink_sched.scheduler import demand
 
 Candidate = Dict[str, Any]
@@ -22,29 +22,6 @@ class Pick(NamedTuple):
     """For each need, the provider of each of its request groups."""
     look: Hashable
     """All that Nova's filters can tell it apart by: they treat picks of one look alike."""
-
-
-_Colour = Tuple[Hashable, Tuple[bool, ...]]
-"""How the PCI tracker sees a device, and which of a need's requests its traits satisfy."""
-
-
-def _shares(
-    mask: int, counts: Sequence[int], colours: Sequence[_Colour], request: int = 0
-) -> Iterator[list[list[int]]]:
-    """The unlike ways to share devices between requests, as for ``h100:1,h100:1``.
-
-    Nova applies a NUMA policy to each request in turn, so one way may pass and another fail.
-    """
-    if request == len(counts):
-        yield []
-        return
-    rooms: dict[_Colour, list[int]] = {}
-    for bit in choice.bits(mask):
-        if colours[bit][1][request]:
-            rooms.setdefault(colours[bit], []).append(bit)
-    for share in choice.spreads(counts[request], list(rooms.values())):
-        for others in _shares(mask & ~share, counts, colours, request + 1):
-            yield [choice.bits(share), *others]
 
 
 class Offer:
@@ -103,7 +80,7 @@ class Offer:
         )
         seen = set()
         for option in choice.options(layout, free, need.amount, colours):
-            for shares in _shares(option.mask, [r.count for r in need.requests], colours):
+            for shares in sharing.shares(option.mask, [r.count for r in need.requests], colours):
                 shades = ([colours[bit] for bit in share] for share in shares)
                 look = tuple(frozenset((one, each.count(one)) for one in each) for each in shades)
                 if look not in seen:

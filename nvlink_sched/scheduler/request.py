@@ -142,8 +142,9 @@ class _Request:
             if need.amount not in sizes:
                 return refusals.no_group(model, need.amount, sizes)
         if current.fit is None or (rule and rule.excluded):
-            explain = refusals.unsafe_move if current.unsafe_moves else refusals.no_room
-            return explain(model, need.amount)
+            if current.unsafe_moves:
+                return refusals.unsafe_move(model, need.amount)
+            return refusals.LAGGING if current.lagging else refusals.no_room(model, need.amount)
         if rule is None:
             return refusals.too_many(model, need.amount, self._servers, current.fit)
         short = refusals.clique_full if rule.occupied else refusals.no_clique

@@ -128,11 +128,26 @@ def _aliases(topology: model.Topology, existing: NovaConf, warn: Warn) -> tuple[
             "resource_class": gpu.placement_class,
             "traits": traits.MANAGED,
             "device_type": gpu.device_type,
+            **_ids(topology, name),
         }
         for name, gpu in models.items()
         if name not in taken
     ]
     return Option("pci", "alias", _once([*kept, *map(_json, new)])), unmarked
+
+
+def _ids(topology: model.Topology, name: str) -> dict[str, str]:
+    """The ids for the alias of a model that shares a host with another.
+
+    Nova's NUMA check disregards an alias's class. It would count the other model's GPUs as this
+    one's, and refuse a group that spans nodes.
+    """
+    kinds = [kind for kind in topology.kinds if any(gpu.model == name for gpu in kind.gpus)]
+    gpus = [gpu for kind in kinds for gpu in kind.gpus]
+    ids = {(gpu.vendor_id, gpu.product_id) for gpu in gpus if gpu.model == name}
+    if len(ids) > 1 or all(gpu.model == name for gpu in gpus):
+        return {}
+    return dict(zip(("vendor_id", "product_id"), ids.pop()))
 
 
 def _require_match(

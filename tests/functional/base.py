@@ -186,7 +186,9 @@ class TestCase(cloud.Cloud):
         self.assertEqual(sum(asked.values()), len(attached))
         for model in {gpu.model for gpu in self.kinds[host].gpus}:
             indices = self.gpus(server, model)
-            self.assertEqual(asked.get(model, 0) + asked.get(f"{model}-by-id", 0), len(indices))
+            self.assertEqual(
+                sum(n for a, n in asked.items() if a.split("-")[0] == model), len(indices)
+            )
             self.assertTrue(not indices or machines.is_group(self.kinds[host], indices), indices)
 
         held = self.allocation(server["id"])

@@ -26,6 +26,7 @@ CONF = nova.conf.CONF
 NIC = {"vendor_id": "15b3", "product_id": "1021"}
 NIC_BUS = 0x80
 ALIASES = [
+    {"name": "a100-by-class", "resource_class": "CUSTOM_GPU_A100", "traits": "CUSTOM_NVLINK"},
     {"name": "nic", **NIC, "device_type": "type-PCI"},
     {"name": "h100-by-id", "vendor_id": "10de", "product_id": "2330", "device_type": "type-PF"},
 ]

@@ -98,6 +98,18 @@ class Pinned(base.TestCase):
         server = self.boot("a100:3,a6000:1,a6000:1,nic:1", extra, host=first)
         self.assertOnOneGroup(self.act(server, "migrate"), "VERIFY_RESIZE")
 
+    def test_a_group_across_numa_nodes_keeps_the_flavors_policy(self):
+        self.flags(cpu_dedicated_set="0-11", group="compute")
+        first = self.add_host(machines.BOARD)
+        self.add_host(machines.BOARD, pinned=False)
+        extra = {**base.PINNED, "hw:pci_numa_affinity_policy": "preferred"}
+        server = self.boot("a100:4", extra, host=first)
+        # Plain nova-compute would drop the policy, fail its claim and leave the server in error.
+        self.assertOnOneGroup(self.act(server, "migrate"))
+        self.add_host(machines.BOARD)
+        resized = self.resize(server, "a100:1,a100:1,a100:2", extra)
+        self.assertOnOneGroup(resized, "VERIFY_RESIZE")
+
 
 class Plain(base.TestCase):
     def test_a_move_is_admitted_only_where_it_cannot_split(self):
@@ -130,7 +142,7 @@ class Plain(base.TestCase):
         """For a move, plain nova-compute matches an alias by device type, not by class."""
         first = self.add_host(machines.BOARD, pinned=False)
         self.add_host(machines.join(machines.BRIDGED, machines.BOARD), pinned=False)
-        server = self.act(self.boot("a100:4", host=first), "migrate")
+        server = self.act(self.boot("a100-by-class:4", host=first), "migrate")
         self.assertEqual(first, self.host(server))
         self.assertOnOneGroup(server)
 
@@ -150,3 +162,4 @@ class Plain(base.TestCase):
         self.add_host(pinned=False)
         self.act(self.boot(2), "shelve")
         self.assertEachOnOneGroup([self.boot(2), self.boot(4)])
+        self.assertRefused(self.boot(2), "freed a moment ago")

@@ -3,7 +3,7 @@ import random
 
 import testtools
 
-from nvlink_sched.model import jobs, matching
+from nvlink_sched.model import jobs, sharing
 
 ROOMS = [
     jobs.Room("a1", "a", 2),
@@ -31,15 +31,19 @@ class Plan(testtools.TestCase):
             self.assertEqual((hosts, fit), (plan.hosts, plan.fit), (servers, cliques))
 
 
-class Matching(testtools.TestCase):
+class Sharing(testtools.TestCase):
     def test_agrees_with_brute_force(self):
         rng = random.Random(3)
         for _ in range(300):
-            wants = [set(rng.sample("abc", rng.randint(0, 2))) for _ in range(rng.randint(1, 4))]
-            has = [set(rng.sample("abc", rng.randint(1, 3))) for _ in range(rng.randint(1, 4))]
-            valid = [
-                list(order)
-                for order in itertools.permutations(range(len(has)), len(wants))
-                if all(want <= has[device] for want, device in zip(wants, order))
+            size = rng.randint(1, 4)
+            colours = [
+                (rng.randint(0, 1), tuple(rng.random() < 0.8 for _ in range(size)))
+                for _ in range(size)
             ]
-            self.assertIn(matching.assign(wants, has), valid or [None])
+            valid = {
+                tuple(colours[device] for device in order)
+                for order in itertools.permutations(range(size))
+                if all(colours[device][1][request] for request, device in enumerate(order))
+            }
+            found = sharing.shares((1 << size) - 1, [1] * size, colours)
+            self.assertCountEqual(valid, [tuple(colours[d] for (d,) in way) for way in found])
