@@ -38,6 +38,9 @@ def serve(layout: Layout, name: str, application: Any, threads: int = 32) -> Non
     server = wsgi.Server(
         address, application, numthreads=threads, server_name="localhost", request_queue_size=512
     )
+    # Closing an idle connection races with the client's next request, and Nova does not retry.
+    server.keep_alive_conn_limit = 0
+    server.timeout = 300
     server.prepare()
     layout.ready(name).touch()
     server.serve()
