@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 
 from nvlink_sched import compute, exceptions
@@ -19,4 +20,6 @@ def main() -> int:
     except exceptions.Error as error:
         print(error, file=sys.stderr)
         return error.exit_code
+    # oslo.config names the default config files and the log file after the program.
+    sys.argv[0] = os.path.join(os.path.dirname(sys.argv[0]), "nova-compute")
     return nova_compute.main() or 0

@@ -15,9 +15,9 @@ import inspect
 from typing import Any, Callable, Container
 
 import nova.conf
-from nova import exception, version
+from nova import exception, utils, version
 from nova.compute import pci_placement_translator as translator
-from nova.compute import resource_tracker
+from nova.compute import resource_tracker, vm_states
 from nova.pci import request as pci_request
 from nova.pci import stats
 from nova.virt import hardware
@@ -71,6 +71,26 @@ def _move_claim(
     return _claim(call, self, instance, new_flavor, requests, allocations)
 
 
+def _update_usage(call: Call, self: Any, context: Any, instance: Any, nodename: str) -> None:
+    """Free the devices of a server that leaves soon after it moved.
+
+    The tracker has lost sight of it by then, and would hold its GPUs until the periodic update.
+    """
+    call()
+    gone = instance.vm_state in (vm_states.DELETED, vm_states.SHELVED_OFFLOADED)
+    if not (gone and _is_pinned(self.host) and self.pci_tracker):
+        return
+
+    def free() -> None:
+        if any(device.instance_uuid == instance.uuid for device in self.pci_tracker.pci_devs):
+            self.pci_tracker.free_instance(context, instance)
+            node = self.compute_nodes[nodename]
+            node.pci_device_pools = self.pci_tracker.stats.to_device_pools_obj()
+            self._update(context.elevated(), node)
+
+    utils.synchronized(resource_tracker.COMPUTE_RESOURCE_SEMAPHORE, fair=True)(free)()
+
+
 def _providers(call: Call, request: Any) -> Any:
     current = _PINS.get()
     return (current and current.tie(request)) or call()
@@ -90,6 +110,7 @@ def _report(call: Call, provider_tree: Any, nodename: str) -> Any:
 _HOOKS: list[tuple[Any, str, Callable[..., Any]]] = [
     (resource_tracker.ResourceTracker, "instance_claim", _instance_claim),
     (resource_tracker.ResourceTracker, "_move_claim", _move_claim),
+    (resource_tracker.ResourceTracker, "update_usage", _update_usage),
     (stats.PciDeviceStats, "_get_rp_uuids_for_request", _providers),
     (translator, "update_provider_tree_for_pci", _report),
 ]

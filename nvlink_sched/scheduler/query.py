@@ -116,7 +116,14 @@ class Placement:
         The first answer cannot tell: a host short of GPUs is mostly short of CPUs too.
         """
         probe = seam.only_resources(shaped, {need.resource_class: 1})
-        _, summaries = self._candidates(probe)
+        try:
+            _, summaries = self._candidates(probe)
+        except Unavailable:
+            # Placement rejects a query for a class that no host has ever reported.
+            known = self.get("/resource_classes", _TREE_VERSION)["resource_classes"]
+            if need.resource_class in {each["name"] for each in known}:
+                raise
+            summaries = {}
         model = need.alias
         sizes: set[int] = set()
         for root, found in providers.devices(summaries, need.resource_class).items():

@@ -114,9 +114,13 @@ class TestCase(cloud.Cloud):
     def shelve(self, server):
         host = self.host(server)
         server = self.act(server, "shelve")
-        # Nova's PCI tracker holds a shelved server's GPUs until then.
-        self.run_periodic_update(host)
+        self.catch_up(host)
         return server
+
+    def catch_up(self, host):
+        """Plain nova-compute holds the GPUs of a server that left soon after a move."""
+        if host and host not in self.pinned:
+            self.run_periodic_update(host)
 
     def evacuate(self, server):
         """Fail the server's host, evacuate this one server, and bring the host back."""
@@ -163,7 +167,7 @@ class TestCase(cloud.Cloud):
 
     def addresses(self, server):
         connection = self.computes[self.host(server)].driver._host.get_connection()
-        xml = ElementTree.fromstring(connection.lookupByUUIDString(server["id"]).XMLDesc(0))
+        xml = ElementTree.fromstring(connection.lookupByUUIDString(server["id"]).defined_as)
         return sorted(
             "0000:{:02x}:00.0".format(int(address.get("bus"), 16))
             for address in xml.findall("devices/hostdev/source/address")

@@ -46,6 +46,7 @@ class Cloud(base.ServersTestBase):
         self._specs = {}
         self.pinned = set()
         compute.install(self.pinned)
+        self._keep_guest_xml()
         self.busy = 0
         self._count_calls(dispatcher.RPCDispatcher, "dispatch")
         self._count_calls(manager.ComputeManager, "_do_build_and_run_instance")
@@ -59,6 +60,16 @@ class Cloud(base.ServersTestBase):
         for name, result in (("migrate_disk_and_power_off", "{}"), ("instance_on_disk", False)):
             target = f"nova.virt.libvirt.driver.LibvirtDriver.{name}"
             self.useFixture(fixtures.MonkeyPatch(target, lambda *a, _r=result, **k: _r))
+
+    def _keep_guest_xml(self):
+        """Older fake libvirts leave host devices out of the XML that they give back."""
+        define = fakelibvirt.Domain.__init__
+
+        def keep(domain, connection, xml, *args, **kwargs):
+            define(domain, connection, xml, *args, **kwargs)
+            domain.defined_as = xml
+
+        self.useFixture(fixtures.MockPatchObject(fakelibvirt.Domain, "__init__", keep))
 
     def _count_calls(self, owner, name):
         original = getattr(owner, name)

@@ -21,6 +21,7 @@ class OneHost(base.TestCase):
             "No host has 8 free h100 GPUs in one NVLink group. The largest free group has 4. "
             "Try a smaller flavor, or ask your administrator.",
         )
+        self.assertRefused(self.boot("v100:1"), "No host has a free v100 GPU.")
         self.assertRefused(self.boot(3), "Free groups have 1, 2 or 4.")
         self.assertRefused(self.boot(2, vcpus=1000), "meets the rest of the request")
         self.assertRefused(self.boot(1, {"resources:CUSTOM_GPU_H100": "1"}), "by resource class")

@@ -110,7 +110,7 @@ class Claims(test.NoDBTestCase):
         conf = cfg.ConfigOpts()
         nova.conf.pci.register_opts(conf)
         conf(["--config-file", path])
-        winner = whitelist.Whitelist(conf.pci.device_spec).device_assignable(DEVICE)
+        winner = next(s for s in whitelist.Whitelist(conf.pci.device_spec).specs if s.match(DEVICE))
         compute = doctor.Service("compute", (path,), novaconf.parse(text))
         self.assertEqual(IDS, winner.dev_spec_conf)
         self.assertEqual(IDS, compute.spec_for(GPU).fields)

@@ -128,9 +128,8 @@ class Walk(base.TestCase):
             known = self.known.pop(self.random.choice(list(self.known)))
             self.done["delete"] += 1
             self.delete(known.server)
-            if known.moved and self.host(known.server):
-                # Nova's PCI tracker holds a moved server's GPUs until then.
-                self.run_periodic_update(self.host(known.server))
+            if known.moved:
+                self.catch_up(self.host(known.server))
             self.oracle.release(known.server["id"])
 
     def finish_move(self, known, server, model, count, must):

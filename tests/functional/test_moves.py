@@ -158,8 +158,16 @@ class Plain(base.TestCase):
         self.restart_host(host)
         self.assertEqual({False}, advertised())
 
-    def test_gpus_that_the_tracker_still_holds_are_passed_over(self):
-        self.add_host(pinned=False)
-        self.act(self.boot(2), "shelve")
-        self.assertEachOnOneGroup([self.boot(2), self.boot(4)])
-        self.assertRefused(self.boot(2), "freed a moment ago")
+    def test_gpus_that_the_tracker_still_holds(self):
+        """It loses sight of a server that has just moved. nvlink-nova-compute does not."""
+        first, second = self.add_host(machines.BOARD), self.add_host(machines.BOARD, pinned=False)
+        for source, target in ((second, first), (first, second)):
+            server = self.act(self.boot("a100:4", host=source), "migrate")
+            self.delete(self.act(server, "confirmResize"))
+            again = self.boot("a100:4", host=target)
+            if target not in self.pinned:
+                self.assertRefused(again, "freed a moment ago")
+                self.run_periodic_update(target)
+                again = self.boot("a100:4", host=target)
+            self.assertOnOneGroup(again)
+            self.delete(again)

@@ -86,5 +86,5 @@ class Startup(base.TestCase):
             "main.main()"
         )
         printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-        self.assertIn("--config-file", printed)
+        self.assertIn("usage: nova-compute", printed)
         self.assertIn("pinned True", printed)
