@@ -6,8 +6,6 @@ import inspect
 from nvlink_sched import conf
 from nvlink_sched.cli import main
 
-SHARED = {"help", "formatter", "columns"}
-
 
 def cell(text):
     return " ".join(str(text).split()).replace("|", "\\|").replace("%%", "%")
@@ -15,9 +13,9 @@ def cell(text):
 
 def own_arguments(parser):
     """Those that the command defines, without cliff's output options."""
-    groups = (parser._positionals, parser._optionals)
+    groups = (group for group in parser._action_groups if "formatter" not in group.title.lower())
     ours = [action for group in groups for action in group._group_actions]
-    return [each for each in ours if each.dest not in SHARED and each.help != argparse.SUPPRESS]
+    return [each for each in ours if each.dest != "help" and each.help != argparse.SUPPRESS]
 
 
 def commands():
