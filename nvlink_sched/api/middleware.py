@@ -11,13 +11,12 @@ import webob
 import webob.dec
 import webob.exc
 from nova import exception, objects
-from nova.api.openstack import common, wsgi
+from nova.api.openstack import wsgi
 from oslo_log import log as logging
-from oslo_serialization import jsonutils
 
 from nvlink_sched import conf
-from nvlink_sched.api import ask, stock, verdict
-from nvlink_sched.model import refusals, specs
+from nvlink_sched.api import ask, create, stock, verdict
+from nvlink_sched.model import refusals
 
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
@@ -61,49 +60,22 @@ class Middleware:
         # Not under the `try`: a body over the size limit must fail here, not go on half read.
         body = request.body
         try:
-            reason = self._refusal(request, context, body)
-        except (exception.NovaException, ValueError, LookupError, TypeError) as error:
-            LOG.debug("Leaving a create to Nova, which will explain it: %r", error)
+            asked = create.read(request, context, body)
+            reason = asked and self._refusal(context, asked)
         except Exception as error:
             LOG.warning("Leaving a create to the scheduler, as its check failed: %r", error)
-        else:
-            if reason:
-                LOG.info("Refused a create: %s", reason)
-                return wsgi.Fault(webob.exc.HTTPConflict(explanation=reason))
-        return self.application
+            return self.application
+        if not reason:
+            return self.application
+        LOG.info("Refused a create: %s", reason)
+        return wsgi.Fault(webob.exc.HTTPConflict(explanation=reason))
 
-    def _refusal(self, request: Any, context: Any, body: bytes) -> str | None:
+    def _refusal(self, context: Any, asked: create.Create) -> str | None:
         """The sentence for a create that certainly cannot fit."""
-        document = jsonutils.loads(body)
-        server = dict(document["server"])
-        flavor_id = common.get_id_from_href(server["flavorRef"])
-        # With the caller's context, Nova finds only the flavors that the caller may use.
-        flavor = objects.Flavor.get_by_flavor_id(context, flavor_id)
-        if specs.ALIAS not in flavor.extra_specs or flavor.disabled:
-            return None
-
-        zone = server.get("availability_zone") or None
-        if ":" in (zone or "") or "host" in server or "hypervisor_hostname" in server:
-            return None  # Only the scheduler can word a refusal for one named host.
-        caller = {"project_id": context.project_id, "user_id": context.user_id}
-        context.can("os_compute_api:servers:create", {**caller, "availability_zone": zone})
-        request.set_api_version_request()
-
-        least = int(server.get("min_count", 1))
-        most = int(server.get("max_count", least))
-        wanted = ask.of(context, flavor, zone, volume_backed=not server.get("imageRef"))
-        if wanted is None or not 1 <= least <= most:
-            return None
-        hints = document.get("os:scheduler_hints") or document.get("OS-SCH-HNT:scheduler_hints")
-        if "group" in (hints or ()):
-            # The group's policy and members decide how many fit, and in which clique.
-            least, wanted = 1, wanted._replace(one_clique=False)
-
         free = stock.Stock(self._placement, context)
-        # Quota may cut a request down to its minimum, so only that must fit.
-        if self._may_fit(free, wanted, least):
+        if self._may_fit(free, asked.wanted, asked.least):
             return None
-        return verdict.estimate(free, wanted, most).reason
+        return verdict.estimate(free, asked.wanted, asked.most).reason
 
     def _may_fit(self, free: stock.Stock, wanted: ask.Ask, servers: int) -> bool:
         kind = (wanted.gpus, wanted.member_of)

@@ -32,7 +32,7 @@ def ceilings(stock: Stock, ask: Ask, only: str | None = None) -> list[jobs.Room]
         )
         asked = {"cpus": cpus, "memory": ask.resources.get("MEMORY_MB", 0)}
         room = _times(asked, {"cpus": spare_cpus, "memory": host.spare.get("MEMORY_MB", 0)})
-        groups = (_most_groups(host.gpus[gpus.resource_class], gpus.amount) for gpus in ask.gpus)
+        groups = (most_groups(host.gpus[gpus.resource_class], gpus.amount) for gpus in ask.gpus)
         rooms.append(jobs.Room(host.id, _clique(host), min(room, *groups)))
     return rooms
 
@@ -93,7 +93,7 @@ def _clique(host: Host) -> str | None:
     return cliques.pop() if len(cliques) == 1 else None
 
 
-def _most_groups(pool: hosts.HostGpus, amount: int) -> int:
+def most_groups(pool: hosts.HostGpus, amount: int) -> int:
     """Where groups overlap, a filter can steer the scheduler to more than ``how_many``."""
     if amount == 1:
         return choice.size(pool.free)

@@ -2,15 +2,17 @@
 
 import json
 import os
+import random
 import re
 
 import fixtures
 import nova.conf
+import testtools
 from keystoneauth1 import exceptions as keystone
 from nova.tests.functional.api import client
 
-from nvlink_sched.api import stock
-from nvlink_sched.model import refusals, specs, traits
+from nvlink_sched.api import stock, verdict
+from nvlink_sched.model import hosts, refusals, specs, traits
 from tests import machines
 from tests.functional import base
 
@@ -95,6 +97,7 @@ class Create(Base):
         self.assertRefusedAtOnce("meets the rest of the request", 2, ram=10**9)
         self.assertRefusedAtOnce("Only 2 of 3 servers", 4, count=3)
         self.assertRefusedAtOnce("in one clique is 0", 2, SAME_CLIQUE)
+        self.assertRefusedAtOnce("Free groups have", 3, group=self.server_group("anti-affinity"))
 
         cordon = traits.cordon_trait(machines.HGX.gpus[0].address)
         self._create_trait(cordon)
@@ -234,3 +237,28 @@ class Availability(Base):
             self.assertEqual((200, 400), (status(key, value), status(key, "-1")), key)
         self.assertEqual(400, status(specs.CLIQUE, "Same"))
         self.assertEqual(400, status("nvlink:clqiue", "same"))
+
+
+class Ceiling(testtools.TestCase):
+    def most(self, groups):
+        """The most groups that share no GPU, by brute force."""
+        if not groups:
+            return 0
+        first, *rest = groups
+        return max(self.most(rest), 1 + self.most([each for each in rest if not each & first]))
+
+    def test_no_packing_beats_it(self):
+        rng = random.Random(7)
+        for _ in range(300):
+            kind = rng.choice((machines.HGX, machines.BOARD, machines.BRIDGED, machines.DGX1))
+            free = {gpu.index for gpu in kind.gpus if rng.random() < 0.7}
+            count = rng.choice((1, 2, 2, 3, 4, 8))
+            pool = hosts.HostGpus.of(
+                hosts.Gpu(str(gpu.index), frozenset(kind.gpu_traits(gpu)), gpu.index in free)
+                for gpu in kind.gpus
+            )
+            best = self.most(machines.free_groups(kind, free, count))
+            ceiling = verdict.most_groups(pool, count)
+            self.assertGreaterEqual(ceiling, best)
+            if kind is not machines.DGX1 or not best:
+                self.assertEqual(best, ceiling)

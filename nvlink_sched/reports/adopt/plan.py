@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import shlex
 from typing import Iterable, Iterator, NamedTuple
 
@@ -61,11 +62,17 @@ class _Planner:
     members: list[classes.Member]
     topology_path: str
 
+    @functools.cached_property
+    def _computes(self) -> dict[str, Service]:
+        """By root provider."""
+        found = ((self.evidence.host(each.host), each) for each in self.evidence.running("compute"))
+        return {host.id: service for host, service in found if host}
+
     def steps(self) -> list[Step]:
         # Computes go first: a scheduler that places a class refuses where it sees no groups.
         hosts = [step for member in self.members for step in self._compute(member)]
         waiting = [step for step in hosts if step.action == "wait"]
-        restarts = [*(step for step in hosts if step not in waiting), *self._controllers()]
+        restarts = [*(step for step in hosts if step.action != "wait"), *self._controllers()]
         install = "Install nvlink-sched into Nova's Python environment. That changes nothing yet."
         changes = [Step("install", "controllers and GPU hosts", install)] if restarts else []
         changes += [*restarts, *self._flavors({step.where for step in waiting})]
@@ -120,9 +127,12 @@ class _Planner:
             and not wiring.differences(member.kind, name, reported)
         ):
             return
-        given = (s for s in self.evidence.running("compute") if self.evidence.host(s.host) is host)
-        paths = next((service.paths for service in given), ("/etc/nova/nova.conf",))
-        detail = f"{_IN_PLACE} its nova.conf, and restart nova-compute as nvlink-nova-compute."
+        service = self._computes.get(host.id)
+        paths = service.paths if service else ("/etc/nova/nova.conf",)
+        detail = (
+            f"{self._copy_aliases(member, service)}{_IN_PLACE} its nova.conf, and restart "
+            "nova-compute as nvlink-nova-compute."
+        )
         if member.reclassed:
             detail = (
                 "Its free GPUs change class. Disable its compute service, run adopt again to see "
@@ -132,6 +142,18 @@ class _Planner:
         elif not reported:
             detail += " This turns on report_in_placement, which Nova cannot turn off again."
         yield Step("compute", host.name, detail, self._render(paths, "--host", name))
+
+    def _copy_aliases(self, member: classes.Member, service: Service | None) -> str:
+        """A move needs them there, and rendering would give a missing name another meaning."""
+        own = {gpu.placement_class for gpu in member.kind.gpus}
+        lacking = [
+            alias.say(name)
+            for name, alias in sorted(self.evidence.running("api")[0].alias_by_name.items())
+            if alias.alias_class in own and not (service and name in service.alias_by_name)
+        ]
+        if not lacking:
+            return ""
+        return f"First see that it has nova-api's alias lines for {listed(lacking)}. "
 
     def _controllers(self) -> Iterator[Step]:
         for paths, services in self._controller_groups().items():

@@ -64,6 +64,7 @@ class Adopt(base.TestCase):
             "nvlink-sched config render new.yaml --host h1 --nova-conf hosts/h1.conf",
             self.steps[1]["command"],
         )
+        self.assertIn("nova-api's alias lines for gpu.", self.steps[1]["detail"])
         self.assertIn(f"{ADDRESS[0]}, {ADDRESS[1]} on h1", self.steps[-1]["detail"])
 
     def test_without_pci_in_placement(self):

@@ -1,0 +1,58 @@
+"""Read the body of ``POST /servers``, before Nova has validated it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from nova import exception, objects
+from nova.api.openstack import common
+from oslo_log import log as logging
+from oslo_serialization import jsonutils
+
+from nvlink_sched.api import ask
+from nvlink_sched.model import specs
+
+LOG = logging.getLogger(__name__)
+
+
+class Create(NamedTuple):
+    wanted: ask.Ask
+    least: int
+    """It fails unless this many fit. Quota may cut a request down to its minimum."""
+    most: int
+
+
+def read(request: Any, context: Any, body: bytes) -> Create | None:
+    """None for a create that is not ours to judge, or that Nova will reject by itself."""
+    try:
+        return _read(request, context, jsonutils.loads(body))
+    except (exception.NovaException, ValueError, LookupError, TypeError) as error:
+        # Only the type: the message could quote a body that has a password in it.
+        LOG.debug("Leaving a create to Nova, which will explain its %s.", type(error).__name__)
+        return None
+
+
+def _read(request: Any, context: Any, document: Any) -> Create | None:
+    server = dict(document["server"])
+    # With the caller's context, Nova finds only the flavors that the caller may use.
+    flavor = objects.Flavor.get_by_flavor_id(context, common.get_id_from_href(server["flavorRef"]))
+    if specs.ALIAS not in flavor.extra_specs or flavor.disabled:
+        return None
+
+    zone = server.get("availability_zone") or None
+    if ":" in (zone or "") or "host" in server or "hypervisor_hostname" in server:
+        return None  # Only the scheduler can word a refusal for one named host.
+    caller = {"project_id": context.project_id, "user_id": context.user_id}
+    context.can("os_compute_api:servers:create", {**caller, "availability_zone": zone})
+    request.set_api_version_request()
+
+    least = int(server.get("min_count", 1))
+    most = int(server.get("max_count", least))
+    wanted = ask.of(context, flavor, zone, volume_backed=not server.get("imageRef"))
+    if wanted is None or not 1 <= least <= most:
+        return None
+    hints = document.get("os:scheduler_hints") or document.get("OS-SCH-HNT:scheduler_hints")
+    if "group" in (hints or ()):
+        # The group's policy and members decide how many fit, and in which clique.
+        return Create(wanted._replace(one_clique=False), 1, most)
+    return Create(wanted, least, most)
