@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import inspect
+import io
 import logging
 import sys
 import warnings
@@ -79,6 +80,9 @@ class Command(command.Command):
         print(cells.printable(message), file=self.app.stderr)
 
     def run(self, parsed_args: argparse.Namespace) -> int:
+        if isinstance(self.app.stdout, io.TextIOWrapper):
+            # A name that the locale cannot spell must not cost the whole table.
+            self.app.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().run(parsed_args) or self.exit_code
         except BrokenPipeError:

@@ -1,3 +1,5 @@
+import re
+
 import fixtures
 import requests
 
@@ -29,7 +31,7 @@ class TestOneLine(mock_cloud.TestCase):
 
     def test_unreachable(self):
         nova = self.add_cloud()
-        self.http.get(nova, exc=requests.ConnectionError)
+        self.http.get(re.compile(re.escape(nova)), exc=requests.ConnectionError)
         self.assertOneLine("Cannot reach http://one.east.invalid")
         for error, words in (
             (requests.ConnectionError, "no connection"),

@@ -6,7 +6,7 @@ from importlib import metadata
 
 import testtools
 
-from nvlink_sched.cli import arguments, cells, main
+from nvlink_sched.cli import arguments, base, cells, main
 from tests import shell
 
 # The global options of `openstack` that do not begin with --os-.
@@ -78,6 +78,16 @@ class TestValues(testtools.TestCase):
         for text in ("", "-1G", "inf", "nan", "1e9s", "h"):
             self.assertRaises(argparse.ArgumentTypeError, arguments.mib, text)
             self.assertRaises(argparse.ArgumentTypeError, arguments.seconds, text)
+
+    def test_a_name_that_the_locale_cannot_spell(self):
+        class Names(base.Lister):
+            def take_action(self, parsed_args):
+                return ["name"], [["Zürich"]]
+
+        app = main.Shell(stdout=io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+        command = Names(app, None)
+        self.assertEqual(0, command.run(command.get_parser("x").parse_args(["-f", "value"])))
+        self.assertEqual(b"Z\\xfcrich\n", app.stdout.buffer.getvalue())
 
     def test_text_stays_text(self):
         for value, formatter, shown in (
