@@ -5,7 +5,10 @@ from __future__ import annotations
 import argparse
 from typing import Any, Sequence
 
+from nvlink_sched import exceptions
 from nvlink_sched.cli import arguments, moving, views
+
+MOST_MOVES = 100
 
 
 class Defrag(moving.MovingCommand):
@@ -42,6 +45,8 @@ class Defrag(moving.MovingCommand):
         from nvlink_sched.reports.fleet import Fleet
 
         args = parsed_args
+        if args.max_moves > MOST_MOVES:
+            raise exceptions.Error(f"--max-moves can be {MOST_MOVES} at most. Run it in rounds.")
         cloud, fleet, begun = self.begin(args)
         flavor = fleet.flavor(args.flavor)
         fleet.check_zone(args.zone)

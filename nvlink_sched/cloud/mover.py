@@ -55,13 +55,22 @@ class Mover:
                 f"'openstack server event list {server.id}' says why."
             )
         done = self._check(move, now)
-        if now.status == "VERIFY_RESIZE":  # Otherwise Nova or the tenant has confirmed it.
-            self._say("checked; confirming")
+        listed = self._calls.pages("/os-migrations", "migrations", instance_uuid=server.id)
+        migration = max(listed, key=lambda each: each["id"])
+        if migration["migration_type"] != "migration":
+            raise Surprise(f"{server.name} has had a {migration['migration_type']} meanwhile.")
+        self._say("checked; confirming")
+        # Otherwise an interrupted run, Nova or the tenant has confirmed it.
+        if migration["status"] == "finished":
             self._act(server, {"confirmResize": None})
-            now = self._wait(server, "be confirmed", ("VERIFY_RESIZE",))
+        now = self._wait(server, "be confirmed", ("VERIFY_RESIZE",))
         if now.status not in moves.MOVABLE:
             raise Surprise(f"{server.name} is {now.status} on {now.host} after its move.")
-        self._until(lambda: not self._holds_source(server), f"{server.name} to free its old GPUs")
+        # Nova may release the source after it calls the server active again.
+        self._until(
+            lambda: not read_placement.consumers(self._calls, [migration["uuid"]]),
+            f"{server.name} to free its old GPUs",
+        )
         return done
 
     def _begin(self, move: Move) -> None:
@@ -90,12 +99,6 @@ class Mover:
             raise Surprise(f"{now.name} {problem}.{advice}")
         host = next((host for host in snapshot.hosts if host.name == now.host), None)
         return move._replace(destination=host, gpus=tuple(sorted(gpu.address for _, gpu in held)))
-
-    def _holds_source(self, server: Server) -> bool:
-        """Nova releases the source just after it calls the server active again."""
-        listed = self._calls.pages("/os-migrations", "migrations", instance_uuid=server.id)
-        newest = max(listed, key=lambda migration: migration["id"], default=None)
-        return bool(newest and read_placement.consumers(self._calls, [newest["uuid"]]))
 
     def _act(self, server: Server, body: dict[str, Any]) -> None:
         path = f"/servers/{server.id}/action"

@@ -17,7 +17,7 @@ from nvlink_sched.reports.room import Occupant, Room
 from nvlink_sched.reports.snapshot import Host
 
 MAX_MOVES = 8
-MAX_STEPS = 8000
+MAX_STEPS = 10000
 """Moves tried in each of the two passes. Small fleets are searched in full within it."""
 
 
@@ -42,6 +42,10 @@ def plan(
     max_moves: int = MAX_MOVES,
 ) -> Plan:
     """For several servers it makes room for one after another, which may not be the fewest."""
+    for name, each in demand.gpus.items():
+        pools = (room.pools[name] for room in fleet.rooms.values() if name in room.pools)
+        if sum(len(pool.free_ids) for pool in pools) < count * each:
+            return Plan(None, (), proven=True)  # Moves only gather free GPUs.
     rules = Rules(fleet)
     scopes: dict[str | None, list[Host]] = {}
     for room in fleet.open_to(demand):
@@ -51,6 +55,8 @@ def plan(
     best = Plan(None, (), count == 1)
     for hosts in scopes.values():
         limit = max_moves if best.moves is None else len(best.moves) - 1
+        if limit < 0:
+            break
         found = _plan_within(rules, demand, hosts, count, limit)
         if found.moves is not None or count == 1:
             best = found
@@ -60,18 +66,28 @@ def plan(
 def _plan_within(
     rules: Rules, demand: Demand, hosts: Sequence[Host], count: int, max_moves: int
 ) -> Plan:
-    state, chosen, proven = START, [], True
-    for number in range(count):
+    state, proven = START, True
+    chosen: list[str] = []
+
+    def hold(host: Host) -> State:
+        """Keep a host's room for the new servers, so that no later move takes it."""
+        room = rules.room(state, host)
+        for _ in range(min(room.how_many(demand), count - len(chosen))):
+            room = room.place(demand, f"wanted-{len(chosen)}")
+            chosen.append(host.name)
+        return state._replace(changed={**state.changed, host.id: room})
+
+    for host in hosts:
+        if len(chosen) < count and rules.room(state, host).fits(demand):
+            state = hold(host)
+    while len(chosen) < count:
         search = _Search(rules, demand, hosts)
         found = search.shortest(state, max_moves - len(state.moves))
         proven = search.complete and count == 1
         if found is None:
             return Plan(None, (), proven)
         state, host = found
-        # Held for the new server, so that no later move takes the room again.
-        held = rules.room(state, host).place(demand, f"wanted-{number}")
-        state = state._replace(changed={**state.changed, host.id: held})
-        chosen.append(host.name)
+        state = hold(host)
     return Plan(state.moves, tuple(dict.fromkeys(chosen)), proven or not state.moves)
 
 
@@ -85,8 +101,6 @@ class _Search:
         self._failed: dict[Hashable, int] = {}
 
     def shortest(self, start: State, max_moves: int) -> tuple[State, Host] | None:
-        if max_moves < 0:
-            return None
         for host in self._hosts:
             if self._rules.room(start, host).fits(self._demand):
                 return start, host
@@ -131,9 +145,9 @@ class _Search:
             return None
         for source, occupant in self._movers(state, target, left, spare=left > len(need)):
             assert occupant.server is not None
-            self._step()
+            self._step(state)
             for room in self._rules.destinations(state, occupant.server, source):
-                self._step()
+                self._step(state)
                 after = self._rules.after(state, occupant, source, room)
                 if (done := self._clear(after, target, left - 1)) is not None:
                     return done
@@ -145,6 +159,7 @@ class _Search:
     ) -> Iterator[tuple[Host, Occupant]]:
         room = self._rules.room(state, target)
         for occupant in sorted(room.occupants, key=lambda each: -len(each.gpus)):
+            self._step(state)
             if self._rules.may_leave(occupant) and self._has_way_out(state, occupant, target):
                 need = self._need(room.without(occupant))
                 if need is not None and len(need) < left:
@@ -158,8 +173,9 @@ class _Search:
         assert occupant.server is not None
         return any(self._rules.destinations(state, occupant.server, source))
 
-    def _step(self) -> None:
-        self._steps += 1
+    def _step(self, state: State) -> None:
+        # A step looks at every host that has changed, which for a large job is many.
+        self._steps += 1 + len(state.changed) // 16
         if self._steps > MAX_STEPS:
             raise _OutOfSteps
 

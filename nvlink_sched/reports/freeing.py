@@ -1,73 +1,85 @@
-"""The fewest occupants that must leave a host for a server to fit."""
+"""The fewest occupants that must leave a host for a server to fit.
+
+Once a group is picked, its missing GPUs are one more resource that the host is short of, beside
+CPUs, memory and disk. Each occupant supplies some of each, and the fewest must cover them all.
+"""
 
 from __future__ import annotations
 
 import itertools
 from typing import Callable, Iterator, Sequence
 
-from nvlink_sched.model import choice
+from nvlink_sched.model.hosts import HostGpus
 from nvlink_sched.reports.demand import Demand
 from nvlink_sched.reports.room import Occupant, Room
 
 MAX_TRIES = 2000
-"""Combinations tried to make up for CPUs, memory and disk, before the largest are taken."""
+"""Combinations tried for one group, before the occupants that supply the most are taken."""
 
 
 def least(
     room: Room, demand: Demand, may_leave: Callable[[Occupant], bool] = lambda _: True
 ) -> tuple[Occupant, ...] | None:
-    """The fewest, and of those the ones with the fewest GPUs; None if no choice would do."""
+    """None if no choice of occupants would do."""
     if room.fits(demand):
         return ()
-    able = [each for each in room.occupants if may_leave(each)]
-    lacking = room.shortfall(demand)
-    best: tuple[Occupant, ...] | None = None
-    for holders in sorted(_holders(room, demand, able), key=lambda each: (len(each), each)):
-        if best is not None and len(holders) > len(best):
-            break
-        found = _top_up([able[index] for index in holders], able, lacking)
-        if found is not None and (best is None or cost(found) < cost(best)):
-            best = found
-    return best
+    able = sorted(filter(may_leave, room.occupants), key=lambda each: len(each.gpus))
+    usable = frozenset(room.usable(frozenset().union(*(each.gpus for each in able))))
+    short = room.shortfall(demand)
+    found = []
+    by_model = (_groups(room.pools[name], count) for name, count in demand.gpus.items())
+    for groups in itertools.product(*by_model):
+        supplies = [
+            [len(each.gpus & usable & gpus) for gpus, _ in groups]
+            + [each.resources.get(name, 0) for name in short]
+            for each in able
+        ]
+        chosen = _cover([missing for _, missing in groups] + list(short.values()), supplies)
+        if chosen is not None:
+            found.append(tuple(able[index] for index in chosen))
+    return min(found, key=cost, default=None)
 
 
 def cost(leaving: Sequence[Occupant]) -> tuple[int, int]:
     return len(leaving), sum(len(each.gpus) for each in leaving)
 
 
-def _holders(room: Room, demand: Demand, able: Sequence[Occupant]) -> set[tuple[int, ...]]:
-    """For each group that could serve, who holds it, as indices into ``able``."""
-    holder = {gpu: index for index, each in enumerate(able) for gpu in each.gpus}
-    usable = room.usable(frozenset(holder))
-    by_model = []
-    for name, count in demand.gpus.items():
-        pool = room.pools[name]
-        colours = tuple(holder.get(gpu.id, -1) for gpu in pool.gpus)
-        options = choice.options(pool.layout, pool.free | pool.mask(usable), count, colours)
-        by_model.append({frozenset(colours[bit] for bit in choice.bits(o.mask)) for o in options})
-    return {tuple(sorted(set().union(*each) - {-1})) for each in itertools.product(*by_model)}
+def _groups(pool: HostGpus, count: int) -> Iterator[tuple[frozenset[str], int]]:
+    """The groups that could serve ``count``, each with how many free GPUs it lacks for that."""
+    candidates = [
+        group.gpus
+        for group in pool.groups
+        if len(group.gpus) == count or (group.kind == "mesh" and len(group.gpus) > count)
+    ]
+    for gpus in [frozenset(gpu.id for gpu in pool.gpus)] if count == 1 else candidates:
+        yield gpus, count - len(gpus.intersection(pool.free_ids))
 
 
-def _top_up(
-    chosen: list[Occupant], able: Sequence[Occupant], lacking: dict[str, int]
-) -> tuple[Occupant, ...] | None:
-    def enough(more: Sequence[Occupant]) -> bool:
-        return all(
-            sum(each.resources.get(name, 0) for each in (*chosen, *more)) >= amount
-            for name, amount in lacking.items()
-        )
+def _cover(needs: Sequence[int], supplies: Sequence[Sequence[int]]) -> list[int] | None:
+    """The indices of the fewest supplies that add up to every need."""
 
-    def share(occupant: Occupant) -> float:
-        return sum(min(1, occupant.resources.get(name, 0) / n) for name, n in lacking.items())
+    def unmet(chosen: Sequence[int]) -> dict[int, int]:
+        left = (need - sum(supplies[i][kind] for i in chosen) for kind, need in enumerate(needs))
+        return {kind: amount for kind, amount in enumerate(left) if amount > 0}
 
-    if enough(()):
-        return tuple(chosen)
-    others = sorted((each for each in able if each not in chosen), key=share, reverse=True)
-    return next(((*chosen, *more) for more in _choices(others) if enough(more)), None)
+    everyone = range(len(supplies))
+    slack = [sum(each[kind] for each in supplies) - need for kind, need in enumerate(needs)]
+    if min(slack, default=0) < 0:
+        return None
+    forced = [i for i in everyone if any(has > spare for has, spare in zip(supplies[i], slack))]
+    lacking = unmet(forced)
+    if not lacking:
+        return forced
 
+    def share(index: int) -> float:
+        return sum(min(1, supplies[index][kind] / amount) for kind, amount in lacking.items())
 
-def _choices(others: Sequence[Occupant]) -> Iterator[Sequence[Occupant]]:
-    sizes = range(1, len(others) + 1)
+    def fewest_for(kind: int) -> int:
+        sums = itertools.accumulate(sorted((supplies[i][kind] for i in others), reverse=True))
+        return next(size for size, total in enumerate(sums, 1) if total >= lacking[kind])
+
+    others = sorted((i for i in everyone if i not in forced and share(i)), key=share, reverse=True)
+    sizes = range(max(map(fewest_for, lacking)), len(others) + 1)
     every = (each for size in sizes for each in itertools.combinations(others, size))
-    yield from itertools.islice(every, MAX_TRIES)
-    yield from (others[:size] for size in sizes)
+    tries = itertools.chain(itertools.islice(every, MAX_TRIES), (others[:size] for size in sizes))
+    return next([*forced, *more] for more in tries if not unmet([*forced, *more]))

@@ -119,7 +119,7 @@ class Rules:
         changed = [
             room
             for room in state.changed.values()
-            if room.barrier(demand) is None and room.admits_move(demand)
+            if room.has_model(demand) and room.admits_move(demand) and room.barrier(demand) is None
         ]
         same = (room for room in self.takers(server, source) if room.host.id not in state.changed)
 

@@ -1,6 +1,7 @@
 """The views and the maintenance commands, judged by what Nova then does."""
 
 import concurrent.futures
+import dataclasses
 import io
 import signal
 import subprocess
@@ -9,11 +10,17 @@ import urllib.request
 import uuid
 from unittest import mock
 
+from openstack import exceptions as sdk
+
 from nvlink_sched.cli import defrag, main
 from nvlink_sched.cloud import mover, read_placement, reader, writes
+from nvlink_sched.model import specs
+from nvlink_sched.model.topology import Topology
 from nvlink_sched.reports import audit
 from nvlink_sched.sandbox import guests, options
+from tests import machines
 from tests.sandbox import base
+from tests.sandbox.tenants import accounting
 
 GPU_2 = "0000:3a:00.0"
 
@@ -264,3 +271,52 @@ class TestFleet(FleetTestCase):
         done = self.openstack("nvlink", "capacity", cloud=base.ALICE, exits=2)
         self.assertIn("administrator", done.stderr.splitlines()[-1])
         self.assertEqual("", done.stdout)
+
+
+class TestCliquesAndLimits(FleetTestCase):
+    options = options.Options(
+        Topology(
+            (
+                dataclasses.replace(
+                    machines.TRAY,
+                    hosts=("a1", "a2", "b1", "alone"),
+                    cliques={"a1": "a", "a2": "a", "b1": "b"},
+                ),
+            )
+        ),
+        middleware=False,
+        plain_hosts=("a2",),
+        controller_conf=accounting.UNIFIED_LIMITS,
+    )
+
+    def publish(self):
+        self.create_flavor("tray", "gb200:4", {specs.CLIQUE: "same"})
+        self.create_flavor("pair", "gb200:2", {specs.CLIQUE: "same"})
+
+    def test_cliques_as_the_scheduler_chooses_them(self):
+        (row,) = self.nvlink_json("capacity", "--flavor", "tray")
+        self.assertEqual((3, 2), (row["launchable"], row["in_one_clique"]))
+        chosen = self.nvlink_json("explain", "tray")[0]["host"]
+        landed = self.launch_until_refused("tray")
+        self.assertEqual(("b1", "b1", 3), (chosen, self.guest(landed[0]).host, len(landed)))
+
+    def test_a_move_stays_in_its_clique_and_leaves_plain_nova_no_choice(self):
+        self.addCleanup(self.enable, "a1")
+        server = self.boot("pair", host="a1")
+        (row,) = self.nvlink_json("host", "drain", "a1", exits=1)
+        self.assertIn("plain nova-compute", row["note"])
+        other = self.boot("pair", host="a2")
+        (row,) = self.nvlink_json("host", "drain", "a1", "--apply")
+        self.assertEqual(("a2", tuple(row["gpus"])), self.guest(server)[1:3])
+        self.assertEqual([0, 1, 2, 3], sorted(self.gpus(server) + self.gpus(other)))
+
+    def test_project_limit(self):
+        self.nvlink("quota", "set", "--project", "alpha", "gb200=5", "--apply")
+        self.boot("pair", base.ALICE)
+        self.assertEqual(1, self.launchable("pair", "--project", "alpha"))
+        self.boot("pair", base.ALICE)
+        self.assertIn(
+            "GPU limit", self.nvlink("explain", "pair", "--project", "alpha", exits=1).stderr
+        )
+        self.assertRaises(sdk.ForbiddenException, self.boot, "pair", base.ALICE)
+        self.assertEqual(4, self.launchable("pair", "--project", "beta"))
