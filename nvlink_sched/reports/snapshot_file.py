@@ -40,11 +40,12 @@ def load(path: str | os.PathLike[str]) -> Snapshot:
     except (ValueError, RecursionError) as error:
         problem = f"not JSON, or cut off. {_AGAIN}"
         raise exceptions.InputError(path, getattr(error, "lineno", None), problem) from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
+    head = document if isinstance(document, dict) else {}
+    version = head.get("version")
+    if head.get("format") != FORMAT or not isinstance(version, int):
         raise exceptions.InputError(path, None, f"not a snapshot. {_AGAIN}")
-    if document.get("version") != VERSION:
-        found = text.quote(str(document.get("version")))
-        problem = f"snapshot version {found}, but this release reads {VERSION}. Upgrade it."
+    if version != VERSION:
+        problem = f"snapshot version {version}, but this release reads {VERSION}. Upgrade it."
         raise exceptions.InputError(path, None, problem)
     try:
         snapshot: Snapshot = _reader(Snapshot)(document)

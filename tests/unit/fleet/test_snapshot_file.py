@@ -34,7 +34,7 @@ class SnapshotFileTest(base.ViewTestCase):
             (VERSION_1[:100], "fleet.json:2: not JSON, or cut off"),
             ("[" * 100000, "not JSON"),
             ("[]", "not a snapshot"),
-            (VERSION_1.replace('"version": 1', '"version": 2'), "version '2'"),
+            (VERSION_1.replace('"version": 1', '"version": 2'), "version 2,"),
             (VERSION_1.replace('"total": 8', '"total": "8"'), "hosts.0.inventories.VCPU.total"),
             (VERSION_1.replace('ratio": 2', 'ratio": NaN'), "must be a number"),
             (VERSION_1.replace('"id": "g", ', ""), "hosts.0.devices.0.id is missing"),
