@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import random
-import signal
 import time
-from typing import TYPE_CHECKING, Any, Iterator
+from typing import TYPE_CHECKING, Any
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import arguments, base, clouds, selecting
+from nvlink_sched.cloud import signals
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
@@ -69,7 +68,7 @@ class Launch(base.Lister):
         self._generate_columns_and_selector(parsed_args, _COLUMNS)
         deadline = time.monotonic() + parsed_args.wait_for_capacity
         pause = FIRST_PAUSE_S
-        with _signals_interrupt():
+        with signals.interrupting():
             while True:
                 try:
                     return _COLUMNS, self._try_all(parsed_args, job)
@@ -152,19 +151,3 @@ def _user_data(path: str) -> bytes:
             path, None, f"Nova takes at most {_MAX_USER_DATA} bytes of user data. Compress it."
         )
     return data
-
-
-@contextlib.contextmanager
-def _signals_interrupt() -> Iterator[None]:
-    """A batch system's SIGTERM and a closed terminal clean up as Ctrl-C does."""
-    before = {
-        number: signal.signal(number, signal.default_int_handler)
-        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", None))
-        # Under nohup, SIGHUP is ignored, and stays so.
-        if number and signal.getsignal(number) == signal.SIG_DFL
-    }
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

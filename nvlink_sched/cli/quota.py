@@ -72,18 +72,30 @@ class Set(_Quota):
         project = None if parsed_args.default else projects.id_of(names, parsed_args.project)
 
         known = limits.Limits(cloud)
+        changes = [
+            (model, change)
+            for model, limit in wanted.items()
+            for change in known.plan(project, classes[model], limit)
+        ]
+        for model, change in changes:
+            others = sorted(names.get(key, key) for key in known.projects(classes[model]))
+            if change.project_id is None and change.action == "update" and others:
+                raise exceptions.Error(
+                    f"Keystone does not change the default for {model} while projects have their "
+                    f"own limit: {', '.join(others)}. Note those with 'quota show', remove them "
+                    f"with {model}=default, set the default, and set them again."
+                )
         self.warn(known)
         now = usage.gpus_now(snapshot)
         rows = []
-        for model, limit in wanted.items():
-            for change in known.plan(project, classes[model], limit):
-                if parsed_args.apply and change.action != "keep":
-                    known.apply(change)
-                whose = names[change.project_id] if change.project_id else _EVERYONE
-                rows.append((change.action, whose, model, change.old, change.new))
-            if project and limit is not None and 0 <= limit < now[project, model]:
-                held = now[project, model]
-                self.note(f"{names[project]} holds {held} {model} GPUs; its servers keep them.")
+        for model, change in changes:
+            if parsed_args.apply and change.action != "keep":
+                known.apply(change)
+            whose = names[change.project_id] if change.project_id else _EVERYONE
+            rows.append((change.action, whose, model, change.old, change.new))
+            held = now[change.project_id or "", model]
+            if change.new is not None and 0 <= change.new < held:
+                self.note(f"{whose} holds {held} {model} GPUs; its servers keep them.")
         if not parsed_args.apply and any(row[0] != "keep" for row in rows):
             self.note("This is the plan. Add --apply to carry it out.")
         return ("action", "project", "model", "old", "new"), rows

@@ -49,7 +49,9 @@ def connect_with(settings: Callable[[bool], Any]) -> Connection:
     """Connect to the SDK's ``CloudRegion`` that ``settings(validate)`` gives."""
     try:
         # Validation would ask for a password before it noticed that there is no cloud at all.
-        auth = settings(False).config.get("auth") or {}
+        given = settings(False).config
+        # `openstack` leaves its options and OS_* at the top level until it validates them.
+        auth = {**given, **(given.get("auth") or {})}
         if not (auth.get("auth_url") or auth.get("endpoint")):
             raise exceptions.Error(_NO_CREDENTIALS)
         connection = Connection(config=settings(True))

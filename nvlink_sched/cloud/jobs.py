@@ -8,14 +8,13 @@ import dataclasses
 import re
 import time
 import uuid
-from concurrent import futures
 from typing import Any, Callable, Iterator, Mapping
 
 from openstack import exceptions as sdk
 from openstack.connection import Connection
 
 from nvlink_sched import exceptions
-from nvlink_sched.cloud import connection, writes
+from nvlink_sched.cloud import connection, signals, writes
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.model import refusals
 
@@ -107,10 +106,9 @@ class Attempt:
 
     def _create(self, body: Mapping[str, Any]) -> None:
         try:
-            # In a thread, so that Ctrl-C waits for the call: else its servers would appear after
-            # the clean-up had looked for them.
-            with futures.ThreadPoolExecutor(1) as pool:
-                pool.submit(writes.send, self._cloud, "compute", "POST", "/servers", body).result()
+            # Cut short, the call would make its servers after the clean-up had looked for them.
+            with signals.deferred():
+                writes.send(self._cloud, "compute", "POST", "/servers", body)
         except sdk.HttpException as error:
             said = " ".join(str(error.details).split())
             if error.status_code == 409 and "GPU" in said:

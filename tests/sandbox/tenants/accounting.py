@@ -59,9 +59,13 @@ class Accounting:
         expected = {"alpha": (2, 3, "project"), "beta": (4, -1, "default")}
         self.assertEqual({"(default)": (None, -1, "default"), **expected}, self.limits())
 
+        frozen = self.cli("quota set --default gb200=1 h100=0 --apply", exits=2)
+        self.assertIn("projects have their own limit: alpha.", frozen.err)
+        self.cli("quota set --project alpha h100=default --apply")
+        (row,) = self.cli("quota set --default gb200=unlimited").rows
+        self.assertEqual("create", row["action"])
         self.cli("quota set --default h100=0 --apply")
         self.assertRaises(sdk.ForbiddenException, self.boot, "gpu.h100.x1", base.BOB)
-        self.cli("quota set --project alpha h100=default --apply")
         self.assertEqual((2, 0, "default"), self.limits()["alpha"])
 
     def test_gpu_hours(self):
