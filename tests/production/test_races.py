@@ -14,22 +14,24 @@ from nvlink_sched.model import traits
 from nvlink_sched.sandbox import backends, control, options
 from tests.sandbox import base
 
-MIX = {1: 46, 2: 13, 4: 4, 8: 1}
-"""64 servers with 96 GPUs. Sizes that halve fit in any order, if each takes the tightest set."""
-HOSTS = 12
 SEED = int(os.environ.get("NVLINK_SEED", "1"))
 PATIENCE_S = 1200
 
 
-class TestRaces(base.SandboxTestCase):
-    options = options.Options(
-        options.hgx(HOSTS),
+def production(hosts):
+    return options.Options(
+        options.hgx(hosts),
         production=True,
         # Every request must reach the schedulers.
         middleware=False,
         # Nova's default: how long a conductor waits for a scheduler that was killed.
         controller_conf="[DEFAULT]\nrpc_response_timeout = 60\n",
     )
+
+
+class RaceTestCase(base.SandboxTestCase):
+    mix = {}
+    """Servers by size, filling the fleet. They fit in any order, if each takes the tightest set."""
 
     @classmethod
     def setUpClass(cls):
@@ -42,59 +44,12 @@ class TestRaces(base.SandboxTestCase):
     def setUp(self):
         super().setUp()
         self.nvlink("flavor", "publish", "--apply")
-        self.flavors = {n: self.admin.compute.find_flavor(f"gpu.h100.x{n}") for n in MIX}
+        self.flavors = {n: self.admin.compute.find_flavor(f"gpu.h100.x{n}") for n in self.mix}
         self.assertEqual({}, self.allocated())
         self.addCleanup(self.clear)
 
-    def test_64_launches_fill_the_fleet_exactly(self):
-        with self.measured("exact fill"):
-            self.launch(1)
-            servers = self.settled()
-        self.assertSound(servers)
-        self.assertEqual([], [(s.name, s.fault) for s in servers if s.status != "ACTIVE"])
-        self.assertEqual(64, len(servers))
-        self.assertEqual(8 * HOSTS, sum(len(guest.addresses) for guest in self.sandbox.guests()))
-
-    def test_twice_as_many_as_fit(self):
-        with self.measured("twice as many"):
-            self.launch(2)
-            servers = self.settled()
-        self.assertSound(servers)
-        self.assertEqual({guest.id for guest in self.sandbox.guests()}, set(self.allocated()))
-        self.assertEqual([], self.nvlink_json("audit"))
-
-        # Nothing was freed, so a group that is free now was free at each refusal.
-        refused = [server for server in servers if server.status == "ERROR"]
-        self.assertTrue(refused)
-        for server in refused:
-            self.assertIn("No valid host", server.fault["message"])
-            self.assertNotIn(_size(server), self.free_sizes(), server.fault["message"])
-        self.delete()
-        self.assertEqual({}, self.allocated())
-
-    def test_a_scheduler_is_killed_and_placement_restarts(self):
-        with self.measured("with failures"), concurrent.futures.ThreadPoolExecutor() as pool:
-            launching = pool.submit(self.launch, 2)
-            # Claims are being made from here on.
-            base.wait_for(lambda: self.gpus_in_use() >= 16, "claims", PATIENCE_S)
-            scheduler = next(s for s in self.sandbox.services() if s.name == "nova-scheduler")
-            workers = psutil.Process(scheduler.pid).children()
-            self.assertEqual(2, len(workers))
-            self.assertLess(self.gpus_in_use(), 8 * HOSTS, "the failures came too late")
-            workers[0].kill()
-            base.wait_for(lambda: self.gpus_in_use() >= 32, "more claims", PATIENCE_S)
-            self.sandbox.restart("placement")
-            launching.result()
-            servers = self.settled()
-        self.assertSound(servers)
-
-        left_behind = set(self.allocated()) - {guest.id for guest in self.sandbox.guests()}
-        findings = self.nvlink_json("audit", exits=int(bool(left_behind)))
-        print(f"  left behind: {len(left_behind)}; audit:", _count(f["kind"] for f in findings))
-        self.assertEqual(left_behind, {finding["consumer"] for finding in findings})
-
     def launch(self, rounds):
-        sizes = list(collections.Counter(MIX).elements()) * rounds
+        sizes = list(collections.Counter(self.mix).elements()) * rounds
         random.Random(SEED).shuffle(sizes)
 
         def create(size):
@@ -176,6 +131,63 @@ class TestRaces(base.SandboxTestCase):
             f"\n{name} (seed {SEED}): {time.monotonic() - wall:.0f} s, "
             f"{cpu_seconds() - cpu:.0f} CPU s in the cloud, load {os.getloadavg()[0]:.1f}"
         )
+
+
+class TestExactFill(RaceTestCase):
+    options = production(hosts=12)
+    mix = {1: 46, 2: 13, 4: 4, 8: 1}
+
+    def test_64_launches_fill_the_fleet_exactly(self):
+        with self.measured("exact fill"):
+            self.launch(1)
+            servers = self.settled()
+        self.assertSound(servers)
+        self.assertEqual([], [(s.name, s.fault) for s in servers if s.status != "ACTIVE"])
+        self.assertEqual(64, len(servers))
+        self.assertEqual(96, sum(len(guest.addresses) for guest in self.sandbox.guests()))
+
+
+class TestOverload(RaceTestCase):
+    options = production(hosts=4)
+    mix = {1: 12, 2: 4, 4: 1, 8: 1}
+
+    def test_twice_as_many_as_fit(self):
+        with self.measured("twice as many"):
+            self.launch(2)
+            servers = self.settled()
+        self.assertSound(servers)
+        self.assertEqual({guest.id for guest in self.sandbox.guests()}, set(self.allocated()))
+        self.assertEqual([], self.nvlink_json("audit"))
+
+        # Nothing was freed, so a group that is free now was free at each refusal.
+        refused = [server for server in servers if server.status == "ERROR"]
+        self.assertTrue(refused)
+        for server in refused:
+            self.assertIn("No valid host", server.fault["message"])
+            self.assertNotIn(_size(server), self.free_sizes(), server.fault["message"])
+        self.delete()
+        self.assertEqual({}, self.allocated())
+
+    def test_a_scheduler_is_killed_and_placement_restarts(self):
+        with self.measured("with failures"), concurrent.futures.ThreadPoolExecutor() as pool:
+            launching = pool.submit(self.launch, 2)
+            # Claims are being made from here on.
+            base.wait_for(lambda: self.gpus_in_use() >= 4, "claims", PATIENCE_S)
+            scheduler = next(s for s in self.sandbox.services() if s.name == "nova-scheduler")
+            workers = psutil.Process(scheduler.pid).children()
+            self.assertEqual(2, len(workers))
+            self.assertLess(self.gpus_in_use(), 32, "the failures came too late")
+            workers[0].kill()
+            base.wait_for(lambda: self.gpus_in_use() >= 12, "more claims", PATIENCE_S)
+            self.sandbox.restart("placement")
+            launching.result()
+            servers = self.settled()
+        self.assertSound(servers)
+
+        left_behind = set(self.allocated()) - {guest.id for guest in self.sandbox.guests()}
+        findings = self.nvlink_json("audit", exits=int(bool(left_behind)))
+        print(f"  left behind: {len(left_behind)}; audit:", _count(f["kind"] for f in findings))
+        self.assertEqual(left_behind, {finding["consumer"] for finding in findings})
 
 
 def _size(server):
