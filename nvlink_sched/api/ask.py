@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import collections
 from typing import Any, Mapping, NamedTuple
 
 import nova.conf
 from nova import objects
-from nova.compute import pci_placement_translator as translator
 from nova.pci import request as pci_request
 from nova.scheduler import request_filter, utils
 
+from nvlink_sched import aliases
 from nvlink_sched.model import specs, traits
 
 CONF = nova.conf.CONF
@@ -73,20 +72,13 @@ def of(context: Any, flavor: Any, zone: str | None, volume_backed: bool = False)
 
 
 def _devices(flavor: Any) -> tuple[tuple[Gpus, ...], dict[str, int]]:
-    by_class = collections.defaultdict(list)
-    for request in pci_request.get_pci_requests_from_flavor(flavor).requests:
-        if request.count > 0:
-            alias = request.spec[0]
-            ids = (alias.get(key) for key in ("resource_class", "vendor_id", "product_id"))
-            by_class[translator.get_resource_class(*ids)].append(request)
-
-    adopted = {name.upper() for name in CONF.nvlink.resource_classes}
+    asked = pci_request.get_pci_requests_from_flavor(flavor).requests
     gpus, others = [], {}
-    for name, requests in by_class.items():
+    for name, requests in aliases.by_class(asked).items():
         amount = sum(request.count for request in requests)
-        wants = {frozenset(translator.get_traits(r.spec[0].get("traits", ""))) for r in requests}
-        if name in adopted or any(traits.MANAGED in want for want in wants):
-            gpus.append(Gpus(name, requests[0].alias_name, amount, frozenset(wants)))
+        if any(map(aliases.is_ours, requests)):
+            wants = frozenset(map(aliases.wants, requests))
+            gpus.append(Gpus(name, requests[0].alias_name, amount, wants))
         else:
             others[name] = amount
     return tuple(gpus), others

@@ -5,28 +5,14 @@ from __future__ import annotations
 import itertools
 from typing import Any, Iterable, Iterator, List, Mapping, Tuple
 
-import nova.conf
 from nova import exception
-from nova.compute import pci_placement_translator as translator
 
-from nvlink_sched.model import sharing, traits
-
-CONF = nova.conf.CONF
+from nvlink_sched import aliases
+from nvlink_sched.model import sharing
 
 MAX_WAYS = 256
 
 _Tie = Tuple[Any, List[str]]
-
-
-def is_ours(resource_classes: Iterable[str], named_traits: Iterable[str]) -> bool:
-    adopted = {name.upper() for name in CONF.nvlink.resource_classes}
-    return traits.MANAGED in named_traits or not adopted.isdisjoint(resource_classes)
-
-
-def _resource_class(request: Any) -> str:
-    alias = request.spec[0]
-    named, ids = alias.get("resource_class"), (alias.get("vendor_id"), alias.get("product_id"))
-    return str(translator.get_resource_class(named, *ids)) if named or all(ids) else ""
 
 
 class Pins:
@@ -60,10 +46,7 @@ def ways(
     Other devices than GPUs are tied too. An alias that names only a class would otherwise match
     a GPU, since nova-compute disregards classes.
     """
-    by_class: dict[str, list[Any]] = {}
-    for request in requests:
-        if request.alias_name:
-            by_class.setdefault(_resource_class(request), []).append(request)
+    by_class = aliases.by_class(requests)
     each_class = [_ties(tracker, name, alike, allocations) for name, alike in by_class.items()]
     combined: Iterator[tuple[list[_Tie], ...]] = itertools.product(*each_class)
     return [
@@ -82,7 +65,7 @@ def _ties(
         if tree and tree.exists(uuid)
         for _ in range(held["resources"].get(resource_class, 0))
     ]
-    wants = [translator.get_traits(request.spec[0].get("traits", "")) for request in requests]
+    wants = [aliases.wants(request) for request in requests]
     counts = [request.count for request in requests]
     nodes = {pool.get("rp_uuid"): pool.get("numa_node") for pool in tracker.pci_tracker.stats.pools}
     colours = [
@@ -95,7 +78,7 @@ def _ties(
     ]
     if found and len(units) == sum(counts):
         return found
-    if any(is_ours([resource_class], want) for want in wants):
+    if any(map(aliases.is_ours, requests)):
         raise exception.ComputeResourcesUnavailable(
             reason=f"The server needs {sum(counts)} of {resource_class}, but its allocation has "
             f"{len(units)} here, so they might not be one NVLink group"

@@ -22,7 +22,7 @@ from nova.pci import request as pci_request
 from nova.pci import stats
 from nova.virt import hardware
 
-from nvlink_sched import conf, exceptions
+from nvlink_sched import aliases, conf, exceptions
 from nvlink_sched.compute import pins
 from nvlink_sched.model import traits
 
@@ -102,7 +102,7 @@ def _report(call: Call, provider_tree: Any, nodename: str) -> Any:
     if _is_pinned(nodename):
         for uuid in provider_tree.get_provider_uuids(nodename):
             provider = provider_tree.data(uuid)
-            if provider.parent_uuid and pins.is_ours(provider.inventory, provider.traits):
+            if provider.parent_uuid and aliases.is_managed(provider.inventory, provider.traits):
                 provider_tree.add_traits(uuid, traits.PINNED_MOVES)
     return result
 

@@ -5,15 +5,13 @@ from __future__ import annotations
 import collections
 from typing import Any, Iterable, NamedTuple
 
-import nova.conf
 from nova import exception, objects
-from nova.compute import pci_placement_translator as translator
 from nova.pci import request as pci_request
 from oslo_log import log as logging
 
-from nvlink_sched.model import refusals, specs, traits
+from nvlink_sched import aliases
+from nvlink_sched.model import refusals, specs
 
-CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
 
 
@@ -45,39 +43,16 @@ def _of_spec(spec: Any) -> list[Any]:
     return alias_requests(spec.pci_requests if "pci_requests" in spec else None)
 
 
-def _resource_class(alias: dict[str, Any]) -> str | None:
-    named = alias.get("resource_class")
-    ids = alias.get("vendor_id"), alias.get("product_id")
-    return translator.get_resource_class(named, *ids) if named or all(ids) else None
-
-
-def _traits(alias: dict[str, Any]) -> frozenset[str]:
-    return frozenset(translator.get_traits(alias.get("traits", "")))
-
-
-def _is_ours(request: Any) -> bool:
-    adopted = {name.upper() for name in CONF.nvlink.resource_classes}
-    return any(
-        traits.MANAGED in _traits(alias) or _resource_class(alias) in adopted
-        for alias in request.spec
-    )
-
-
 def asks_for_gpus(spec: Any) -> bool:
-    return any(_is_ours(request) for request in _of_spec(spec))
+    return any(aliases.is_ours(request) for request in _of_spec(spec) if request.count > 0)
 
 
 def needs(spec: Any) -> list[Need]:
     """One need a resource class, GPUs first."""
-    by_class: dict[str | None, list[Any]] = {}
-    for request in _of_spec(spec):
-        if request.count:
-            by_class.setdefault(_resource_class(request.spec[0]), []).append(request)
-
     found = []
-    for resource_class, requests in by_class.items():
+    for resource_class, requests in aliases.by_class(_of_spec(spec)).items():
         groups = _groups_of(spec, requests)
-        if resource_class is None or len(groups) != sum(request.count for request in requests):
+        if not resource_class or len(groups) != sum(request.count for request in requests):
             LOG.error(
                 "A request for alias %s came without its Placement request groups. Set "
                 "[filter_scheduler] pci_in_placement = true for nova-api and nova-conductor.",
@@ -87,11 +62,11 @@ def needs(spec: Any) -> list[Need]:
         found.append(
             Need(
                 resource_class,
-                any(map(_is_ours, requests)),
+                any(map(aliases.is_ours, requests)),
                 requests[0].alias_name,
                 tuple(group.requester_id for group in groups),
                 tuple(requests),
-                tuple(_traits(request.spec[0]) for request in requests),
+                tuple(map(aliases.wants, requests)),
             )
         )
     return sorted(found, key=lambda need: not need.is_gpu)
@@ -136,7 +111,7 @@ def follow_flavor(spec: Any) -> tuple[Any, list[str]]:
         if specs.INTERLOCK in extra_specs or asks_for_gpus(spec):
             raise
         return spec, []
-    if not any(map(_is_ours, [*stale, *fresh])):
+    if not any(map(aliases.is_ours, [*stale, *fresh])):
         return spec, []
 
     dropped = [group.requester_id for group in _groups_of(spec, stale)]

@@ -33,7 +33,7 @@ def schedule(
     if moves.source_cell(spec):
         spec, dropped = demand.follow_flavor(spec)
 
-    if demand.asks_for_gpus(spec) and any(need.is_gpu for need in demand.needs(spec)):
+    if demand.asks_for_gpus(spec):
         try:
             selections = _Request(scheduler, context, spec, servers or (), select).settle()
         except (query.Unavailable, keystone.ClientException) as error:
