@@ -111,7 +111,7 @@ class Accounting:
         self.assertAlmostEqual(1000 * float(row["gpu_hours"]), float(row["cost"]))
 
     def test_a_member_gets_one_line_from_an_administrators_command(self):
-        for line in ("flavor publish", "quota show", "quota set --default h100=1", "usage"):
+        for line in ("flavor publish", "quota show", "usage", "capacity", "audit", "doctor"):
             (said,) = self.cli(line, base.ALICE, exits=2).err.splitlines()
             self.assertIn("needs an administrator's", said)
 

@@ -7,19 +7,35 @@ from nvlink_sched.cloud import connection, limits
 from tests.unit.cli import mock_cloud
 
 LOGIN = "http://east.invalid/v3/auth/tokens"
+ASK_A_CLOUD = (
+    *(
+        "audit",
+        "availability",
+        "capacity",
+        "defrag --for f",
+        "doctor",
+        "explain f",
+        "metrics",
+        "usage",
+    ),
+    *("flavor find", "flavor list", "flavor publish", "launch j --gpus 1 --image i"),
+    *("host list", "host show h", "host drain h", "gpu cordon h 0000:18:00.0"),
+    *("quota show", "quota set --default h100=1"),
+)
 
 
 class TestOneLine(mock_cloud.TestCase):
     def assertOneLine(self, words, line="flavor list", **how):
         result = self.cli(line, **how)
         self.assertEqual((2, ""), result[:2])
-        self.assertEqual(1, len(result.err.splitlines()), result.err)
-        self.assertIn(words, result.err)
+        self.assertEqual(1, len(result.err.splitlines()), f"{line}: {result.err}")
+        self.assertIn(words, result.err, line)
         return result.err
 
     def test_no_credentials(self):
         self.add_cloud(auth_url=None)
-        self.assertOneLine("No credentials")
+        for line in ASK_A_CLOUD:
+            self.assertOneLine("No credentials", line)
         self.assertOneLine("Cloud west was not found", cloud="west")
 
     def test_a_broken_clouds_yaml_is_named_but_not_quoted(self):
@@ -28,6 +44,16 @@ class TestOneLine(mock_cloud.TestCase):
         self.assertEqual(2, result.code)
         self.assertIn(str(self.path), result.err)
         self.assertNotIn("s3cret", result.err)
+
+    def test_every_command_says_why_it_could_not_log_in(self):
+        self.add_cloud()
+        for answer, words in (
+            ({"status_code": 401}, "the token has expired"),
+            ({"exc": requests.ConnectionError}, "Cannot reach http://east.invalid"),
+        ):
+            self.http.post(LOGIN, **answer)
+            for line in ASK_A_CLOUD:
+                self.assertOneLine(words, line)
 
     def test_unreachable(self):
         nova = self.add_cloud()
