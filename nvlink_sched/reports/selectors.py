@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Iterable
 
-from nvlink_sched.model import specs
-from nvlink_sched.reports.publish import design, isolation
+from nvlink_sched.model import specs, traits
+from nvlink_sched.reports.publish import design
 from nvlink_sched.reports.snapshot import Flavor
 
 
@@ -41,7 +41,7 @@ class GpuFlavor:
             vendor=extra.get(specs.VENDOR),
             architecture=extra.get(specs.ARCHITECTURE),
             same_clique=specs.wants_one_clique(extra),
-            dedicated=any(key.startswith(f"trait:{isolation.PROJECT_TRAIT}") for key in extra),
+            dedicated=any(key.startswith(f"trait:{traits.PROJECT}") for key in extra),
         )
 
 

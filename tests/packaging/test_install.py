@@ -43,7 +43,7 @@ class Install(testtools.TestCase):
             self.assertNotIn("Traceback", said)
 
     def test_the_wheel_beside_nova(self):
-        self.call(self.uv, "build", "--wheel", "--out-dir", self.folder, ROOT)
+        self.call(self.uv, "build", "--out-dir", self.folder, ROOT)
         (wheel,) = self.folder.glob("*-py3-none-any.whl")
         packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
         source = (p for p in (ROOT / "nvlink_sched").rglob("*.*") if p.suffix != ".pyc")

@@ -15,7 +15,6 @@ from nvlink_sched.reports.snapshot import Aggregate, Host, Snapshot
 
 GPU_HOSTS = "nvlink-gpu-hosts"
 PROJECT_HOSTS = "nvlink-project-"
-PROJECT_TRAIT = "CUSTOM_NVLINK_PROJECT_"
 
 
 def is_ours(aggregate: Aggregate) -> bool:
@@ -23,7 +22,7 @@ def is_ours(aggregate: Aggregate) -> bool:
 
 
 def project_trait(project_id: str) -> str:
-    return traits.fact(PROJECT_TRAIT, project_id)
+    return traits.fact(traits.PROJECT, project_id)
 
 
 def project_spec(project_id: str) -> dict[str, str]:

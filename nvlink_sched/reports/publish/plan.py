@@ -78,7 +78,7 @@ def _custom_traits(flavor: Flavor) -> set[str]:
 
 def _host_traits(snapshot: Snapshot, set_aside: Mapping[str, Sequence[str]]) -> Iterator[Step]:
     for host in snapshot.gpu_hosts:
-        have = {trait for trait in host.traits if trait.startswith(isolation.PROJECT_TRAIT)}
+        have = {trait for trait in host.traits if trait.startswith(traits.PROJECT)}
         want = {isolation.project_trait(p) for p, names in set_aside.items() if host.name in names}
         for trait in sorted(have - want):
             yield Step("delete", "host trait", host.name, trait, have=HostTrait(host, trait))
