@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any, Sequence
 from nvlink_sched.cli import moving, views
 
 if TYPE_CHECKING:
+    from openstack.connection import Connection
+
     from nvlink_sched.reports.moves import Move
+    from nvlink_sched.reports.snapshot import Host
 
 
 class Drain(moving.MovingCommand):
@@ -63,7 +66,20 @@ class Drain(moving.MovingCommand):
             self.note(f"Still on it: {', '.join(left)}." if left else f"{host.name} is empty.")
         elif not rows:
             self.note(f"{host.name} has no server.")
-        if args.apply:
+        if cloud and args.apply:
+            self._check_cordons(cloud, host)
             enable = f"openstack compute service set --enable {host.name} nova-compute"
             self.note(f"To put it back in service: {enable}")
         return moving.Row._fields, rows
+
+    def _check_cordons(self, cloud: Connection, host: Host) -> None:
+        """Disabled in the middle of its periodic update, nova-compute writes back old traits."""
+        from nvlink_sched.cloud import cordons
+
+        now = cordons.read(cloud, host.id)
+        for address in sorted(now ^ host.cordoned):
+            state, verb = ("now", "uncordon") if address in now else ("no longer", "cordon")
+            self.note(
+                f"{address} is {state} cordoned. If nobody meant that: "
+                f"nvlink-sched gpu {verb} {host.name} {address} --apply"
+            )

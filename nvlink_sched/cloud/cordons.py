@@ -9,6 +9,7 @@ from openstack import exceptions as sdk
 from openstack.connection import Connection
 
 from nvlink_sched.cloud import writes
+from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.model import traits
 
 
@@ -29,3 +30,9 @@ def write(connection: Connection, host_id: str, addresses: Collection[str], cord
     present = set(body["traits"])
     body["traits"] = sorted(present | names if cordon else present - names)
     writes.send(connection, "placement", "PUT", path, body)
+
+
+def read(connection: Connection, host_id: str) -> frozenset[str]:
+    """The addresses that are cordoned now."""
+    body = Calls(connection).get("placement", f"/resource_providers/{host_id}/traits")
+    return traits.cordoned(body["traits"])

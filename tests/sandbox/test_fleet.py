@@ -12,8 +12,8 @@ from unittest import mock
 
 from openstack import exceptions as sdk
 
-from nvlink_sched.cli import defrag, main
-from nvlink_sched.cloud import mover, read_placement, reader, writes
+from nvlink_sched.cli import main, moving
+from nvlink_sched.cloud import cordons, mover, read_placement, reader, writes
 from nvlink_sched.model import specs
 from nvlink_sched.model.topology import Topology
 from nvlink_sched.reports import audit
@@ -64,6 +64,15 @@ class FleetTestCase(base.SandboxTestCase):
         self.addCleanup(process.communicate)
         self.addCleanup(process.kill)
         return process
+
+    def with_mover(self, carry_out, line, exits):
+        """Run a command in this process, with something else happening around each move."""
+        out, err = io.StringIO(), io.StringIO()
+        connect = mock.patch.object(moving.MovingCommand, "connect", return_value=self.admin)
+        with connect, mock.patch.object(mover.Mover, "carry_out", carry_out):
+            status = main.Shell(stdout=out, stderr=err).run(line.split())
+        self.assertEqual(exits, status, err.getvalue())
+        return out.getvalue(), err.getvalue()
 
     def enable(self, host, enabled=True):
         (service,) = self.admin.compute.services(host=host, binary="nova-compute")
@@ -199,6 +208,8 @@ class TestFleet(FleetTestCase):
         self.assertEqual([[1, 3], [4, 6], [5, 7]], sorted(map(self.gpus, pairs)))
         self.nvlink("gpu", "uncordon", "hgx-1", GPU_2, "--apply")
         self.assertEqual([0, 2], self.gpus(self.boot("gpu.h100.x2")))
+        # Its cached traits still have the cordon, and a later test disables it.
+        self.sandbox.restart("nova-compute@hgx-1")
 
     def test_drain_goes_on_after_an_interruption(self):
         self.addCleanup(self.enable, "hgx-1")
@@ -223,7 +234,16 @@ class TestFleet(FleetTestCase):
         self.assertNotEqual("hgx-1", self.guest(web).host)
 
         self.admin.compute.unlock_server(locked)
-        self.assertIn("hgx-1 is empty", self.nvlink("host", "drain", "hgx-1", "--apply").stderr)
+        host, real = reader.read(self.admin).gpu_hosts[0], mover.Mover.carry_out
+        self.addCleanup(cordons.write, self.admin, host.id, [GPU_2], False)
+
+        def with_a_cordon(worker, move):
+            cordons.write(self.admin, host.id, [GPU_2], True)
+            return real(worker, move)
+
+        _, said = self.with_mover(with_a_cordon, "host drain hgx-1 --apply", exits=0)
+        self.assertIn("hgx-1 is empty", said)
+        self.assertIn(f"{GPU_2} is now cordoned", said)
 
     def test_defrag(self):
         for flavor, host in (("x2", "hgx-1"), ("x1", "hgx-1"), ("x4", "hgx-2")):
@@ -245,14 +265,10 @@ class TestFleet(FleetTestCase):
             self.addCleanup(self.enable, move.destination.name)
             return real(worker, move)
 
-        out, err = io.StringIO(), io.StringIO()
-        with mock.patch.object(mover.Mover, "carry_out", too_late), mock.patch.object(
-            defrag.Defrag, "connect", return_value=self.admin
-        ):
-            words = ["defrag", "--for", "gpu.h100.x8", "--apply", "-f", "value", "-c", "status"]
-            self.assertEqual(1, main.Shell(stdout=out, stderr=err).run(words), err.getvalue())
-        self.assertEqual(["failed", "planned"], out.getvalue().split())
-        self.assertIn("did not move", err.getvalue())
+        line = "defrag --for gpu.h100.x8 --apply -f value -c status"
+        out, said = self.with_mover(too_late, line, exits=1)
+        self.assertEqual(["failed", "planned"], out.split())
+        self.assertIn("did not move", said)
 
     def test_served_metrics_outlast_placement(self):
         exporter = self.spawn("metrics", "--serve", "0", "--interval", "1")
