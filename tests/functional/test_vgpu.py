@@ -17,10 +17,11 @@ VGPU = {"resources:VGPU": "1"}
 NO_GPUS = machines.machine("none", 0, "0000")
 
 
-def create_mdev(self, parent, mdev_type, uuid=None):
+def create_mdev(self, parent, uuid=None):
     """What writing to sysfs would do."""
     uuid = uuid or uuidutils.generate_uuid()
     name = utils.mdev_uuid2name(uuid)
+    mdev_type = fakelibvirt.NVIDIA_11_VGPU_TYPE
     made = fakelibvirt.FakeMdevDevice(dev_name=name, type_id=mdev_type, parent=parent)
     self._host.get_connection().mdev_info.devices[name] = made
     return uuid
@@ -29,7 +30,11 @@ def create_mdev(self, parent, mdev_type, uuid=None):
 class TestVgpu(base.TestCase):
     def setUp(self):
         super().setUp()
-        self.useFixture(fixtures.MockPatchObject(driver.LibvirtDriver, "_create_mdev", create_mdev))
+        self.useFixture(
+            fixtures.MockPatchObject(
+                driver.LibvirtDriver, "_create_new_mediated_device", create_mdev
+            )
+        )
 
     def add_vgpu_host(self, kind):
         self.flags(enabled_mdev_types=[fakelibvirt.NVIDIA_11_VGPU_TYPE], group="devices")
@@ -46,7 +51,7 @@ class TestVgpu(base.TestCase):
     def assertHasVgpu(self, server, host):
         self.assertEqual(("ACTIVE", host), (server["status"], self.host(server)))
         guest = self.computes[host].driver._host.get_connection().lookupByUUIDString(server["id"])
-        devices = ElementTree.fromstring(guest.XMLDesc(0)).findall("devices/hostdev")
+        devices = ElementTree.fromstring(guest.defined_as).findall("devices/hostdev")
         self.assertEqual(["mdev"], [device.get("type") for device in devices])
 
     def test_vgpus_on_their_own_host_and_on_one_of_ours(self):
