@@ -33,6 +33,14 @@ def create_plain_flavors(sandbox: Sandbox) -> None:
         compute.create_flavor_extra_specs(flavor, {specs.ALIAS: f"h100:{count}"})
 
 
+def _wait(done: Callable[[], bool], what: str) -> None:
+    deadline = time.monotonic() + START_TIMEOUT_S
+    while not done():
+        if time.monotonic() > deadline:
+            raise exceptions.Error(f"Waited {START_TIMEOUT_S} s for {what}.")
+        time.sleep(0.3)
+
+
 class Story:
     def __init__(self, sandbox: Sandbox, say: Callable[[str], None]) -> None:
         self._sandbox = sandbox
@@ -40,6 +48,7 @@ class Story:
         (self._kind,) = sandbox.topology.kinds
         tenant = sandbox.connect("sandbox-alice")
         self._compute: Any = tenant.compute
+        self._placement: Any = sandbox.connect().placement
         self._image = tenant.get_image_id(IMAGE)
         self._names = (f"server-{number}" for number in itertools.count(1))
         self._servers: dict[str, str] = {}
@@ -83,11 +92,7 @@ class Story:
             )
         except sdk.ConflictException as conflict:
             raise Refused(conflict.details) from conflict
-        deadline = time.monotonic() + START_TIMEOUT_S
-        while (server := self._compute.get_server(server.id)).status == "BUILD":
-            if time.monotonic() > deadline:
-                raise exceptions.Error(f"{name} is still building after {START_TIMEOUT_S} s.")
-            time.sleep(0.3)
+        _wait(lambda: server.fetch(self._compute).status != "BUILD", f"{name} to start")
         if server.status != "ACTIVE":
             raise Refused(server.fault["message"])
         self._servers[name] = server.id
@@ -96,7 +101,9 @@ class Story:
     def _delete(self, name: str) -> None:
         server = self._compute.get_server(self._servers.pop(name))
         self._compute.delete_server(server)
-        self._compute.wait_for_delete(server, interval=0.3, wait=START_TIMEOUT_S)
+        # A server leaves the API a moment before Placement frees its GPUs.
+        path = f"/allocations/{server.id}"
+        _wait(lambda: not self._placement.get(path).json()["allocations"], f"{name} to go")
 
     def _gpus(self) -> dict[str, set[int]]:
         """Each server's GPUs, by the PCI addresses in its guest's XML."""

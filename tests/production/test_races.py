@@ -48,15 +48,17 @@ class RaceTestCase(base.SandboxTestCase):
         self.assertEqual({}, self.allocated())
         self.addCleanup(self.clear)
 
-    def launch(self, rounds):
+    def sizes(self, rounds):
         sizes = list(collections.Counter(self.mix).elements()) * rounds
         random.Random(SEED).shuffle(sizes)
+        return sizes
 
+    def launch(self, sizes):
         def create(size):
             return self.boot(self.flavors[size], base.ALICE, status=None, name=f"x{size}")
 
         with concurrent.futures.ThreadPoolExecutor(len(sizes)) as pool:
-            list(pool.map(create, sizes))
+            return list(pool.map(create, sizes))
 
     def settled(self):
         compute = self.connections[base.ALICE].compute
@@ -139,7 +141,7 @@ class TestExactFill(RaceTestCase):
 
     def test_64_launches_fill_the_fleet_exactly(self):
         with self.measured("exact fill"):
-            self.launch(1)
+            self.launch(self.sizes(1))
             servers = self.settled()
         self.assertSound(servers)
         self.assertEqual([], [(s.name, s.fault) for s in servers if s.status != "ACTIVE"])
@@ -153,7 +155,7 @@ class TestOverload(RaceTestCase):
 
     def test_twice_as_many_as_fit(self):
         with self.measured("twice as many"):
-            self.launch(2)
+            self.launch(self.sizes(2))
             servers = self.settled()
         self.assertSound(servers)
         self.assertEqual({guest.id for guest in self.sandbox.guests()}, set(self.allocated()))
@@ -169,20 +171,28 @@ class TestOverload(RaceTestCase):
         self.assertEqual({}, self.allocated())
 
     def test_a_scheduler_is_killed_and_placement_restarts(self):
+        sizes = self.sizes(2)
+        scheduler = next(s for s in self.sandbox.services() if s.name == "nova-scheduler")
+        workers = psutil.Process(scheduler.pid).children()
+        self.assertEqual(2, len(workers))
+
         with self.measured("with failures"), concurrent.futures.ThreadPoolExecutor() as pool:
-            launching = pool.submit(self.launch, 2)
-            # Claims are being made from here on.
-            base.wait_for(lambda: self.gpus_in_use() >= 4, "claims", PATIENCE_S)
-            scheduler = next(s for s in self.sandbox.services() if s.name == "nova-scheduler")
-            workers = psutil.Process(scheduler.pid).children()
-            self.assertEqual(2, len(workers))
-            self.assertLess(self.gpus_in_use(), 32, "the failures came too late")
+            before = [self.wait(server) for server in self.launch(sizes[:4])]
+            in_use = self.gpus_in_use()
+            launching = pool.submit(self.launch, sizes[4:-12])
+            base.wait_for(lambda: self.gpus_in_use() > in_use, "claims", PATIENCE_S)
             workers[0].kill()
-            base.wait_for(lambda: self.gpus_in_use() >= 12, "more claims", PATIENCE_S)
+            base.wait_for(lambda: self.gpus_in_use() > in_use + 5, "more claims", PATIENCE_S)
             self.sandbox.restart("placement")
+            after = {server.id for server in self.launch(sizes[-12:])}
             launching.result()
             servers = self.settled()
         self.assertSound(servers)
+        for server in before:
+            self.wait(server)
+        for server in servers:
+            if server.id in after and server.status != "ACTIVE":
+                self.assertIn("No host has", server.fault["message"])
 
         left_behind = set(self.allocated()) - {guest.id for guest in self.sandbox.guests()}
         findings = self.nvlink_json("audit", exits=int(bool(left_behind)))

@@ -176,7 +176,8 @@ class SandboxTestCase(testtools.TestCase):
         try:
             self.admin.compute.get_server(_id(server))
         except sdk.NotFoundException:
-            return True
+            # A server leaves the API a moment before Placement frees its GPUs.
+            return not self.admin.placement.get(f"/allocations/{_id(server)}").json()["allocations"]
         return False
 
     def guest(self, server):
