@@ -20,16 +20,18 @@ from nova.compute import pci_placement_translator as translator
 from nova.compute import resource_tracker, vm_states
 from nova.pci import request as pci_request
 from nova.pci import stats
+from nova.scheduler.client import report
 from nova.virt import hardware
 
 from nvlink_sched import aliases, conf, exceptions
 from nvlink_sched.compute import pins
-from nvlink_sched.model import traits
+from nvlink_sched.model import traits as names
 
 _PINS: contextvars.ContextVar[pins.Pins | None] = contextvars.ContextVar("pins", default=None)
 _hosts: Container[str] | None = None
 
-Call = Callable[[], Any]
+Call = Callable[..., Any]
+"""Calls Nova's function with the arguments that it was given, except those named."""
 
 
 def _is_pinned(host: str) -> bool:
@@ -103,8 +105,21 @@ def _report(call: Call, provider_tree: Any, nodename: str) -> Any:
         for uuid in provider_tree.get_provider_uuids(nodename):
             provider = provider_tree.data(uuid)
             if provider.parent_uuid and aliases.is_managed(provider.inventory, provider.traits):
-                provider_tree.add_traits(uuid, traits.PINNED_MOVES)
+                provider_tree.add_traits(uuid, names.PINNED_MOVES)
     return result
+
+
+def _set_traits(call: Call, self: Any, rp_uuid: str, traits: Any, generation: Any) -> Any:
+    """Keep the cordons that belong to the generation written.
+
+    The periodic update writes an older copy of a host's traits under the newest generation, if
+    the service was disabled or enabled meanwhile.
+    """
+    if generation is not None or not self._provider_tree.exists(rp_uuid):
+        return call()
+    known = self._provider_tree.data(rp_uuid).traits
+    cordons = {trait for trait in known if trait.startswith(names.CORDON)}
+    return call(traits=cordons.union(t for t in traits or () if not t.startswith(names.CORDON)))
 
 
 _HOOKS: list[tuple[Any, str, Callable[..., Any]]] = [
@@ -112,6 +127,7 @@ _HOOKS: list[tuple[Any, str, Callable[..., Any]]] = [
     (resource_tracker.ResourceTracker, "_move_claim", _move_claim),
     (resource_tracker.ResourceTracker, "update_usage", _update_usage),
     (stats.PciDeviceStats, "_get_rp_uuids_for_request", _providers),
+    (report.SchedulerReportClient, "set_traits_for_provider", _set_traits),
     (translator, "update_provider_tree_for_pci", _report),
 ]
 
@@ -122,12 +138,17 @@ def _reads(hook: Callable[..., Any]) -> list[str]:
 
 
 def _around(original: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
-    signature, names = inspect.signature(original), _reads(hook)
+    signature, read = inspect.signature(original), _reads(hook)
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        given = signature.bind(*args, **kwargs).arguments
-        return hook(lambda: original(*args, **kwargs), *(given.get(name) for name in names))
+        bound = signature.bind(*args, **kwargs)
+
+        def call(**changed: Any) -> Any:
+            bound.arguments.update(changed)
+            return original(*bound.args, **bound.kwargs)
+
+        return hook(call, *(bound.arguments.get(name) for name in read))
 
     wrapper.nvlink_sched = True  # type: ignore[attr-defined]
     return wrapper

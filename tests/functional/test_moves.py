@@ -1,5 +1,7 @@
 """Servers that move: on hosts that run nvlink-nova-compute, and on hosts that do not."""
 
+import copy
+
 import fixtures
 from nova import objects
 
@@ -109,6 +111,17 @@ class Pinned(base.TestCase):
         self.add_host(machines.BOARD)
         resized = self.resize(server, "a100:1,a100:1,a100:2", extra)
         self.assertOnOneGroup(resized, "VERIFY_RESIZE")
+
+    def test_a_stale_copy_of_the_traits_does_not_undo_a_cordon(self):
+        host = self.add_host(machines.BOARD)
+        root, cordon = self.compute_rp_uuids[host], traits.cordon_trait("0000:30:00.0")
+        manager = self.computes[host].manager
+        stale = copy.deepcopy(manager.rt.provider_tree)
+        self._create_trait(cordon)
+        self._set_provider_traits(root, [*self._get_provider_traits(root), cordon])
+        manager.virtapi.update_compute_provider_status(self.ctxt, root, enabled=False)
+        manager.reportclient.update_from_provider_tree(self.ctxt, stale)
+        self.assertIn(cordon, self._get_provider_traits(root))
 
 
 class Plain(base.TestCase):
