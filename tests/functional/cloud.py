@@ -13,6 +13,7 @@ from nova import context, objects
 from nova.compute import manager
 from nova.tests.fixtures import libvirt as fakelibvirt
 from nova.tests.functional.libvirt import base
+from nova.virt.libvirt import driver
 from oslo_config import cfg
 from oslo_messaging.rpc import dispatcher
 
@@ -47,6 +48,7 @@ class Cloud(base.ServersTestBase):
         self.pinned = set()
         compute.install(self.pinned)
         self._keep_guest_xml()
+        self._keep_guests_resized_in_place()
         self.busy = 0
         self._count_calls(dispatcher.RPCDispatcher, "dispatch")
         self._count_calls(manager.ComputeManager, "_do_build_and_run_instance")
@@ -70,6 +72,19 @@ class Cloud(base.ServersTestBase):
             domain.defined_as = xml
 
         self.useFixture(fixtures.MockPatchObject(fakelibvirt.Domain, "__init__", keep))
+
+    def _keep_guests_resized_in_place(self):
+        """The driver asks CONF.host whether a guest has left, and every host here shares one."""
+        clean = driver.LibvirtDriver._cleanup_resize
+
+        def clean_if_gone(host, ctxt, instance, *args, **kwargs):
+            if instance.host != host._host.get_hostname():
+                host._undefine_domain(instance)
+                clean(host, ctxt, instance, *args, **kwargs)
+
+        self.useFixture(
+            fixtures.MockPatchObject(driver.LibvirtDriver, "_cleanup_resize", clean_if_gone)
+        )
 
     def _count_calls(self, owner, name):
         original = getattr(owner, name)

@@ -134,7 +134,7 @@ class Walk(base.TestCase):
 
     def finish_move(self, known, server, model, count, must):
         """Check a migration or resize, then confirm or revert it."""
-        source, old = self.host(known.server), (known.model, known.count)
+        old = known.model, known.count
         if server["status"] != "VERIFY_RESIZE":
             self.assertFalse(must, "refused, though a host was sure to serve it")
             self.landed(server, *old)
@@ -143,8 +143,7 @@ class Walk(base.TestCase):
         self.landed(server, model, count, "VERIFY_RESIZE")
         self.oracle.release("leaving")
         known.moved = True
-        # The fake libvirt loses a domain when a resize on its own host is confirmed.
-        if self.host(server) == source or self.random.random() < 0.4:
+        if self.random.random() < 0.4:
             self.done["revert"] += 1
             self.landed(self.act(server, "revertResize"), *old)
         else:

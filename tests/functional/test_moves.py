@@ -63,6 +63,9 @@ class Pinned(base.TestCase):
         server = self.act(server, "revertResize")
         self.assertOnOneGroup(server)
         self.assertNothingLeaked([server])
+        server = self.act(self.resize(server, 1), "confirmResize")
+        self.assertOnOneGroup(server)
+        self.assertNothingLeaked([server])
 
     def test_moves_after_a_revert_follow_the_flavor(self):
         """Nova's request spec keeps the abandoned flavor's PCI requests."""
