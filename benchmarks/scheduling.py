@@ -58,7 +58,6 @@ class Bench(base.TestCase):
             group="filter_scheduler",
         )
         stock = manager.SchedulerManager()
-        stock.host_manager._instance_info = ours.host_manager._instance_info
         self.managers = {"ours": ours, "stock": stock, "tuned": stock}
         self.timed_out = set()
         # oslo.db reconnects after a fork, which would lose the in-memory databases.
@@ -75,6 +74,8 @@ class Bench(base.TestCase):
         rng = random.Random(1)
         for hosts in self.options.hosts:
             self.fleet.add([taken_gpus(self.shape, rng) for _ in range(self.fleet.size + 1, hosts)])
+            # Or stock Nova alone would ask the database for each host's servers.
+            stock.host_manager._instance_info = ours.host_manager._instance_info
             cases = [("stock", 0), ("ours", 0)]
             if self.kind is machines.MESH16:
                 cases += [("ours", 8)]

@@ -18,6 +18,7 @@ import nova.conf
 from nova import exception, utils, version
 from nova.compute import pci_placement_translator as translator
 from nova.compute import resource_tracker, vm_states
+from nova.pci import manager as pci_manager
 from nova.pci import request as pci_request
 from nova.pci import stats
 from nova.scheduler.client import report
@@ -93,6 +94,21 @@ def _update_usage(call: Call, self: Any, context: Any, instance: Any, nodename: 
     utils.synchronized(resource_tracker.COMPUTE_RESOURCE_SEMAPHORE, fair=True)(free)()
 
 
+def _clean_usage(call: Call, migrations: Any) -> Any:
+    """Let go of a server that has left, though the scheduler once refused to move it.
+
+    That migration stays in error for good, and the tracker would keep the GPUs for it. Their stale
+    records also stop an evacuated server from starting.
+    """
+    return call(
+        migrations=[
+            each
+            for each in migrations
+            if each.status != "error" or each.dest_compute or not _is_pinned(each.source_compute)
+        ]
+    )
+
+
 def _providers(call: Call, request: Any) -> Any:
     current = _PINS.get()
     return (current and current.tie(request)) or call()
@@ -126,6 +142,7 @@ _HOOKS: list[tuple[Any, str, Callable[..., Any]]] = [
     (resource_tracker.ResourceTracker, "instance_claim", _instance_claim),
     (resource_tracker.ResourceTracker, "_move_claim", _move_claim),
     (resource_tracker.ResourceTracker, "update_usage", _update_usage),
+    (pci_manager.PciDevTracker, "clean_usage", _clean_usage),
     (stats.PciDeviceStats, "_get_rp_uuids_for_request", _providers),
     (report.SchedulerReportClient, "set_traits_for_provider", _set_traits),
     (translator, "update_provider_tree_for_pci", _report),

@@ -7,6 +7,7 @@ import uuid
 from xml.etree import ElementTree
 
 import fixtures
+from nova import objects
 from nova.tests.functional.api import client
 
 from nvlink_sched.model import specs, traits
@@ -118,8 +119,13 @@ class TestCase(cloud.Cloud):
         return server
 
     def catch_up(self, host):
-        """Plain nova-compute holds the GPUs of a server that left soon after a move."""
+        """Plain nova-compute holds a server's GPUs if it left after a move, or a refused one."""
         if host and host not in self.pinned:
+            refused = {"status": "error", "source_compute": host}
+            with self.cell_of(host) as in_cell:
+                for migration in objects.MigrationList.get_by_filters(in_cell, refused):
+                    migration.status = "failed"
+                    migration.save()
             self.run_periodic_update(host)
 
     def evacuate(self, server):
@@ -129,6 +135,7 @@ class TestCase(cloud.Cloud):
         server = self.act(server, "evacuate", {})
         self.restart_host(host)
         self.set_down(host, False)
+        self.catch_up(host)
         if server["status"] == "SHUTOFF":
             server = self.act(server, "os-start")
         return server

@@ -115,6 +115,12 @@ class Pinned(base.TestCase):
         resized = self.resize(server, "a100:1,a100:1,a100:2", extra)
         self.assertOnOneGroup(resized, "VERIFY_RESIZE")
 
+    def test_evacuation_after_a_refused_move(self):
+        self.add_host(machines.BOARD)
+        server = self.act(self.boot("a100:4"), "migrate")
+        self.add_host(machines.BOARD)
+        self.assertEachOnOneGroup([self.evacuate(server), self.boot("a100:4")])
+
     def test_a_stale_copy_of_the_traits_does_not_undo_a_cordon(self):
         host = self.add_host(machines.BOARD)
         root, cordon = self.compute_rp_uuids[host], traits.cordon_trait("0000:30:00.0")

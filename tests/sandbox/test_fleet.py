@@ -325,6 +325,9 @@ class TestCliquesAndLimits(FleetTestCase):
         (row,) = self.nvlink_json("host", "drain", "a1", "--apply")
         self.assertEqual(("a2", tuple(row["gpus"])), self.guest(server)[1:3])
         self.assertEqual([0, 1, 2, 3], sorted(self.gpus(server) + self.gpus(other)))
+        # Plain nova-compute would hold the moved server's GPUs until its next periodic update.
+        self.delete()
+        self.sandbox.restart("nova-compute@a2")
 
     def test_project_limit(self):
         self.nvlink("quota", "set", "--project", "alpha", "gb200=5", "--apply")
