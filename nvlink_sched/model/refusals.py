@@ -69,6 +69,10 @@ LAGGING = (
     "The GPUs that would serve this request were freed a moment ago and are not ready yet. "
     "Try again in a minute, or ask your administrator."
 )
+STILL_HELD = (
+    "This server's old host has not released its GPUs yet. "
+    "Try again in a minute, or ask your administrator."
+)
 MISCONFIGURED = "GPU scheduling is not set up correctly in this cloud. Ask your administrator."
 ASKED_TWICE = (
     "This flavor asks for the same devices by PCI alias and by resource class. "

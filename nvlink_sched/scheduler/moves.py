@@ -9,10 +9,11 @@ from __future__ import annotations
 from typing import Any
 
 from nova import context as nova_context
-from nova import objects
+from nova import exception, objects
 from nova.compute import vm_states
 from nova.virt import hardware
 
+from nvlink_sched.model import refusals
 from nvlink_sched.scheduler import demand, offer, tracker
 
 
@@ -26,7 +27,9 @@ class Move:
     def __init__(self, context: Any, spec: Any) -> None:
         with nova_context.target_cell(context.elevated(), source_cell(spec)) as in_cell:
             self.server = objects.Instance.get_by_uuid(
-                in_cell, spec.instance_uuid, expected_attrs=["pci_requests", "system_metadata"]
+                in_cell,
+                spec.instance_uuid,
+                expected_attrs=["pci_devices", "pci_requests", "system_metadata"],
             )
         self._loose = True
         self._stuck: set[str] = set()
@@ -40,6 +43,7 @@ class Move:
             for request in demand.alias_requests(spec.pci_requests):
                 request.numa_policy = policy
         if self.server.vm_state == vm_states.SHELVED_OFFLOADED:
+            self._require_released()
             # An unshelve ties the server's PCI requests to the allocation by request id. A move
             # renews those ids; a reverted one also leaves the requests tied to their old GPUs.
             own = demand.alias_requests(self.server.pci_requests)
@@ -47,6 +51,13 @@ class Move:
             self._loose = {r.request_id for r in own} != {r.request_id for r in asked}
             tied = (request.spec[0].get("rp_uuids", "") for request in own)
             self._stuck = {uuid for listed in tied for uuid in listed.split(",") if uuid}
+
+    def _require_released(self) -> None:
+        """An unshelved guest gets every device on record for it, those of its old host too."""
+        requests = self.server.pci_requests.requests if self.server.pci_requests else ()
+        ports = {request.request_id for request in requests if not request.alias_name}
+        if any(device.request_id not in ports for device in self.server.pci_devices or ()):
+            raise exception.NoValidHost(reason=refusals.STILL_HELD)
 
     def is_sure(self, host: offer.Offer) -> bool:
         """Whether nova-compute there takes what is allocated, whatever that is."""

@@ -168,6 +168,15 @@ class Plain(base.TestCase):
         self.assertEqual(first, self.host(server))
         self.assertOnOneGroup(server)
 
+    def test_no_unshelve_while_the_old_gpus_are_on_record(self):
+        """The guest would get those as well as the new ones."""
+        first, second = self.add_host(machines.BOARD), self.add_host(machines.BOARD, pinned=False)
+        server = self.act(self.boot("a100:4", host=first), "migrate")
+        self.act(self.act(server, "confirmResize"), "shelve")
+        self.assertEqual("SHELVED_OFFLOADED", self.act(server, "unshelve")["status"])
+        self.run_periodic_update(second)
+        self.assertOnOneGroup(self.act(server, "unshelve"))
+
     def test_the_trait_follows_the_program(self):
         host = self.add_host(machines.BOARD)
 

@@ -34,6 +34,8 @@ class TestStockCloud(base.SandboxTestCase):
         self.wait(server)
         self.assertEqual(2, len(self.gpus(server)))
 
+        # Until its next update, plain nova-compute would not free a just-moved server's GPUs.
+        self.sandbox.restart(cloud.compute(self.guest(server).host))
         self.compute.shelve_server(server)
         self.wait(server, "SHELVED_OFFLOADED")
         self.assertEqual([], self.sandbox.guests())
