@@ -150,8 +150,8 @@ class TestExactFill(RaceTestCase):
 
 
 class TestOverload(RaceTestCase):
-    options = production(hosts=4)
-    mix = {1: 12, 2: 4, 4: 1, 8: 1}
+    options = production(hosts=12)
+    mix = TestExactFill.mix
 
     def test_twice_as_many_as_fit(self):
         with self.measured("twice as many"):
