@@ -21,7 +21,6 @@ MAX_UNEXPLAINED = 3
 """Claims that may fail while their devices stay free, before Placement counts as broken."""
 
 _BACKOFF_S = 0.3
-_VERSION = "1.28"
 
 
 class Claims:
@@ -117,8 +116,7 @@ class Claims:
             # The last two are Nova reading a proxy's error page as Placement's JSON.
             raise query.Unavailable(f"claim: {error!r}") from error
         # Nova reports a conflict and a lost answer alike, and would add a second claim to a first.
-        held = self._placement.get(f"/allocations/{server}", _VERSION)["allocations"]
-        return bool(candidate["allocations"].keys() <= held.keys())
+        return bool(candidate["allocations"].keys() <= self._placement.allocations(server).keys())
 
     def _shared(self, host: offer.Offer, pick: offer.Pick) -> bool:
         """Whether Placement gave a device to another server too.
@@ -128,7 +126,9 @@ class Claims:
         """
         for need, ids in zip(host.needs, pick.providers):
             for uuid in set(ids):
-                usages = self._placement.get(f"/resource_providers/{uuid}/usages", _VERSION)
+                usages = self._placement.get(
+                    f"/resource_providers/{uuid}/usages", query.CONSUMER_VERSION
+                )
                 if usages["usages"].get(need.resource_class, 0) > host.devices[uuid].capacity:
                     return True
         return False
@@ -145,14 +145,14 @@ class Claims:
     def _give_back(self, server: str, root: str) -> None:
         """Undo a claim, but keep what an evacuated server holds on its old host."""
         client, context = self._placement.client, self._placement.context.elevated()
-        held = self._placement.get(f"/allocations/{server}", _VERSION)["allocations"]
+        held = self._placement.allocations(server)
         host = self._offers[root]
         ours = {uuid for base in host.bases for uuid in base["allocations"]} | host.devices.keys()
         if not held.keys() <= ours:
             client.remove_provider_tree_from_instance_allocation(context, server, root)
         elif held:
             client.delete_allocation_for_instance(context, server, force=True)
-        if root in self._placement.get(f"/allocations/{server}", _VERSION)["allocations"]:
+        if root in self._placement.allocations(server):
             raise query.Unavailable("it did not take a claim back")
 
     def release(self) -> None:

@@ -10,8 +10,6 @@ from nova import exception, objects
 from nvlink_sched.model import traits
 from nvlink_sched.scheduler import moves, query
 
-_VERSION = "1.28"
-
 
 class Job:
     """The servers that must share a clique: a server group, or else one multi-create."""
@@ -54,10 +52,12 @@ class Job:
     def _held_by(self, consumers: Iterable[str]) -> set[str]:
         cliques = set()
         for consumer in consumers:
-            held = self._placement.get(f"/allocations/{consumer}", _VERSION)["allocations"]
+            held = self._placement.allocations(consumer)
             for uuid, allocation in held.items():
                 if any(name.startswith("CUSTOM_") for name in allocation["resources"]):
-                    found = self._placement.get(f"/resource_providers/{uuid}/traits", _VERSION)
+                    found = self._placement.get(
+                        f"/resource_providers/{uuid}/traits", query.CONSUMER_VERSION
+                    )
                     if named := traits.facts(traits.CLIQUE, found["traits"]):
                         cliques.update(named)
                         break

@@ -20,6 +20,7 @@ from nvlink_sched.scheduler import demand, offer, seam
 LOG = logging.getLogger(__name__)
 
 _TREE_VERSION = "1.14"
+CONSUMER_VERSION = "1.28"
 
 
 class Unavailable(Exception):
@@ -54,6 +55,10 @@ class Placement:
         if reply.status_code != 200:
             raise Unavailable(f"GET {url}: status {reply.status_code}")
         return reply.json()
+
+    def allocations(self, consumer: str) -> dict[str, Any]:
+        """What a server or a migration holds, by provider."""
+        return dict(self.get(f"/allocations/{consumer}", CONSUMER_VERSION)["allocations"])
 
     def _candidates(self, request: Any) -> tuple[list[offer.Candidate], providers.Summaries]:
         try:
