@@ -203,6 +203,14 @@ class Cloud(base.ServersTestBase):
         (service,) = self.api.get_services(binary="nova-compute", host=name)
         self.api.put_service(service["id"], {"forced_down": down})
 
+    def add_traits(self, name, *added):
+        """Put these traits on a host's root provider, and make the custom ones first."""
+        for trait in added:
+            if trait.startswith("CUSTOM_"):
+                self._create_trait(trait)
+        root = self.compute_rp_uuids[name]
+        self._set_provider_traits(root, [*self._get_provider_traits(root), *added])
+
     def drop_traits(self, name, *prefixes):
         """Take the traits that start with any of these off a host's root provider."""
         root = self.compute_rp_uuids[name]

@@ -72,9 +72,7 @@ class OneHost(base.TestCase):
         self.assertRefused(self.boot(2), "group has 1.")
         self.delete(quad)
 
-        root, cordon = self.compute_rp_uuids[host], traits.cordon_trait("0000:14:00.0")
-        self._create_trait(cordon)
-        self._set_provider_traits(root, [*self._get_provider_traits(root), cordon])
+        self.add_traits(host, traits.cordon_trait("0000:14:00.0"))
         self.restart_host(host)
         self.assertRefused(self.boot(4), "group has 2.")
         self.assertEqual({5, 7}, self.gpus(self.boot(2)))

@@ -10,10 +10,7 @@ WITH_KEY = {specs.HOLD_HINT: "secret"}
 class Holds(MiddlewareCase):
     def hold(self, host, indices, key, until=0):
         ids = [self.providers(host)[machines.HGX.gpus[index].address] for index in indices]
-        (trait,) = holds.Hold(holds.Kind.STARTING, key, until).traits(ids)
-        self._create_trait(trait)
-        root = self.compute_rp_uuids[host]
-        self._set_provider_traits(root, [*self._get_provider_traits(root), trait])
+        self.add_traits(host, *holds.Hold(holds.Kind.STARTING, key, until).traits(ids))
 
     def test_only_the_key_opens_a_hold(self):
         host, project = self.add_host(), self.api.project_id

@@ -30,11 +30,8 @@ class Memory(extras.Extras, base.TestCase):
         self.assertRefused(self.boot(3, availability_zone="east"))
 
         self.api.remove_host_from_aggregate(aggregate["id"], left)
-        cordon = traits.cordon_trait(machines.HGX.gpus[4].address)
-        self._create_trait(cordon)
-        for host, mark in ((disabled, "COMPUTE_STATUS_DISABLED"), (cordoned, cordon)):
-            root = self.compute_rp_uuids[host]
-            self._set_provider_traits(root, [*self._get_provider_traits(root), mark])
+        self.add_traits(disabled, "COMPUTE_STATUS_DISABLED")
+        self.add_traits(cordoned, traits.cordon_trait(machines.HGX.gpus[4].address))
         server = self.boot(4, availability_zone="east")
         self.assertOnOneGroup(server)
         self.assertEqual(usable, self.host(server))

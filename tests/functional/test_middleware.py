@@ -24,10 +24,7 @@ class Create(MiddlewareCase):
         self.assertRefusedAtOnce("in one clique is 0", 2, SAME_CLIQUE)
         self.assertRefusedAtOnce("Free groups have", 3, group=self.server_group("anti-affinity"))
 
-        cordon = traits.cordon_trait(machines.HGX.gpus[0].address)
-        self._create_trait(cordon)
-        root = self.compute_rp_uuids[host]
-        self._set_provider_traits(root, [*self._get_provider_traits(root), cordon])
+        self.add_traits(host, traits.cordon_trait(machines.HGX.gpus[0].address))
         self.assertRefusedAtOnce("The largest free group has 4.", "h100:4,h100:4")
 
         self.flags(resource_classes=["CUSTOM_PCI_10DE_2330"], group="nvlink")
@@ -44,7 +41,8 @@ class Create(MiddlewareCase):
         self.asked.clear()
         self.assertOnOneGroup(self.boot(4))
         self.assertRefusedAtOnce("The largest free group has 1.", 2)
-        self.assertIn([root], [query.get("in_tree") for query in self.asked])
+        trees = [query.get("in_tree") for query in self.asked]
+        self.assertIn([self.compute_rp_uuids[host]], trees)
 
     def test_leaves_the_rest_to_nova(self):
         host = self.add_host(nics=1)

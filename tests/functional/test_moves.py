@@ -126,8 +126,7 @@ class Pinned(base.TestCase):
         root, cordon = self.compute_rp_uuids[host], traits.cordon_trait("0000:30:00.0")
         manager = self.computes[host].manager
         stale = copy.deepcopy(manager.rt.provider_tree)
-        self._create_trait(cordon)
-        self._set_provider_traits(root, [*self._get_provider_traits(root), cordon])
+        self.add_traits(host, cordon)
         manager.virtapi.update_compute_provider_status(self.ctxt, root, enabled=False)
         manager.reportclient.update_from_provider_tree(self.ctxt, stale)
         self.assertIn(cordon, self._get_provider_traits(root))

@@ -68,10 +68,7 @@ class ParityCase(MiddlewareCase, guests.GuestCase):
         return count, told["reason"]
 
     def cordon(self, host, index):
-        trait = traits.cordon_trait(self.kinds[host].gpus[index].address)
-        self.placement.put(f"/traits/{trait}", {}, version="1.6")
-        root = self.compute_rp_uuids[host]
-        self._set_provider_traits(root, [*self._get_provider_traits(root), trait])
+        self.add_traits(host, traits.cordon_trait(self.kinds[host].gpus[index].address))
 
 
 @ddt.ddt

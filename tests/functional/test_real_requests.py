@@ -174,9 +174,7 @@ class Rules(Case):
     def test_hosts_isolated_by_a_trait_of_the_image_or_the_alias(self):
         self.flags(enable_isolated_aggregate_filtering=True, group="scheduler")
         host = self.add_host()
-        self._create_trait("CUSTOM_LICENSED")
-        root = self.compute_rp_uuids[host]
-        self._set_provider_traits(root, [*self._get_provider_traits(root), "CUSTOM_LICENSED"])
+        self.add_traits(host, "CUSTOM_LICENSED")
         action = f"/os-aggregates/{self.add_aggregate('licensed', [host])['id']}/action"
         for trait in ("CUSTOM_NVLINK", "CUSTOM_LICENSED"):
             self.assertOnOneGroup(self.boot(1))

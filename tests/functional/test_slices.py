@@ -41,12 +41,6 @@ class BothForms(sliced.SlicedHosts):
             return "h100-2g-20gb:1", {}
         return 0, {specs.MEDIATED + CLASS: "1", specs.INTERLOCK: "required"}
 
-    def mark(self, host, *names):
-        root = self.compute_rp_uuids[host]
-        for name in names:
-            self._create_trait(name)
-        self._set_provider_traits(root, [*self._get_provider_traits(root), *names])
-
     def test_published_flavors_launch_as_often_as_capacity_says(self):
         self.flags(cpu_allocation_ratio=1.0, ram_allocation_ratio=1.0)
         host = self.add_sliced_host(self.cut(0, 2))
@@ -104,10 +98,10 @@ class BothForms(sliced.SlicedHosts):
 
     def test_cordons_and_holds_count_slices(self):
         host = self.add_sliced_host(self.cut(0, 2))
-        self.mark(host, traits.cordon_trait(QUAD.gpus[0].address))
+        self.add_traits(host, traits.cordon_trait(QUAD.gpus[0].address))
         on_gpu_2 = [g.id for g in self.fleet().hosts[0].gpus if g.address == QUAD.gpus[2].address]
         key = holds.key_for_hint(self.api.project_id, "secret")
-        self.mark(host, *holds.Hold(holds.Kind.STARTING, key).traits(on_gpu_2[:2]))
+        self.add_traits(host, *holds.Hold(holds.Kind.STARTING, key).traits(on_gpu_2[:2]))
         (row,) = capacity.by_model(self.fleet(), [CLASS])
         self.assertEqual((6, 1, 3, 2), (row.gpus, row.free, row.cordoned, row.held))
 
