@@ -209,13 +209,18 @@ class Cloud(base.ServersTestBase):
             if trait.startswith("CUSTOM_"):
                 self._create_trait(trait)
         root = self.compute_rp_uuids[name]
-        self._set_provider_traits(root, [*self._get_provider_traits(root), *added])
+        self._replace_traits(root, [*self._get_provider_traits(root), *added])
 
     def drop_traits(self, name, *prefixes):
         """Take the traits that start with any of these off a host's root provider."""
         root = self.compute_rp_uuids[name]
         kept = [each for each in self._get_provider_traits(root) if not each.startswith(prefixes)]
-        self._set_provider_traits(root, kept)
+        self._replace_traits(root, kept)
+
+    def _replace_traits(self, provider, names):
+        """Nova's helper does not fail when Placement rejects the write."""
+        reply = self._set_provider_traits(provider, names)
+        self.assertLess(reply.status, 300, reply.content)
 
     def cell_of(self, name):
         return context.target_cell(self.ctxt, self.host_mappings[name].cell_mapping)
