@@ -38,7 +38,7 @@ class Look:
         self._worked_out: reads.SharedReads[Any] = reads.SharedReads()
         stocks = reader.stocks(wanted)
         self.is_large = len(stocks) > reads.FEW_HOSTS
-        self._hold_keys = {key for each in stocks for key in each.held}
+        self._hold_keys = {key for each in stocks for key in each.hold_by_key}
 
     def has_hold_for(self, wanted: Wanted) -> bool:
         return wanted.hold_key in self._hold_keys

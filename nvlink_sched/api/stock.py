@@ -69,7 +69,8 @@ class Reader:
         key = (gpus, classes, wanted.member_of, only)
         if key not in self._stocks:
             summaries = survey.hosts(self.get, gpus, wanted.member_of, only)
-            self._stocks[key] = list(stock.of_summaries(summaries, classes, self.tree).values())
+            found = stock.of_summaries(summaries, classes, self.tree, self.get)
+            self._stocks[key] = list(found.values())
         if wanted.hold_key is None:
             return self._stocks[key]
         return [each.opened([wanted.hold_key]) for each in self._stocks[key]]

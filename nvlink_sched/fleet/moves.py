@@ -9,7 +9,7 @@ from typing import Collection, Iterator, Mapping, NamedTuple, Sequence
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.room import HostRoom, Occupant, stock_of
 from nvlink_sched.fleet.snapshot import Device, Host, Server, ServerGroup
-from nvlink_sched.model import fit
+from nvlink_sched.model import fit, holds
 from nvlink_sched.model.demand import Demand
 
 MOVABLE = ("ACTIVE", "SHUTOFF")
@@ -59,7 +59,7 @@ class Rules:
         self._closed = closed
         self._by_name = {room.host.name: room for room in fleet.rooms.values()}
         self._groups = {m: group for group in fleet.snapshot.groups for m in group.members}
-        self._takers: dict[tuple[Demand, str], list[HostRoom]] = {}
+        self._takers: dict[tuple[Demand, str, frozenset[str]], list[HostRoom]] = {}
 
     def room(self, state: State, host: Host) -> HostRoom:
         return state.changed.get(host.id) or self.fleet.rooms[host.id]
@@ -140,11 +140,11 @@ class Rules:
     def takers(self, server: Server, source: Host) -> list[HostRoom]:
         """The hosts of its zone that had room for a server before any move, best first."""
         demand = self.fleet.demand(server)
-        key = (demand, source.zone)
+        key = (demand, source.zone, holds.move_tags_among(server.tags))
         if key not in self._takers:
             rooms = (room for room in self.fleet.open_to(demand) if room.host.zone == source.zone)
-            fitting = (room for room in rooms if fit.admits_move(demand, room.stock))
-            self._takers[key] = sorted(fitting, key=lambda room: _rank(demand, room))
+            fitting = (room for room in rooms if fit.admits_move(demand, room.stock_for(server)))
+            self._takers[key] = sorted(fitting, key=lambda room: _rank(demand, room, server))
         return self._takers[key]
 
     def destinations(self, state: State, server: Server, source: Host) -> Iterator[HostRoom]:
@@ -153,12 +153,13 @@ class Rules:
         changed = [
             room
             for room in state.changed.values()
-            if fit.barrier(demand, room.stock) is None and fit.admits_move(demand, room.stock)
+            if fit.barrier(demand, room.stock) is None
+            and fit.admits_move(demand, room.stock_for(server))
         ]
         same = (room for room in self.takers(server, source) if room.host.id not in state.changed)
 
         def rank(room: HostRoom) -> fit.Rank:
-            return _rank(demand, room)
+            return _rank(demand, room, server)
 
         for room in heapq.merge(sorted(changed, key=rank), same, key=rank):
             is_open = room.host.id != source.id and room.host.id not in self._closed
@@ -182,10 +183,10 @@ class Rules:
         )
 
 
-def _rank(demand: Demand, room: HostRoom) -> fit.Rank:
+def _rank(demand: Demand, room: HostRoom, server: Server) -> fit.Rank:
     """A server without GPUs goes where it keeps the fewest GPUs from their CPUs and RAM."""
     if demand.gpus:
-        return fit.best_rank(demand, room.stock)
+        return fit.best_rank(demand, room.stock_for(server))
     return fit.Rank(free_gpus=sum(1 + len(pool.free_ids) for pool in room.pools.values()))
 
 

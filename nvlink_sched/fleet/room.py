@@ -9,6 +9,7 @@ from typing import Iterable, Mapping, NamedTuple
 from nvlink_sched.fleet.snapshot import Aggregate, Host, Server
 from nvlink_sched.model import fit, providers
 from nvlink_sched.model.demand import Demand
+from nvlink_sched.model.holds import Hold
 from nvlink_sched.model.hosts import HostGpus
 from nvlink_sched.model.stock import Bounds, Stock, in_order
 
@@ -51,7 +52,11 @@ def stock_of(host: Host, aggregates: Iterable[Aggregate]) -> Stock:
             for name, each in inventories
         },
         aggregates={aggregate.name: aggregate.metadata for aggregate in aggregates},
-    ).closed({device: [hold] for device, hold in host.holds.items()})
+    ).closed(_holds_on_devices(host))
+
+
+def _holds_on_devices(host: Host) -> dict[str, list[Hold]]:
+    return {device: [hold] for device, hold in host.holds.items()}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,9 +72,16 @@ class HostRoom:
         """Its GPUs by resource class."""
         return {name: self.stock.pool(name) for name in self.host.pools}
 
+    def stock_for(self, server: Server | None) -> Stock:
+        """As the move of a server sees it, to which a reservation can be open."""
+        if server is None or not self.stock.held:
+            return self.stock
+        return self.stock.opened_for_move(server.tags)
+
     def place(self, demand: Demand, consumer: str = "", server: Server | None = None) -> HostRoom:
         """The host after the scheduler's choice for a server that fits, which is listed last."""
-        chosen = fit.best(demand, self.stock)
+        stock = self.stock_for(server)
+        chosen = fit.best(demand, stock)
         assert chosen is not None
         models = len(demand.gpu_needs)
         others = demand.devices[models:]
@@ -80,7 +92,10 @@ class HostRoom:
             server,
             tuple(provider for of_need in chosen.providers[models:] for provider in of_need),
         )
-        return HostRoom(self.host, fit.take(demand, self.stock, chosen), (*self.occupants, new))
+        left = fit.take(demand, stock, chosen)
+        if stock is not self.stock:
+            left = left.opened(left.held).closed(_holds_on_devices(self.host))
+        return HostRoom(self.host, left, (*self.occupants, new))
 
     def without(self, *leaving: Occupant) -> HostRoom:
         gone = {each.id for each in leaving}

@@ -106,9 +106,17 @@ class Host:
     @cached_property
     def holds(self) -> Mapping[str, Hold]:
         """By device id. A read of the cloud leaves out those that have lapsed."""
+
+        def units_of(provider: str) -> list[Device]:
+            return [each for each in self.devices if slices.provider_of(each.id) == provider]
+
+        def list_consumers(provider: str) -> list[str]:
+            return [each.consumer for each in units_of(provider) if each.consumer]
+
         found: dict[str, Hold] = {}
-        for provider, own in on_providers(self.traits, (each.id for each in self.devices)).items():
-            units = [each for each in self.devices if slices.provider_of(each.id) == provider]
+        ids = (each.id for each in self.devices)
+        for provider, own in on_providers(self.traits, ids, list_consumers=list_consumers).items():
+            units = units_of(provider)
             # From the last one down: servers are seated from the first one up.
             idle_first = sorted(units, key=lambda each: (each.used, -units.index(each)))
             found.update(zip((each.id for each in idle_first), own))

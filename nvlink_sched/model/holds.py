@@ -10,6 +10,9 @@ of the next to come free, are then closed.
 The trait is ``CUSTOM_NVLINK_HOLD_<kind>_<key>_<Unix time, or 0>_<a tag for each device>``. A key is
 a hash of a project's id and a name. The scheduler hashes a request's own project, so no project can
 use another's hold, whatever it knows.
+
+Before the tags, a reservation that has not begun has ``FROM<Unix time>``, and a slice that one of
+the reservation's own servers uses has ``AFTER<that server's tag>``.
 """
 
 from __future__ import annotations
@@ -18,13 +21,18 @@ import enum
 import functools
 import hashlib
 import re
-from typing import Iterable, NamedTuple
+from typing import Callable, Iterable, NamedTuple
 
 from nvlink_sched.model import slices, traits
 
 _TAGS_PER_TRAIT = 18
 """What fits in a trait's 255 characters."""
-_TRAIT = re.compile(rf"{traits.HOLD}([A-Z]+)_([0-9A-F]{{24}})_([0-9]{{1,11}})((?:_[0-9A-F]{{8}})+)")
+_TRAIT = re.compile(
+    traits.HOLD + "(?P<kind>[A-Z]+)_(?P<key>[0-9A-F]{24})_(?P<until>[0-9]{1,11})"
+    "(?:_FROM(?P<starts>[0-9]{1,11}))?(?:_AFTER(?P<occupant>[0-9A-F]{8}))?"
+    "(?P<tags>(?:_[0-9A-F]{8})+)"
+)
+_ENDS_TAG, _RESERVATION_TAG = "nvlink-ends-", "nvlink-reservation-"
 
 
 class Kind(enum.Enum):
@@ -44,6 +52,10 @@ class Hold(NamedTuple):
     key: str
     until: int = 0
     """When it lapses by itself; 0 for never."""
+    starts: int = 0
+    """When its reservation begins; 0 if it has begun, or is no reservation."""
+    occupant: str = ""
+    """The tag of the server that has the slice now. The hold counts once that server has left."""
 
     def has_lapsed(self, now: float) -> bool:
         return 0 < self.until <= now
@@ -52,8 +64,12 @@ class Hold(NamedTuple):
         """The traits that put this hold on some providers of one host."""
         tags = sorted(map(tag, set(device_ids)))
         head = f"{traits.HOLD}{self.kind.name}_{self.key}_{self.until}"
-        starts = range(0, len(tags), _TAGS_PER_TRAIT)
-        return {"_".join([head, *tags[at : at + _TAGS_PER_TRAIT]]) for at in starts}
+        if self.starts:
+            head += f"_FROM{self.starts}"
+        if self.occupant:
+            head += f"_AFTER{self.occupant}"
+        offsets = range(0, len(tags), _TAGS_PER_TRAIT)
+        return {"_".join([head, *tags[at : at + _TAGS_PER_TRAIT]]) for at in offsets}
 
 
 def _digest(text: str, length: int) -> str:
@@ -75,13 +91,52 @@ def key_for_flavor(project_id: str, flavor_id: str) -> str:
     return _digest(f"{project_id} flavor {flavor_id}", 24)
 
 
+def closed_key(owner_id: str) -> str:
+    """The key of a hold that no hint can open, since no project has an empty id."""
+    return key_for_hint("", owner_id)
+
+
+def move_tags(ends: int | None, reservation_id: str | None) -> set[str]:
+    """The tags by which the queue tells Nova when a job's server ends, and where it belongs."""
+    named = {_ENDS_TAG: ends, _RESERVATION_TAG: reservation_id}
+    return {f"{prefix}{value}" for prefix, value in named.items() if value is not None}
+
+
+def move_tags_among(server_tags: Iterable[str]) -> frozenset[str]:
+    """Those of a server's tags that ``move_tags`` gives."""
+    return frozenset(tag for tag in server_tags if tag.startswith((_ENDS_TAG, _RESERVATION_TAG)))
+
+
+def keys_for_move(server_tags: Iterable[str], holds: Iterable[Hold]) -> set[str]:
+    """A server may be moved into its own reservation, and into any that begins after it ends."""
+    keys, ends = set(), None
+    for each in server_tags:
+        if each.startswith(_RESERVATION_TAG):
+            keys.add(closed_key(each[len(_RESERVATION_TAG) :]))
+        elif each.startswith(_ENDS_TAG) and each[len(_ENDS_TAG) :].isdecimal():
+            ends = int(each[len(_ENDS_TAG) :])
+    return {
+        hold.key
+        for hold in holds
+        if hold.kind is Kind.RESERVATION
+        and (hold.key in keys or (ends is not None and ends < hold.starts))
+    }
+
+
 @functools.lru_cache(maxsize=4096)
 def parse(trait: str) -> tuple[Hold, tuple[str, ...]] | None:
     """A trait's hold, and the tags of its devices."""
     match = _TRAIT.fullmatch(trait)
-    if match is None or match[1] not in Kind.__members__:
+    if match is None or match["kind"] not in Kind.__members__:
         return None
-    return Hold(Kind[match[1]], match[2], int(match[3])), tuple(match[4].split("_")[1:])
+    hold = Hold(
+        kind=Kind[match["kind"]],
+        key=match["key"],
+        until=int(match["until"]),
+        starts=int(match["starts"] or 0),
+        occupant=match["occupant"] or "",
+    )
+    return hold, tuple(match["tags"].split("_")[1:])
 
 
 def has_lapsed(trait: str, now: float) -> bool:
@@ -90,9 +145,16 @@ def has_lapsed(trait: str, now: float) -> bool:
 
 
 def on_providers(
-    root_traits: Iterable[str], providers: Iterable[str], now: float = 0
+    root_traits: Iterable[str],
+    providers: Iterable[str],
+    now: float = 0,
+    list_consumers: Callable[[str], Iterable[str]] = lambda _provider: (),
 ) -> dict[str, list[Hold]]:
-    """For each held provider of a host, a hold for each unit, in the order that they are served."""
+    """For each held provider of a host, a hold for each unit, in the order that they are served.
+
+    :param list_consumers: gives the ids of a provider's consumers. It is called only for a
+        provider with a hold that has an occupant.
+    """
     parsed = filter(None, (parse(each) for each in root_traits if each.startswith(traits.HOLD)))
     by_tag: dict[str, list[Hold]] = {}
     for hold, tags in sorted(parsed, key=lambda p: (_FIRST_SERVED.index(p[0].kind), p[0].key)):
@@ -100,4 +162,12 @@ def on_providers(
             by_tag.setdefault(name, []).append(hold)
     if not by_tag:
         return {}
-    return {each: by_tag[tag(each)] for each in providers if tag(each) in by_tag}
+    found = {}
+    for provider in providers:
+        own = by_tag.get(tag(provider), [])
+        if any(hold.occupant for hold in own):
+            present = set(map(tag, list_consumers(provider)))
+            own = [hold for hold in own if hold.occupant not in present]
+        if own:
+            found[provider] = own
+    return found

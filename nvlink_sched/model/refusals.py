@@ -123,6 +123,16 @@ def clique_full(model: str, count: int, servers: int, fit: int) -> str:
     )
 
 
+def because_of_holds(shortage: str, is_reserved: bool) -> str:
+    """One of the sentences above, for a request that would fit if no GPU were held."""
+    facts, _, _advice = shortage.partition(" Try ")
+    why = "reserved" if is_reserved else "held for a job in the queue"
+    return (
+        f"{facts} The idle GPUs that would serve this request are {why}. A job with a time limit "
+        "may get its turn on them ('nvlink-sched job submit'), or ask your administrator."
+    )
+
+
 def unsafe_move(model: str, count: int) -> str:
     return (
         f"No host can take this move and be sure to keep its {count} {model} "

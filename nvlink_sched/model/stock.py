@@ -38,6 +38,8 @@ class Stock:
     """The metadata of each aggregate that it is in, by name."""
     held: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     """The free units that ``devices`` shows as taken because of a hold, by the hold's key."""
+    hold_by_key: Mapping[str, holds.Hold] = dataclasses.field(default_factory=dict)
+    """The holds on free units, those that have been opened too."""
 
     def wiring(self, resource_class: str) -> hosts.Wiring:
         return hosts.wiring(tuple(gpu.traits for gpu in self.devices.get(resource_class, ())))
@@ -65,22 +67,31 @@ class Stock:
         if not on_devices:
             return self
         held: dict[str, tuple[str, ...]] = {}
+        hold_by_key = {}
         for device in (each for members in self.devices.values() for each in members):
             own = on_devices.get(device.id, ())
             if not slices.on_its_gpu(device.traits):
                 own = [*own[:1]] * device.spare
             for hold in own[: device.spare]:
                 held[hold.key] = (*held.get(hold.key, ()), device.id)
+                hold_by_key[hold.key] = hold
         units = [unit for of_key in held.values() for unit in of_key]
-        return dataclasses.replace(self.taken(units, {}), held=held)
+        return dataclasses.replace(self.taken(units, {}), held=held, hold_by_key=hold_by_key)
 
-    def opened(self, keys: Iterable[str], only_held: bool = False) -> Stock:
+    def opened_for_move(self, server_tags: Iterable[str]) -> Stock:
+        """As the move of a server with some tags sees it."""
+        return self.opened(holds.keys_for_move(server_tags, self.hold_by_key.values()))
+
+    def opened(self, keys: Collection[str], only_held: bool = False) -> Stock:
         """As a request with some keys sees it.
 
         :param only_held: of the devices that are handed out whole, it may take no others.
         """
         units = [unit for key in keys for unit in self.held.get(key, ())]
-        stock = self.released(units, {}) if units else self
+        stock = self
+        if units:
+            still_held = {key: of_key for key, of_key in self.held.items() if key not in keys}
+            stock = dataclasses.replace(self.released(units, {}), held=still_held)
         if only_held:
             devices = (each for members in self.devices.values() for each in members)
             unheld = [each.id for each in devices for _ in range(providers.free_units(each))]
@@ -124,6 +135,7 @@ def of_summaries(
     summaries: providers.Summaries,
     classes: Collection[str],
     list_tree: Callable[[str], Iterable[Mapping[str, Any]]],
+    get: Callable[[str], Any],
 ) -> dict[str, Stock]:
     """The hosts in a Placement answer that have some PCI device of these classes, by UUID.
 
@@ -131,7 +143,13 @@ def of_summaries(
 
     :param list_tree: gives the providers under a root. Summaries carry no names, so it is called
         for each host with a cordon.
+    :param get: reads a path of Placement's API. It is called for each GPU on which a reservation's
+        job has a slice.
     """
+
+    def list_consumers(provider: str) -> Iterable[str]:
+        return list(get(f"/resource_providers/{provider}/allocations")["allocations"])
+
     trees: dict[str, dict[str, Any]] = collections.defaultdict(dict)
     for uuid, summary in summaries.items():
         trees[summary["root_provider_uuid"]][uuid] = summary
@@ -151,7 +169,7 @@ def of_summaries(
             )
         devices = {name: in_order(each, cordoned) for name, each in members.items() if each}
         stock = Stock(root, devices, _spare(tree, classes), root_traits)
-        found[root] = stock.closed(holds.on_providers(root_traits, tree, now))
+        found[root] = stock.closed(holds.on_providers(root_traits, tree, now, list_consumers))
     return found
 
 

@@ -6,10 +6,22 @@ import dataclasses
 import sys
 from typing import Iterable, NamedTuple, Sequence
 
-from nvlink_sched.model import choice, fit, jobs, providers, refusals, selection, slices, traits
+from nvlink_sched.model import (
+    choice,
+    fit,
+    holds,
+    jobs,
+    providers,
+    refusals,
+    selection,
+    slices,
+    traits,
+)
 from nvlink_sched.model.demand import Demand, DeviceNeed
 from nvlink_sched.model.refusals import Code, Refusal
 from nvlink_sched.model.stock import Stock
+
+_LACK_OF_GPUS = (Code.NO_GROUP, Code.OFF_RAIL, Code.TOO_MANY, Code.NO_CLIQUE)
 
 
 class Verdict(NamedTuple):
@@ -57,6 +69,35 @@ def refusal(
     :param most: how many of the servers fit; None where no host could take even one.
     :param causes: why the scheduler dropped hosts.
     """
+    found = _shortage(demand, stocks, servers, most, rule, causes)
+    kinds = _holds_in_the_way(demand, stocks, servers) if found.code in _LACK_OF_GPUS else ()
+    if not kinds:
+        return found
+    is_reserved = holds.Kind.RESERVATION in kinds or holds.Kind.DEFRAG in kinds
+    return found._replace(message=refusals.because_of_holds(found.message, is_reserved))
+
+
+def _holds_in_the_way(demand: Demand, stocks: Sequence[Stock], servers: int) -> set[holds.Kind]:
+    """The kinds of the holds that close GPUs to a request which would fit without any hold."""
+    if not any(stock.held for stock in stocks):
+        return set()
+    kinds, counts = set(), []
+    for stock in (each for each in stocks if fit.barrier(demand, each) is None):
+        count = fit.count(demand, stock.opened(stock.held))
+        counts.append(jobs.HostCount(stock.id, fit.clique(demand, stock), count))
+        if stock.held and count > fit.count(demand, stock):
+            kinds.update(stock.hold_by_key[key].kind for key in stock.held)
+    return kinds if total(counts, demand.one_clique) >= servers else set()
+
+
+def _shortage(
+    demand: Demand,
+    stocks: Sequence[Stock],
+    servers: int,
+    most: int | None,
+    rule: jobs.CliqueRule | None,
+    causes: Iterable[fit.Cause],
+) -> Refusal:
     has_slice = any(slices.name_of(model_name(need, stocks)) for need in demand.gpu_needs)
     if has_slice and demand.size > 1:
         return Refusal(Code.MISCONFIGURED, refusals.ONE_SLICE)

@@ -108,10 +108,18 @@ def _why_not(rules: Rules, state: State, server: Server, host: Host) -> str:
         return "has a PCI alias of unknown class; name it with --alias"
     if not fleet.snapshot.held(server.id):
         return "has no GPUs allocated in Placement; see `audit`"
-    others = (rules.room(state, room.host) for room in fleet.open_to(demand))
-    fitting = [room for room in others if room.host.id != host.id and fit.fits(demand, room.stock)]
+    rooms = (rules.room(state, room.host) for room in fleet.open_to(demand))
+    others = [room for room in rooms if room.host.id != host.id]
+    fitting = [room for room in others if fit.fits(demand, room.stock_for(server))]
     bars = {rules.bar(server, room, state) for room in fitting}
     if not fitting:
+        for room in others:
+            if room.stock.held and fit.fits(demand, room.stock.opened(room.stock.held)):
+                kinds = sorted({hold.kind.value for hold in room.stock.hold_by_key.values()})
+                return (
+                    f"has nowhere to go: the room on {room.host.name} is held ({', '.join(kinds)})"
+                    "; see `queue show` and `reservation list --all-projects`"
+                )
         return f"has nowhere to go: no other host has room for {demand.size} GPUs in one group"
     if None in bars:
         return "has nowhere to go: the hosts with room run plain nova-compute, which could split it"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from nvlink_sched.model import holds, specs
+from nvlink_sched.model.stock import Stock
 from nvlink_sched.nova_common.types import RequestSpec
 from nvlink_sched.scheduler import moves
 
@@ -13,11 +14,17 @@ class Access(NamedTuple):
     keys: frozenset[str] = frozenset()
     only_held: bool = False
     """Free GPUs that are not held for it are out of reach too, as for a queue-only flavor."""
+    move_tags: frozenset[str] = frozenset()
+    """Of a job's server that is being moved. They can open reservations to it."""
 
     @property
     def is_ordinary(self) -> bool:
         """Whether it sees the fleet as most requests do, and so can share what is remembered."""
-        return not self.keys and not self.only_held
+        return not (self.keys or self.only_held or self.move_tags)
+
+    def applied_to(self, stock: Stock) -> Stock:
+        """A host as the request sees it."""
+        return stock.opened_for_move(self.move_tags).opened(self.keys, self.only_held)
 
 
 def of(spec: RequestSpec, move: moves.Move | None) -> Access:
@@ -25,7 +32,7 @@ def of(spec: RequestSpec, move: moves.Move | None) -> Access:
     # in the queue, and must not take what is held for the rest of its job.
     flavor = spec.flavor.flavorid
     if move and not move.is_unshelve and move.server.flavor.flavorid == flavor:
-        return Access()
+        return Access(move_tags=holds.move_tags_among(each.tag for each in move.server.tags))
     hints = (spec.scheduler_hints if "scheduler_hints" in spec else None) or {}
     keys = {holds.key_for_hint(spec.project_id, each) for each in hints.get(specs.HOLD_HINT, ())}
     only_held = specs.is_queue_only(spec.flavor.extra_specs)

@@ -82,7 +82,7 @@ class Listing:
     def shows_hold(self, key: str) -> bool:
         """Whether some host has free devices that are held under a key."""
         hosts = (host for each in self._queries for host in list(each.answer.hosts.values()))
-        return any(key in host.in_placement.held for host in hosts)
+        return any(key in host.in_placement.hold_by_key for host in hosts)
 
     def _key(self, shaped: ResourceRequest) -> Hashable:
         return shaped.to_querystring(), self._placement.classes, self._placement.access

@@ -40,7 +40,9 @@ def keeps_flavor(context: Context, spec: RequestSpec) -> bool:
 
 class Move:
     def __init__(self, context: Context, spec: RequestSpec) -> None:
-        self.server = _server(context, spec, "pci_devices", "pci_requests", "system_metadata")
+        self.server = _server(
+            context, spec, "pci_devices", "pci_requests", "system_metadata", "tags"
+        )
         self._loose = True
         self._stuck: set[str] = set()
         self._numa = spec.numa_topology

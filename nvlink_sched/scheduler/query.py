@@ -115,10 +115,10 @@ class Placement:
             found = self.get(f"/resource_providers?in_tree={root}", _TREE_VERSION)
             return found["resource_providers"]
 
-        found = stock.of_summaries(summaries, self.classes, list_tree)
+        found = stock.of_summaries(summaries, self.classes, list_tree, self._ask)
         if self.access.is_ordinary:
             return found
-        return {root: each.opened(*self.access) for root, each in found.items()}
+        return {root: self.access.applied_to(each) for root, each in found.items()}
 
     def _bases(
         self, shaped: ResourceRequest, summaries: dict[str, Any]

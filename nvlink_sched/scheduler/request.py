@@ -241,7 +241,7 @@ class _Request:
         last = self._attempts[-1]
         wanted, stocks = last.listing.demand, last.listing.survey()
         has = self._placement.access
-        if has.only_held and not any(has.keys & each.held.keys() for each in stocks):
+        if has.only_held and not any(has.keys & each.hold_by_key.keys() for each in stocks):
             return Refusal(Code.QUEUE_ONLY, refusals.QUEUE_ONLY)
         return verdict.refusal(
             wanted, stocks, self._servers, outcome.most, last.cliques, outcome.causes

@@ -37,6 +37,37 @@ class Holds(MiddlewareCase):
         self.drop_traits(host, traits.HOLD)
         self.assertEqual("SHELVED_OFFLOADED", self.act(self.shelve(server), "unshelve")["status"])
 
+    def reserve(self, host, starts):
+        hold = holds.Hold(holds.Kind.RESERVATION, holds.closed_key("booking"), starts=starts)
+        self.add_traits(host, *hold.traits(self.providers(host).values()))
+
+    def test_a_refusal_says_that_gpus_are_reserved_or_held(self):
+        host = self.add_host()
+        self.hold(host, range(8), holds.closed_key("job"))
+        self.assertRefusedAtOnce("are held for a job in the queue.", 1)
+        self.drop_traits(host, traits.HOLD)
+        self.reserve(host, starts=2_000_000_000)
+        self.assertRefusedAtOnce("are reserved.", 8)
+        refused = self.boot(1, hints=WITH_KEY)
+        self.assertRefused(refused, "are reserved.")
+        self.assertNotIn("again later", refused["fault"]["message"])
+        too_many = self.boot_many(2, 8, hints=WITH_KEY)[0]
+        self.assertNotIn("reserved", too_many["fault"]["message"])
+
+    def test_a_reservation_admits_the_moves_of_servers_that_end_before_it(self):
+        source = self.add_host()
+        late, early, own = (
+            self.boot(2, tags=sorted(holds.move_tags(ends, reservation)))
+            for ends, reservation in ((2001, None), (1999, None), (None, "booking"))
+        )
+        booked = self.add_host()
+        self.reserve(booked, starts=2000)
+        self.assertRefusedAtOnce("are reserved.", 4)
+        self.set_down(source, True)
+        late, early, own = (self.act(each, "evacuate", {}) for each in (late, early, own))
+        self.assertEqual([source, booked, booked], list(map(self.host, (late, early, own))))
+        self.assertEqual((2, 2), (len(self.gpus(early)), len(self.gpus(own))))
+
     def test_a_request_takes_its_hold_before_gpus_that_pack_better(self):
         held, tighter = self.add_host(), self.add_host()
         self.occupy(tighter, 4)

@@ -110,6 +110,21 @@ class BothForms(sliced.SlicedHosts):
         held = self.boot_many(2, *self.asks(), hints={specs.HOLD_HINT: "secret"})
         self.assertEqual([2, 2], [self.slice_of(each)[1] for each in held])
 
+    def test_a_slice_that_a_reservations_server_frees_is_held_at_once(self):
+        host = self.add_sliced_host(self.cut(2))
+        own = self.boot(*self.asks())
+        (unit,) = (gpu.id for _, gpu in self.fleet().snapshot.held(own["id"]))
+        key, occupant = holds.closed_key("booking"), holds.tag(own["id"])
+        fence = holds.Hold(holds.Kind.RESERVATION, key, occupant=occupant)
+        self.add_traits(host, *fence.traits([unit]))
+        (row,) = capacity.by_model(self.fleet(), [CLASS])
+        self.assertEqual((2, 0), (row.free, row.held))
+
+        self.assertEqual([2, 2], [self.slice_of(s)[1] for s in self.boot_many(2, *self.asks())])
+        self.delete(own)
+        self.assertRefusedAtOnce("are reserved.", *self.asks())
+        self.assertRefused(self.boot(*self.asks(), hints={specs.HOLD_HINT: "x"}), "are reserved.")
+
     def test_a_slice_comes_alone(self):
         self.add_sliced_host(self.cut(0, 2))
         if self.form == slices.VF:

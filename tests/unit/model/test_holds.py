@@ -1,7 +1,9 @@
 import testtools
 
+from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.model import holds
 from nvlink_sched.model.holds import Hold, Kind
+from nvlink_sched.operations import drain
 from tests.unit.fleet import base, fleets
 
 KEY = holds.key_for_hint("p1", "secret")
@@ -30,6 +32,14 @@ class Traits(testtools.TestCase):
         names = {name for hold in in_order for name in hold.traits(["gpu"])}
         self.assertEqual({"gpu": in_order}, holds.on_providers(names, ["gpu"]))
 
+    def test_the_longest_traits_of_a_reservation_fit_and_are_read_back(self):
+        ahead = Hold(Kind.RESERVATION, KEY, starts=10**10)
+        in_use = ahead._replace(occupant=holds.tag("server"))
+        for hold, count in ((ahead, 64), (in_use, 1)):
+            names = hold.traits(f"d{number}" for number in range(count))
+            self.assertLessEqual(max(map(len, names)), 255)
+            self.assertEqual({hold}, {holds.parse(name)[0] for name in names})
+
     def test_a_key_is_one_projects(self):
         keys = (holds.key_for_hint("p2", "secret"), holds.key_for_flavor("p1", "secret"), KEY)
         self.assertEqual(3, len(set(keys)))
@@ -52,6 +62,18 @@ class Views(base.ViewTestCase):
 
     def test_the_report(self):
         self.assertIn("7 idle, 1 fenced", self.view(self.cloud, "report", "--html"))
+
+    def test_a_drain_uses_a_reservation_only_for_a_server_that_ends_before_it(self):
+        booking = Hold(Kind.RESERVATION, KEY, starts=2000)
+        booked = booking.traits(f"b/{index}" for index in range(8))
+        cloud = fleets.Builder().host("a").host("b", traits={*fleets.NEW_LIBVIRT, *booked})
+        cloud.server("early", "a", [0, 1, 2, 3], tags=tuple(holds.move_tags(1999, None)))
+        cloud.server("late", "a", [4], tags=tuple(holds.move_tags(2001, None)))
+        snapshot = cloud.server("direct", "a", [5]).snapshot()
+        plan = drain.plan(Fleet(snapshot), snapshot.hosts[0])
+        self.assertEqual(["early"], [move.server.id for move in plan.moves])
+        self.assertEqual(["late", "direct"], [each.server.id for each in plan.staying])
+        self.assertIn("the room on b is held (reservation)", plan.staying[0].reason)
 
     def test_defrag_empties_the_fenced_host_and_moves_nothing_to_it(self):
         (move,) = self.rows(self.cloud, "defrag", "--for", "gpu.h100.x8")
