@@ -165,5 +165,4 @@ def write(files: Mapping[str, str]) -> None:
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     except OSError as error:
         raise exceptions.Error(f"{error.filename}: cannot write: {error.strerror}.") from error
-    for path, text in files.items():
-        atomic.write(path, text)
+    atomic.write_all(files)
