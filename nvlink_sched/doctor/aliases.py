@@ -6,10 +6,10 @@ import json
 from typing import Iterator, Sequence
 
 from nvlink_sched.doctor import spelling
-from nvlink_sched.doctor.entries import IDS, Entry
 from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service, listed
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import GpuSpec
+from nvlink_sched.novaconf.entries import IDS, Entry, rejected_aliases
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -31,29 +31,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 
 def rejected(service: Service) -> Iterator[Finding]:
-    """One such alias makes Nova refuse every flavor that has any alias."""
-    for alias in service.aliases:
-        if alias.fault:
-            problem = f"Nova rejects this alias, and with it all others: {alias.fault}."
-            yield Finding("alias-invalid", alias.where, problem, "Correct the line.")
-            continue
-        first, name = service.alias_by_name[alias.name], alias.say(alias.name)
-        if first is not alias:
-            yield Finding(
-                "alias-duplicate",
-                alias.where,
-                f"The alias {name} is also at {first.where}. With PCI in Placement, Nova rejects "
-                "two aliases of one name.",
-                "Keep one. To cover several products, give their devices one resource_class.",
-            )
-        if not alias.alias_class:
-            yield Finding(
-                "alias-no-class",
-                alias.where,
-                f"The alias {name} has neither resource_class nor both vendor_id and product_id. "
-                "With PCI in Placement, Nova rejects it.",
-                "Add the resource_class of its devices, or both ids.",
-            )
+    for each in rejected_aliases(service.aliases):
+        yield Finding(each.code, each.alias.where, each.problem, each.remedy)
 
 
 def _without_placement(service: Service) -> Iterator[Finding]:

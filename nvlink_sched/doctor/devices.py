@@ -7,10 +7,10 @@ import shlex
 from typing import Iterator
 
 from nvlink_sched.doctor import spelling, wiring
-from nvlink_sched.doctor.entries import ADDRESS_PARTS, IDS, Entry
 from nvlink_sched.doctor.evidence import Evidence, Finding, Service, listed
 from nvlink_sched.model import slices, traits
 from nvlink_sched.model.topology import GpuSpec, HostKind
+from nvlink_sched.novaconf.entries import ADDRESS_PARTS, IDS, Entry
 
 _SELECTORS = ("address", *IDS)
 _KEYS = (

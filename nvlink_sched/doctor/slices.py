@@ -7,12 +7,12 @@ import shlex
 from typing import Iterator
 
 from nvlink_sched.doctor import devices
-from nvlink_sched.doctor.entries import Entry
 from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service, listed
 from nvlink_sched.fleet import slots
 from nvlink_sched.model import slices, versions
 from nvlink_sched.model.topology import HostKind, SlicedGpu
 from nvlink_sched.novaconf import mediated
+from nvlink_sched.novaconf.entries import Entry
 from nvlink_sched.operations import convert
 
 

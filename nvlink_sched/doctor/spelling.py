@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Iterator
 
-from nvlink_sched.doctor.entries import Entry
 from nvlink_sched.doctor.evidence import Finding
 from nvlink_sched.novaconf import devicespec
+from nvlink_sched.novaconf.entries import Entry
 
 _VALID = re.compile("CUSTOM_[A-Z0-9_]{1,248}")
 

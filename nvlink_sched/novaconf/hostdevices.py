@@ -8,6 +8,7 @@ from nvlink_sched.files import text
 from nvlink_sched.model import slices, traits
 from nvlink_sched.model import topology as model
 from nvlink_sched.novaconf import devicespec, neutron
+from nvlink_sched.novaconf.entries import device_spec
 from nvlink_sched.novaconf.parsing import NovaConf, Setting
 from nvlink_sched.topology.survey import Warn
 
@@ -24,6 +25,7 @@ def entries(
     of_sliced = [function for sliced in kind.sliced for function in _functions(sliced)]
     _require_narrow(kind, existing)
     inherited, kept = _read_existing([*gpus, *nics, *companions, *of_sliced], existing, warn)
+    _require_readable(existing)
 
     gpu_entries: list[devicespec.Entry] = []
     companion_entries: list[devicespec.Entry] = []
@@ -54,6 +56,16 @@ def entries(
         for address in sliced.functions
     ]
     return [*gpu_entries, *slice_entries, *nic_entries, *companion_entries, *kept]
+
+
+def _require_readable(existing: NovaConf) -> None:
+    """nova-compute does not start with an entry that it rejects, even one for another device."""
+    for setting in existing.device_specs():
+        for entry in device_spec(setting):
+            if entry.fault:
+                raise setting.error(
+                    f"Nova rejects this {setting.key}: {entry.fault}. Correct the line."
+                )
 
 
 def _functions(sliced: model.SlicedGpu) -> list[model.Companion]:

@@ -8,6 +8,7 @@ from nvlink_sched.files import text
 from nvlink_sched.model import topology as model
 from nvlink_sched.model import traits
 from nvlink_sched.novaconf import devicespec
+from nvlink_sched.novaconf.entries import Entry, checked_alias, rejected_aliases
 from nvlink_sched.novaconf.parsing import NovaConf, Setting
 from nvlink_sched.topology.survey import Warn
 
@@ -27,7 +28,8 @@ def entries(
         for kind in topology.kinds
         for device in _devices(kind)
     }
-    kept, taken, unmarked = [], set(), []
+    kept: list[Entry] = []
+    taken, unmarked = set(), []
     for setting in existing.aliases():
         for alias in devicespec.entries(setting):
             name = str(alias.get("name", "")).strip()
@@ -56,9 +58,14 @@ def entries(
                     "GPUs from other devices. Change it on the controllers and on every compute."
                 )
             taken.add(name)
-            kept.append(alias)
+            # An alias that is only repeated, as in two files of one service, is written once.
+            if all(alias != each.fields for each in kept):
+                kept.append(checked_alias(setting, alias))
+    # The output turns PCI in Placement on, under which Nova rejects aliases that it took before.
+    for rejection in rejected_aliases(kept):
+        raise rejection.alias.setting.error(f"{rejection.problem} {rejection.remedy}")
     new = [_new(topology, device) for name, device in models.items() if name not in taken]
-    return kept + new, unmarked
+    return [*(each.fields for each in kept), *new], unmarked
 
 
 def _new(topology: model.Topology, device: _Device) -> devicespec.Entry:

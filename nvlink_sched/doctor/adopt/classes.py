@@ -12,10 +12,10 @@ import re
 from typing import Iterator, NamedTuple
 
 from nvlink_sched.doctor import Evidence
-from nvlink_sched.doctor.entries import IDS
 from nvlink_sched.fleet.snapshot import Device, Host, Snapshot
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import GpuSpec, HostKind, Topology
+from nvlink_sched.novaconf.entries import IDS
 from nvlink_sched.topology import names
 
 

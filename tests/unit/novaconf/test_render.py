@@ -179,6 +179,36 @@ class TestExisting(RenderTestCase):
         self.assertIn("0000:19:", specs[8])
         self.assertNotIn("_SET_", specs[8])
 
+    def test_aliases_that_nova_would_reject_are_refused(self):
+        nic = {"name": "nic", "vendor_id": "15b3", "product_id": "1021"}
+        output = self.folder / "out"
+        for second, said in (
+            ({**nic, "product_id": "101b"}, "two aliases of one name. Keep one."),
+            ({**nic, "name": " nic ", "numa_policy": "required"}, "two aliases of one name"),
+            ({"name": "other", "vendor_id": "15b3"}, "Add the resource_class of its devices"),
+            ({**nic, "name": "other", "address": "0000:01:00.0"}, "has no key address"),
+            ({**nic, "name": "other", "product_id": 1021}, "product_id must be a string"),
+            ({"resource_class": "CUSTOM_DISK"}, "it has no name"),
+        ):
+            old = self.save(f"[pci]\nalias = {json.dumps(nic)}\nalias = {json.dumps(second)}\n")
+            for more in ((), ("--host", "hgx-1"), ("-f", "kolla", "--output-dir", output)):
+                self.assertRefuses(said, "render", HGX, "--nova-conf", old, *more)
+                self.assertIn(f"{old}:3: ", self.stderr)
+        self.assertFalse(output.exists())
+
+    def test_an_alias_that_is_only_repeated_is_written_once(self):
+        nic = {"name": "nic", "vendor_id": "15b3", "product_id": "1021"}
+        first, second = (
+            f"[pci]\nalias = {json.dumps(nic, sort_keys=in_order)}\n" for in_order in (False, True)
+        )
+        text = self.command("render", HGX, "--nova-conf", first, "--nova-conf", second)
+        self.assertEqual(1, text.count('"name": "nic"'))
+
+    def test_a_device_spec_that_nova_would_reject_is_refused(self):
+        old = '[pci]\ndevice_spec = {"address": "0000:01:00.9"}\n'
+        said = ":2: Nova rejects this device_spec: a number in its address"
+        self.assertRefuses(said, "render", HGX, "--host", "hgx-1", "--nova-conf", old)
+
     def test_an_alias_in_use_is_never_rewritten(self):
         alias = {
             "name": "h100",

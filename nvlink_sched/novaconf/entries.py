@@ -6,7 +6,7 @@ import dataclasses
 import json
 import re
 from functools import cached_property
-from typing import Any, Mapping
+from typing import Any, Iterable, Iterator, Mapping, NamedTuple
 
 from nvlink_sched import exceptions
 from nvlink_sched.model.topology import DEVICE_TYPES, GpuSpec
@@ -93,8 +93,46 @@ def alias(setting: parsing.Setting) -> list[Entry]:
         return _unreadable(setting)
     if setting.value.lstrip().startswith("["):
         return [Entry(setting, {}, "it is a list, and each alias needs a line of its own")]
-    entry = Entry(setting, found[0])
-    return [dataclasses.replace(entry, fault=_alias_fault(entry))]
+    return [checked_alias(setting, found[0])]
+
+
+def checked_alias(setting: parsing.Setting, fields: Mapping[str, Any]) -> Entry:
+    return Entry(setting, fields, _alias_fault(Entry(setting, fields)))
+
+
+class Rejection(NamedTuple):
+    code: str
+    """The name under which ``doctor`` reports it."""
+    alias: Entry
+    problem: str
+    remedy: str
+
+
+def rejected_aliases(aliases: Iterable[Entry]) -> Iterator[Rejection]:
+    """One such alias makes Nova refuse every flavor that has any alias."""
+    first_by_name: dict[str, Entry] = {}
+    for entry in aliases:
+        if entry.fault:
+            problem = f"Nova rejects this alias, and with it all others: {entry.fault}."
+            yield Rejection("alias-invalid", entry, problem, "Correct the line.")
+            continue
+        first, name = first_by_name.setdefault(entry.name, entry), entry.say(entry.name)
+        if first is not entry:
+            yield Rejection(
+                "alias-duplicate",
+                entry,
+                f"The alias {name} is also at {first.where}. With PCI in Placement, Nova rejects "
+                "two aliases of one name.",
+                "Keep one. To cover several products, give their devices one resource_class.",
+            )
+        if not entry.alias_class:
+            yield Rejection(
+                "alias-no-class",
+                entry,
+                f"The alias {name} has neither resource_class nor both vendor_id and product_id. "
+                "With PCI in Placement, Nova rejects it.",
+                "Add the resource_class of its devices, or both ids.",
+            )
 
 
 def _alias_fault(entry: Entry) -> str:
