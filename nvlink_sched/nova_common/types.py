@@ -101,6 +101,20 @@ class Destination(Protocol):
 
     def __contains__(self, field: str) -> bool: ...
 
+    def append_forbidden_aggregates(self, forbidden_aggregates: Iterable[str]) -> None: ...
+
+
+class ImageProperties(Protocol):
+    traits_required: list[str]
+
+    def __contains__(self, field: str) -> bool: ...
+
+
+class Image(Protocol):
+    properties: ImageProperties
+
+    def __contains__(self, field: str) -> bool: ...
+
 
 class NumaTopology(Protocol):
     def obj_clone(self) -> NumaTopology: ...
@@ -116,6 +130,7 @@ class RequestSpec(Protocol):
     force_hosts: Sequence[str] | None
     force_nodes: Sequence[str] | None
     flavor: Flavor
+    image: Image
     instance_group: ServerGroup | None
     numa_topology: NumaTopology | None
     pci_requests: PciRequests | None
@@ -165,6 +180,7 @@ class WeighedHost(Protocol):
 
 
 class Aggregate(Protocol):
+    uuid: str
     metadata: Mapping[str, str]
 
 
