@@ -67,7 +67,7 @@ class Render(base.Command):
         if host is not None and folder:
             raise exceptions.Error("--output-dir writes every host. Leave out --host, or use -o.")
         renderer = deployers.Renderer(
-            file.load(*parsed_args.files),
+            file.load_to_deploy(*parsed_args.files),
             parsed_args.format,
             parsing.read(*parsed_args.nova_conf),
             # Each host would repeat a warning about the existing file.

@@ -36,7 +36,7 @@ class Convert(moving.MovingCommand):
         from nvlink_sched.topology import file, lookup
 
         args, name = parsed_args, parsed_args.host
-        kind = lookup.kind_of(file.load(args.topology), name)
+        kind = lookup.kind_of(file.load_to_deploy(args.topology), name)
         cloud = self.cloud_of(args)
 
         def read() -> Any:

@@ -43,7 +43,7 @@ class Slice(base.Command):
             "--into",
             dest="profile",
             metavar="PROFILE",
-            help="MIG, such as 1g.10gb, or time-sliced, such as 12q",
+            help="MIG, such as 1g.10gb; time-sliced, such as 12q; or both, such as 1g.24gb+gfx/12q",
         )
         what("--whole", action="store_true", help="take their slices out")
         add(

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import re
 from typing import NamedTuple
 
@@ -20,12 +21,17 @@ from nvlink_sched.model import roster, traits
 VF, MDEV = FORMS = ("vf", "mdev")
 MAX_ON_A_GPU = 32
 
-MIG_PROFILE = r"([1-7])g\.([1-9][0-9]{0,2})gb(?:\+[a-z]{1,5})?"
+MIG_PROFILE = r"([1-7])g\.([1-9][0-9]{0,2})gb(\+[a-z]{1,5}(?:\.all)?|-me)?"
+"""As NVIDIA's driver names a MIG instance: its parts of compute, its memory and an attribute."""
 SHARED_PROFILE = "([1-9][0-9]{0,2})[abcq][0-9]?"
 """The end of a time-sliced vGPU type's name, which is its memory in GiB and its series."""
+PROFILE = f"{MIG_PROFILE}|{SHARED_PROFILE}|{MIG_PROFILE}/{SHARED_PROFILE}"
+"""The last form, such as ``1g.24gb+gfx/12q``, is for vGPUs that share a MIG instance."""
 
 _SHARED = "shared"
-_MODEL = re.compile(f"(.+?)-([1-7]g-[0-9]+gb(?:-[a-z]+)?|{_SHARED}-{SHARED_PROFILE})")
+_MIG_NAME = "[1-7]g-[0-9]+gb(?:-[a-z]+(?:-all)?)?"
+_SHARED_NAME = f"{_SHARED}-{SHARED_PROFILE}"
+_MODEL = re.compile(f"(.+?)-({_MIG_NAME}|{_SHARED_NAME}|{_MIG_NAME}-{_SHARED_NAME})")
 _UNIT = "#"
 
 
@@ -43,7 +49,16 @@ class Slicing:
 
     @property
     def is_mig(self) -> bool:
-        return is_mig(self.profile)
+        return self.mig_profile is not None
+
+    @property
+    def mig_profile(self) -> str | None:
+        return mig_profile(self.profile)
+
+    @property
+    def mig_instances(self) -> int:
+        """How many MIG instances its slices need."""
+        return math.ceil(self.count / on_an_instance(self.profile)) if self.is_mig else 0
 
     @property
     def mdev_type(self) -> str:
@@ -55,8 +70,13 @@ class Slicing:
         return [function_after(first, step) for step in range(self.count)] if first else []
 
     def model(self, of: str) -> str:
-        name = re.sub("[.+]", "-", self.profile)
-        return f"{of}-{name}" if self.is_mig else f"{of}-{_SHARED}-{name}"
+        parts = [of]
+        if instance := self.mig_profile:
+            # `+me` becomes `-me` here, so the opposite attribute takes NVIDIA's other name for it.
+            parts.append(re.sub("[.+]", "-", instance.replace("-me", "-nome")))
+        if share := shared_profile(self.profile):
+            parts += [_SHARED, share]
+        return "-".join(parts)
 
 
 class Name(NamedTuple):
@@ -69,15 +89,37 @@ class Name(NamedTuple):
 
     @property
     def is_shared(self) -> bool:
-        return self.label.startswith(_SHARED)
+        return _SHARED in self.label.split(".")
+
+    @property
+    def is_mig(self) -> bool:
+        return not self.label.startswith(_SHARED)
+
+
+def mig_profile(profile: str) -> str | None:
+    """The profile of the MIG instance that a slice runs on, if it runs on one."""
+    instance = profile.partition("/")[0]
+    return instance if re.fullmatch(MIG_PROFILE, instance) else None
+
+
+def shared_profile(profile: str) -> str | None:
+    """The time-sliced part of a profile, if it has one."""
+    share = profile.rpartition("/")[2]
+    return share if re.fullmatch(SHARED_PROFILE, share) else None
 
 
 def is_mig(profile: str) -> bool:
-    return re.fullmatch(MIG_PROFILE, profile) is not None
+    return mig_profile(profile) is not None
 
 
 def memory_gib(profile: str) -> int:
-    return int(re.findall("[0-9]+", profile)[is_mig(profile)])
+    share = shared_profile(profile)
+    return int(re.findall("[0-9]+", share)[0] if share else re.findall("[0-9]+", profile)[1])
+
+
+def on_an_instance(profile: str) -> int:
+    """How many slices one MIG instance of a profile holds."""
+    return memory_gib(mig_profile(profile) or profile) // memory_gib(profile)
 
 
 def function_after(address: str, steps: int) -> str:

@@ -54,13 +54,16 @@ def script(kind: model.HostKind) -> str:
     blocks = [_FUNCTIONS]
     for sliced in kind.sliced:
         address, slicing = sliced.gpu.address, sliced.slicing
+        steps = []
+        if slicing.is_mig:
+            steps.append(f"mig_mode {address}")
         # Enabling the functions rebinds the GPU's driver, which would destroy the instances.
-        steps = [
-            *[f"mig_mode {address}"] * slicing.is_mig,
-            *[f"virtual_functions {address}"] * bool(slicing.vfs),
-            *[f"instances {address} {slicing.profile} {slicing.count}"] * slicing.is_mig,
-            *[f"vgpus {slicing.vgpu_type} {' '.join(slicing.vfs)}"] * (not sliced.is_mediated),
-        ]
+        if slicing.vfs:
+            steps.append(f"virtual_functions {address}")
+        if slicing.is_mig:
+            steps.append(f"instances {address} {slicing.mig_profile} {slicing.mig_instances}")
+        if not sliced.is_mediated:
+            steps.append(f"vgpus {slicing.vgpu_type} {' '.join(slicing.vfs)}")
         if steps:
             blocks.append(" &&\n    ".join(steps) + f" ||\n    fail {address}\n")
     return "\n".join([*blocks, 'exit "$failed"\n'])
@@ -73,7 +76,7 @@ def mig_parted(kind: model.HostKind) -> str:
         {
             "devices": [order.index(gpu.address)],
             "mig-enabled": True,
-            "mig-devices": {slicing.profile: slicing.count},
+            "mig-devices": {slicing.mig_profile: slicing.mig_instances},
         }
         for gpu, slicing in kind.sliced
         if slicing.is_mig

@@ -22,6 +22,19 @@ def load(*paths: str | os.PathLike[str]) -> model.Topology:
     return of_documents(yamlfile.load(path) for path in paths)
 
 
+def load_to_deploy(*paths: str | os.PathLike[str]) -> model.Topology:
+    """As ``load``, for a command that changes hosts: it also refuses slices that cannot be made."""
+    documents = [yamlfile.load(path) for path in paths]
+    topology = of_documents(documents)
+    kinds = {kind.name: kind for kind in topology.kinds}
+    for document in documents:
+        for node in document.mapping()["kinds"].items():
+            fields = node.mapping()
+            if "slices" in fields:
+                slicefile.require_possible(fields["slices"], kinds[fields["name"].text()])
+    return topology
+
+
 def of_documents(documents: Iterable[yamlfile.Node]) -> model.Topology:
     fleet = _Fleet()
     for document in documents:

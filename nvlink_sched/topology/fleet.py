@@ -9,7 +9,7 @@ from typing import Container, Iterable, Iterator
 from nvlink_sched import exceptions
 from nvlink_sched.files.lists import listed
 from nvlink_sched.model import topology as model
-from nvlink_sched.topology import file, names, products, slicecost
+from nvlink_sched.topology import file, names, products, slicecost, slicefile
 
 _SHOWN = 6
 
@@ -89,6 +89,8 @@ def remarks(topology: model.Topology) -> Iterator[str]:
         alone = {gpu.index for gpu in whole.gpus} - grouped
         for note in (*kind.notes, *slicecost.remarks(kind)):
             yield f"{_title(kind)}: {note}"
+        for problem in slicefile.impossible(kind).values():
+            yield f"{_title(kind)}: `config render` refuses this file: {problem}"
         if any(products.is_grace(gpu.vendor_id, gpu.product_id) for gpu in kind.gpus):
             yield f"{_title(kind)}: {products.GRACE_WARNING}"
         for group in whole.whole_sets:

@@ -35,8 +35,9 @@ CLASS = Rule(
     "a standard class of devices such as PGPU, or CUSTOM_ followed by capitals, digits and '_'",
 )
 PROFILE = Rule(
-    f"(?ai){slices.MIG_PROFILE}|{slices.SHARED_PROFILE}",
-    "a MIG profile such as 1g.10gb, or the end of a time-sliced vGPU type's name such as 12q",
+    f"(?ai){slices.PROFILE}",
+    "a MIG profile such as 1g.10gb, the end of a time-sliced vGPU type's name such as 12q, or "
+    "both, such as 1g.24gb+gfx/12q",
 )
 
 ADDRESS = r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]"

@@ -42,14 +42,10 @@ def as_found(gpu: GpuSpec, survey: surveys.Survey) -> GpuSpec:
                 "profile a GPU. Make them all of one."
             )
     number = current[0].number if current else None
-    named = (each.name for each in survey.vgpu_types if each.number == number)
-    profile = (
-        instances[0][1] if instances else next(filter(None, map(profiles.of_vgpu_type, named)), "")
-    )
     try:
-        if not profile:
-            raise Unknown(f"No input names GPU {gpu.index}'s vGPU type {number}.")
-        found = as_wished(gpu, Wish(profile, len(current or instances), number), survey)
+        profile = _profile_found(gpu, [what for _, what in instances], number, survey)
+        count = len(current) or len(instances) * slices.on_an_instance(profile)
+        found = _with_slices(gpu, Wish(profile, count, number), survey)
     except Unknown as error:
         survey.warn(f"{error} It is written as whole: slice it with `topology slice`.")
         return gpu
@@ -62,8 +58,77 @@ def as_found(gpu: GpuSpec, survey: surveys.Survey) -> GpuSpec:
     return found
 
 
+def _profile_found(
+    gpu: GpuSpec, instances: list[str], number: int | None, survey: surveys.Survey
+) -> str:
+    """:param instances: the profile of each of the GPU's MIG instances, which are all alike.
+    :param number: the vGPU type that its virtual functions have now, if they have one.
+    """
+    named = _profile_of_type(gpu, number, instances[0] if instances else None, survey)
+    if not instances:
+        if not named:
+            raise Unknown(f"No input names GPU {gpu.index}'s vGPU type {number}.")
+        return named
+    if named and slices.mig_profile(named) == instances[0]:
+        return named
+    if sum(each.is_current for each in _types(gpu, survey)) > len(instances):
+        raise Unknown(
+            f"Several vGPUs share each {instances[0]} of GPU {gpu.index}, and no input names "
+            f"their type {number}."
+        )
+    return instances[0]
+
+
+def _profile_of_name(gpu: GpuSpec, name: str, instance: str | None, survey: surveys.Survey) -> str:
+    """What a vGPU type is on that MIG instance, or else on any other. Empty if it is not known."""
+    on_instance = profiles.of_vgpu_type(name, [instance]) if instance else None
+    if on_instance and slices.mig_profile(on_instance) == instance:
+        return on_instance
+    others = survey.mig_profiles.get(gpu.index) or profiles.mig_profiles(gpu) or ()
+    return profiles.of_vgpu_type(name, others) or ""
+
+
+def _profile_of_type(
+    gpu: GpuSpec, number: int | None, instance: str | None, survey: surveys.Survey
+) -> str:
+    names = (each.name for each in survey.vgpu_types if each.number == number)
+    return next(filter(None, (_profile_of_name(gpu, n, instance, survey) for n in names)), "")
+
+
+def _only_type(gpu: GpuSpec, profile: str, survey: surveys.Survey) -> int:
+    """The number of the one listed vGPU type that makes slices of a profile."""
+    instance, types = slices.mig_profile(profile), _types(gpu, survey)
+    by_name = {each.name: _profile_of_name(gpu, each.name, instance, survey) for each in types}
+    able = [each for each in types if by_name[each.name] == profile]
+    # A type whose name says exactly this profile comes before one that also runs on others.
+    exact = [each for each in able if profiles.of_vgpu_type(each.name) == profile]
+    names_by_number = {each.number: each.name for each in exact or able}
+    if len(names_by_number) == 1:
+        return min(names_by_number)
+    hint = ""
+    if able:
+        hint = f" Several fit: {', '.join(f'{n} ({name})' for n, name in names_by_number.items())}."
+    elif others := sorted(filter(None, set(by_name.values()))):
+        hint = f" The listed types are for {', '.join(others)}."
+    raise Unknown(
+        f"No input gives the one vGPU type of {profile} on GPU {gpu.index}.{hint} Give "
+        f"--vgpu-type, or the output of {_TYPES}."
+    )
+
+
 def as_wished(gpu: GpuSpec, wish: Wish, survey: surveys.Survey) -> GpuSpec:
     """:raises exceptions.Error: if that is impossible, or something is not known."""
+    sliced = _with_slices(gpu, wish, survey)
+    named = _profile_of_type(gpu, wish.vgpu_type, slices.mig_profile(wish.profile), survey)
+    if named and named != wish.profile:
+        raise exceptions.Error(
+            f"By its name, vGPU type {wish.vgpu_type} makes slices of {named}, not of "
+            f"{wish.profile}. Correct --into or --vgpu-type."
+        )
+    return sliced
+
+
+def _with_slices(gpu: GpuSpec, wish: Wish, survey: surveys.Survey) -> GpuSpec:
     profile = wish.profile
 
     def impossible(problem: str) -> exceptions.Error:
@@ -71,10 +136,11 @@ def as_wished(gpu: GpuSpec, wish: Wish, survey: surveys.Survey) -> GpuSpec:
 
     if problem := profiles.why_not(gpu, profile):
         raise impossible(problem)
-    listed = survey.mig_profiles.get(gpu.index) if slices.is_mig(profile) else None
-    if listed and profile not in listed:
-        raise impossible(f"has no MIG profile {profile}. Its driver lists {', '.join(listed)}.")
-    most = listed[profile] if listed else profiles.most(gpu, profile)
+    instance = slices.mig_profile(profile)
+    listed = survey.mig_profiles.get(gpu.index) if instance else None
+    if listed and instance not in listed:
+        raise impossible(f"has no MIG profile {instance}. Its driver lists {', '.join(listed)}.")
+    most = profiles.most(gpu, profile, listed)
     count = wish.count or most
     if count is None:
         raise Unknown(
@@ -85,18 +151,11 @@ def as_wished(gpu: GpuSpec, wish: Wish, survey: surveys.Survey) -> GpuSpec:
         raise impossible(f"holds at most {most} of {profile}, not {count}.")
 
     types = _types(gpu, survey)
-    numbers = {each.number for each in types if profiles.of_vgpu_type(each.name) == profile}
-    if wish.vgpu_type is None and len(numbers) != 1:
-        raise Unknown(
-            f"No input gives the one vGPU type of {profile} on GPU {gpu.index}. Give --vgpu-type, "
-            f"or the output of {_TYPES}."
-        )
+    vgpu_type = wish.vgpu_type or _only_type(gpu, profile, survey)
     has_sriov = gpu.device_type == "type-PF"
     seen_form = types[0].form if types else slices.VF if has_sriov else slices.MDEV
     first_vf = _first_vf(gpu, wish, survey) if has_sriov else None
-    slicing = slices.Slicing(
-        profile, count, wish.vgpu_type or min(numbers), wish.form or seen_form, first_vf
-    )
+    slicing = slices.Slicing(profile, count, vgpu_type, wish.form or seen_form, first_vf)
     if problem := profiles.problem(gpu, slicing):
         raise impossible(problem)
     return dataclasses.replace(gpu, slicing=slicing)

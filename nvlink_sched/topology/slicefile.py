@@ -26,7 +26,7 @@ def read(
             raise item.error(f"GPU {index} is sliced twice. Nova takes one profile a GPU.")
         gpu = gpus[index]
         slicing = _slicing(item, fields, gpu, address)
-        if problem := profiles.problem(gpu, slicing):
+        if problem := profiles.problem_on_opening(gpu, slicing):
             raise item.error(f"GPU {index} ({gpu.model}) {problem}")
         name = slicing.model(gpu.model)
         if models_by_type.setdefault(slicing.vgpu_type, name) != name:
@@ -42,16 +42,33 @@ def _slicing(
     item: Node, fields: Mapping[str, Node], gpu: model.GpuSpec, address: Callable[[Node], str]
 ) -> slices.Slicing:
     profile = fields["profile"].matching(*names.PROFILE).lower()
-    if problem := profiles.why_not(gpu, profile):
-        raise item.error(f"GPU {gpu.index} ({gpu.model}) {problem}")
     count = fields["count"].integer(minimum=1) if "count" in fields else profiles.most(gpu, profile)
-    if count is None:
+    if not count:
+        if problem := profiles.why_not(gpu, profile):
+            raise item.error(f"GPU {gpu.index} ({gpu.model}) {problem}")
         raise item.error(f"it is not known how many of {profile} a {gpu.model} holds. Add count.")
     form = slices.VF
     if "form" in fields:
         form = fields["form"].matching("|".join(slices.FORMS), " or ".join(slices.FORMS))
     first_vf = address(fields["first_vf"]) if "first_vf" in fields else None
     return slices.Slicing(profile, count, fields["vgpu_type"].integer(minimum=1), form, first_vf)
+
+
+def impossible(kind: model.HostKind) -> dict[int, str]:
+    """A sentence for each GPU, by index, whose slices ``read`` takes but no host can make."""
+    return {
+        gpu.index: f"GPU {gpu.index} ({gpu.model}) {problem} Correct it with `topology slice`."
+        for gpu, slicing in kind.sliced
+        if (problem := profiles.problem(gpu, slicing))
+    }
+
+
+def require_possible(node: Node, kind: model.HostKind) -> None:
+    """:param node: the kind's ``slices``, which ``read`` has read."""
+    problems = impossible(kind)
+    for item in node.items():
+        if problem := problems.get(item.mapping()["gpu"].integer()):
+            raise item.error(problem)
 
 
 def check_whole_sets(node: Node, kind: model.HostKind) -> None:

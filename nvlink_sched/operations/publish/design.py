@@ -325,6 +325,11 @@ def _facts(offer: Offer) -> dict[str, str]:
 def _describe_slice(part: slices.Name, vendor: str, memory_mib: int, per_gpu: int) -> str:
     gpu, memory = f"one {vendor} {part.of.upper()} GPU", f"{memory_mib // 1024} GiB"
     if part.is_shared:
+        if part.is_mig:
+            return (
+                f"Shared use of a MIG slice of {gpu}, with {memory} of its memory. Servers take "
+                "turns on the slice's compute, so its speed varies"
+            )
         return (
             f"Shared use of {gpu}, with {memory} of its memory. Up to {per_gpu} servers take turns "
             "on its compute, so its speed varies"

@@ -26,7 +26,7 @@ def read_mig(capture: Capture, survey: surveys.Survey) -> bool:
         if match := _PROFILE.match(line):
             survey.mig_profiles.setdefault(int(match[1]), {})[match[2]] = int(match[3])
         elif match := _INSTANCE.match(line):
-            if not slices.is_mig(match[2]):
+            if slices.mig_profile(match[2]) != match[2]:
                 raise place.error(f"the MIG profile {match[2][:30]} is not one that can be sold.")
             # By its row, so that a table that was pasted twice counts once.
             instances.setdefault(int(match[1]), {})["".join(line.split())] = (place, match[2])

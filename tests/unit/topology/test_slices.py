@@ -4,6 +4,7 @@ import dataclasses
 import json
 
 from nvlink_sched import exceptions
+from nvlink_sched.model import slices, traits
 from nvlink_sched.model.slices import Slicing
 from nvlink_sched.topology import file, profiles, readers, survey
 from tests.unit.topology import base
@@ -12,7 +13,14 @@ from tests.unit.topology.test_host import HostTestCase
 
 MIG, WHOLE = ((base.EXAMPLES / f"{name}.yaml").read_text() for name in ("mig", "hgx-h100"))
 FLAGS = ("--vgpu-type", 1074, "--vf-offset", 2)
+RTX = "NVIDIA RTX Pro 6000 Blackwell"
 CREATABLE = "ID    : vGPU Name\n1074  : NVIDIA H100XM-1-10C\n1076  : NVIDIA H100XM-3-40C\n"
+
+
+def rtx_types():
+    names = {1540: "12Q", 1558: "1-12Q", 1560: "1-24C", 1561: "1-24Q", 1572: "2-48C"}
+    names[1590] = "1-24CME"
+    return "".join(f"{number} : {RTX} DC-{name}\n" for number, name in names.items())
 
 
 def instances(*profiles_by_gpu):
@@ -124,6 +132,117 @@ class TestSliceCommand(base.TestCase):
         self.assertEqual([0, 2], list(slicings(file.load(path).kind_of("mig-1"))))
 
 
+class TestGraphicsOnMig(base.TestCase):
+    """The RTX PRO 6000, whose profiles have attributes and whose instances can be shared."""
+
+    CARD = WHOLE.replace('"2330"', '"2bb5"').replace("81559", "97887").replace("h100\n", "rtx\n")
+    UNKNOWN_CARD = CARD.replace('"2bb5"', '"2fff"')
+
+    def slice(self, text, *args):
+        self.path = self.save(text)
+        self.command("slice", self.path, "hgx-1", "hgx-2", "--gpu", 0, *args, "--apply")
+        return file.load(self.path).kinds[0].sliced[0]
+
+    def refuse(self, said, text, *args):
+        self.assertRefuses(said, "slice", text, "hgx-1", "--gpu", 0, "--vf-offset", 2, *args)
+
+    def render(self, *args):
+        return self.command("render", self.path, "--host", "hgx-1", *args)
+
+    def test_what_a_types_name_stands_for(self):
+        known = ["1g.24gb", "1g.24gb+gfx", "2g.48gb+gfx", "4g.96gb+gfx"]
+        for name, profile in (
+            ("DC-12Q", "12q"),
+            ("DC-1-12Q", "1g.24gb+gfx/12q"),
+            ("DC-1-2B", "1g.24gb+gfx/2b"),
+            ("DC-2-24A", "2g.48gb+gfx/24a"),
+            ("DC-1-24Q", "1g.24gb+gfx"),
+            ("DC-1-24C", "1g.24gb"),
+            ("DC-1-24CGFX", "1g.24gb+gfx"),
+            ("DC-1-24CME", "1g.24gb+me"),
+            ("DC-1-24CNOME", "1g.24gb-me"),
+            ("DC-2-48CMEALL", "2g.48gb+me.all"),
+        ):
+            self.assertEqual(profile, profiles.of_vgpu_type(f"{RTX} {name}", known), name)
+
+    def test_types_that_share_an_instance_get_mig(self):
+        listed = ("--from", rtx_types(), "--vf-offset", 2)
+        sliced = self.slice(self.CARD, "--into", "1g.24gb+gfx/12q", *listed)
+        self.assertEqual(Slicing("1g.24gb+gfx/12q", 8, 1558, "vf", "0000:18:00.2"), sliced.slicing)
+        self.assertEqual(12 * 1024, sliced.each.memory_mib)
+        name = slices.name_of(sliced.each.model)
+        self.assertEqual(("rtx", True, True), (name.of, name.is_shared, name.is_mig))
+        script = self.render("-f", "slices")
+        self.assertIn("mig_mode 0000:18:00.0", script)
+        self.assertIn("instances 0000:18:00.0 1g.24gb+gfx 4 ", script)
+        self.assertIn("{1g.24gb+gfx: 4}", self.render("-f", "mig-parted"))
+        self.assertEqual(8, self.render().count('"managed": "no"'))
+
+        self.slice(self.CARD, "--into", "1g.24gb+gfx/12q", "--count", 3, *listed)
+        self.assertIn("instances 0000:18:00.0 1g.24gb+gfx 2 ", self.render("-f", "slices"))
+        self.assertEqual(1540, self.slice(self.CARD, "--into", "12q", *listed).slicing.vgpu_type)
+
+    def test_a_type_that_runs_on_mig_is_never_taken_for_a_time_sliced_one(self):
+        listed = ("--from", f"1558 : {RTX} DC-1-12Q\n")
+        self.refuse("types are for 1g.24gb+gfx/12q.", self.CARD, "--into", "12q", *listed)
+        self.refuse("No input gives the one vGPU", self.UNKNOWN_CARD, "--into", "12q", *listed)
+        for profile in ("12q", "1g.24gb+gfx"):
+            said = f"1558 makes slices of 1g.24gb+gfx/12q, not of {profile}."
+            self.refuse(said, self.CARD, "--into", profile, "--vgpu-type", 1558, *listed)
+
+    def test_each_attribute_is_read_and_is_a_model_of_its_own(self):
+        models = set()
+        for profile, count, vgpu_type in (
+            ("1g.24gb", 4, 1560),
+            ("1g.24gb-me", 4, 1560),
+            ("1g.24gb+me", 1, 1590),
+            ("1g.24gb+gfx", 4, 1561),
+            ("2g.48gb+me.all", 1, 1572),
+        ):
+            table = f"|   0  MIG {profile} 67     {count}/{count}      23.12      No |\n"
+            for text, more in ((self.CARD, ()), (self.UNKNOWN_CARD, (table,))):
+                sliced = self.slice(
+                    text, "--into", profile, "--vf-offset", 2, "--from", rtx_types(), *more
+                )
+                expected = Slicing(profile, count, vgpu_type, "vf", "0000:18:00.2")
+                self.assertEqual(expected, sliced.slicing)
+            self.assertIn(f" {profile} {count} ", self.render("-f", "slices"))
+            name = traits.model_name(sliced.each.placement_class)
+            self.assertEqual("rtx", slices.gpu_model(name))
+            models.add(name)
+        self.assertEqual(5, len(models))
+
+    def test_more_slices_than_fit_are_refused(self):
+        no_memory = self.CARD.replace("      memory_mib: 97887\n", "")
+        for text, profile, count, said in (
+            (self.CARD, "1g.24gb", 7, "at most 4 of 1g.24gb, not 7."),
+            (self.UNKNOWN_CARD, "1g.24gb", 5, "at most 4 of 1g.24gb, not 5."),
+            (no_memory.replace("2bb5", "2338"), "1g.24gb", 7, "at most 4 of 1g.24gb, not 7."),
+            (no_memory, "24q", 7, "at most 4 of 24q, not 7."),
+            (self.CARD, "1g.24gb+gfx/12q", 9, "at most 8 of"),
+            (self.UNKNOWN_CARD, "1g.24gb+me.all", 2, "at most 1 of"),
+            (self.UNKNOWN_CARD, "7g.141gb", 1, "too little memory"),
+            (self.CARD, "1g.24gb+gfx/48q", 1, "no room for two slices"),
+            (WHOLE, "1g.10gb/5c", 2, "cannot share a MIG instance"),
+        ):
+            self.refuse(said, text, "--into", profile, "--count", count, "--vgpu-type", 1)
+        # The names of real profiles add up to a little more than the card has.
+        nvl = self.CARD.replace("2bb5", "2321").replace("97887", "95830")
+        sliced = self.slice(nvl, "--into", "1g.24gb", "--count", 4, *FLAGS)
+        self.assertEqual(4, sliced.slicing.count)
+
+    def test_a_stored_file_with_too_many_opens_but_is_not_rendered(self):
+        self.slice(self.CARD, "--into", "1g.24gb", *FLAGS)
+        stored = self.path.read_text().replace("count: 4", "count: 7")
+        path, said = self.save(stored), "GPU 0 (rtx) holds at most 4 of 1g.24gb, not 7."
+        self.command("show", path)
+        self.assertIn(said, self.stderr)
+        line = stored[: stored.index("count: 7")].count("\n") + 1
+        self.assertRefuses(f"{path}:{line}: {said}", "render", path, "--host", "hgx-1")
+        self.slice(stored, "--into", "1g.24gb", *FLAGS)
+        self.assertEqual(4, self.render().count('"managed": "no"'))
+
+
 class TestReading(HostTestCase):
     HIDDEN = dataclasses.replace(HGX, mig=(0,), links=[p for p in HGX.links if 0 not in p])
     LSPCI = HGX.lspci(
@@ -183,6 +302,32 @@ class TestReading(HostTestCase):
         self.assertIn("0000:18:00.3 has no vGPU type 1076 of form vf", said)
         self.write("0000:18:00.4", "nvidia/current_vgpu_type", "1076\n")
         self.assertRefuses("not on its first 2 virtual functions", "discover", *self.here)
+
+    def test_discovery_of_vgpus_that_share_their_instances(self):
+        card = dataclasses.replace(self.HIDDEN, ids="10de:2bb5")
+        host = self.host(card)
+        made = instances(*[(0, "1g.24gb+gfx")] * 2)
+        host.program("nvidia-smi", {"mig -lgip": "No MIG-enabled devices found.", "mig -lgi": made})
+        host.device("0000:18:00.0", card.ids, sriov_numvfs=5, sriov_offset=2)
+        for function, current in ((2, 1558), (3, 1558), (4, 1558), (5, 1558), (6, 0)):
+            host.device(f"0000:18:00.{function}", card.ids, physfn="0000:18:00.0")
+            self.write(f"0000:18:00.{function}", "nvidia/current_vgpu_type", f"{current}\n")
+        self.assertEqual({}, slicings(self.discover("--partitions", card.fmpm())))
+        self.assertIn("Several vGPUs share each 1g.24gb+gfx of GPU 0", self.stderr)
+        self.write("0000:18:00.6", "nvidia/creatable_vgpu_types", rtx_types())
+        self.assertEqual(
+            {0: Slicing("1g.24gb+gfx/12q", 4, 1558, "vf", "0000:18:00.2")},
+            slicings(self.discover("--partitions", card.fmpm())),
+        )
+
+    def test_saved_instances_with_an_attribute(self):
+        card = dataclasses.replace(self.HIDDEN, ids="10de:2bb5")
+        lspci = self.LSPCI.replace("2330", "2bb5")
+        for profile, count in (("1g.24gb-me", 4), ("2g.48gb+me.all", 1), ("1g.24gb+gfx", 4)):
+            made = instances(*[(0, profile)] * count)
+            saved = (made, rtx_types(), card.topo(), card.xml(), card.fmpm(), lspci, "--host", "h")
+            found = slicings(self.kind("import", *saved))[0]
+            self.assertEqual((profile, count), (found.profile, found.count))
 
     def test_the_form_is_read_from_sysfs(self):
         host = self.host(dataclasses.replace(BRIDGED, mig=(4,)))
