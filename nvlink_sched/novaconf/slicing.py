@@ -11,16 +11,54 @@ MIG_CONFIG = "nvlink-sched"
 _FUNCTIONS = """\
 # Makes only what is missing, so it can run while servers do. One GPU's failure stops no other.
 devices=${SYSFS:-/sys}/bus/pci/devices
+drivers=${SYSFS:-/sys}/bus/pci/drivers
 PATH=$PATH:/usr/lib/nvidia
 failed=0
+
+# sriov-manage moves a GPU from NVIDIA's driver to pci-pf-stub and back. If it fails on the way, the
+# GPU stays on that stub or on no driver, and neither it nor nvidia-smi can find the GPU again.
+nvidia_driver() {
+    driver=$(readlink "$devices/$1/driver")
+    case ${driver##*/} in
+    nvidia) return 0 ;;
+    "") ;;
+    pci-pf-stub) echo "$1" > "$drivers/pci-pf-stub/unbind" || return ;;
+    *)
+        echo "GPU $1 is held by ${driver##*/}, perhaps for a guest, and is left alone." >&2
+        return 1
+        ;;
+    esac
+    if echo "$1" > "$drivers/nvidia/bind"; then
+        drop_unfinished_functions "$1"
+    fi
+}
+
+# Only for a GPU that has just been off NVIDIA's driver or without functions, and so has no vGPU.
+drop_unfinished_functions() {
+    if has_functions "$1"; then
+        sriov-manage -d "$1"
+    fi
+}
+
+has_functions() {
+    [ -e "$devices/$1/sriov_numvfs" ] && [ "$(cat "$devices/$1/sriov_numvfs")" -gt 0 ]
+}
 
 mig_mode() {
     [ "$(nvidia-smi -i "$1" --query-gpu=mig.mode.current --format=csv,noheader)" = Enabled ] ||
         nvidia-smi -i "$1" -mig 1
 }
 
+# Early in a boot, sriov-manage can lose a race with the driver's own start.
 virtual_functions() {
-    [ "$(cat "$devices/$1/sriov_numvfs")" -gt 0 ] || sriov-manage -e "$1"
+    has_functions "$1" && return
+    tries=1
+    until sriov-manage -e "$1"; do
+        nvidia_driver "$1" && drop_unfinished_functions "$1" || return
+        [ "$tries" -lt 5 ] || return
+        tries=$((tries + 1))
+        sleep 10
+    done
 }
 
 # GPU PROFILE COUNT
@@ -54,7 +92,7 @@ def script(kind: model.HostKind) -> str:
     blocks = [_FUNCTIONS]
     for sliced in kind.sliced:
         address, slicing = sliced.gpu.address, sliced.slicing
-        steps = []
+        steps = [f"nvidia_driver {address}"]
         if slicing.is_mig:
             steps.append(f"mig_mode {address}")
         # Enabling the functions rebinds the GPU's driver, which would destroy the instances.
@@ -64,8 +102,7 @@ def script(kind: model.HostKind) -> str:
             steps.append(f"instances {address} {slicing.mig_profile} {slicing.mig_instances}")
         if not sliced.is_mediated:
             steps.append(f"vgpus {slicing.vgpu_type} {' '.join(slicing.vfs)}")
-        if steps:
-            blocks.append(" &&\n    ".join(steps) + f" ||\n    fail {address}\n")
+        blocks.append(" &&\n    ".join(steps) + f" ||\n    fail {address}\n")
     return "\n".join([*blocks, 'exit "$failed"\n'])
 
 

@@ -126,3 +126,91 @@ class TestRender(base.TestCase):
         broken.unlink()
         self.assertEqual((0, first, ["1074\n"] * 14), boot())
         self.assertEqual((0, [], ["1074\n"] * 14), boot())
+
+
+# A write to `bind` or `unbind` takes effect before the next program runs, as it would in sysfs.
+KERNEL = """#!/bin/sh
+gpu=$SYSFS/bus/pci/devices/0000:18:00.0 drivers=$SYSFS/bus/pci/drivers
+if [ -s "$drivers/pci-pf-stub/unbind" ]; then rm "$gpu/driver"; fi
+if [ -s "$drivers/nvidia/bind" ] && [ ! -L "$gpu/driver" ]; then
+    ln -s "$drivers/nvidia" "$gpu/driver"; echo bound >> "$SYSFS/log"
+fi
+: > "$drivers/pci-pf-stub/unbind"; : > "$drivers/nvidia/bind"
+"""
+NEEDS_THE_DRIVER = f"""{KERNEL}
+[ "$(readlink "$gpu/driver")" = "$drivers/nvidia" ] || exit 1
+"""
+# Each line of `failures` makes one call fail, and says on which driver and with how many functions.
+FAILING_SRIOV_MANAGE = f"""{NEEDS_THE_DRIVER}
+echo "sriov-manage $1" >> "$SYSFS/log"
+if [ "$1" = -d ]; then echo 0 > "$gpu/sriov_numvfs"; exit; fi
+[ "$(cat "$gpu/sriov_numvfs")" = 0 ] || exit 0
+if read -r driver functions < "$SYSFS/failures"; then
+    sed -i 1d "$SYSFS/failures"
+    rm "$gpu/driver"
+    [ "$driver" = none ] || ln -s "$drivers/$driver" "$gpu/driver"
+    echo "$functions" > "$gpu/sriov_numvfs"
+    exit 1
+fi
+echo 16 > "$gpu/sriov_numvfs"
+for function in {" ".join(FUNCTIONS[:7])}; do
+    mkdir -p "$gpu/../$function/nvidia"; echo 0 > "$gpu/../$function/nvidia/current_vgpu_type"
+done
+"""
+
+
+class TestFailuresAtBoot(base.TestCase):
+    def setUp(self):
+        super().setUp()
+        one_gpu = MIG.read_text().replace("      - {gpu: 2, profile: 1g", "      # ")
+        self.script = self.save(self.command("render", one_gpu, "--host", "mig-1", "-f", "slices"))
+        self.save(NEEDS_THE_DRIVER + NVIDIA_SMI, "bin/nvidia-smi").chmod(0o755)
+        self.save(FAILING_SRIOV_MANAGE, "bin/sriov-manage").chmod(0o755)
+        self.save(KERNEL, "bin/sleep").chmod(0o755)
+        self.drivers = self.folder / "bus/pci/drivers"
+        self.save("", "bus/pci/drivers/nvidia/bind")
+        self.save("", "bus/pci/drivers/pci-pf-stub/unbind")
+
+    def boot(self, driver, functions=0, failures=()):
+        """The exit status, what was done to the driver and the functions, and the slices made."""
+        gpu = self.save(f"{functions}\n", "bus/pci/devices/0000:18:00.0/sriov_numvfs").parent
+        (gpu / "driver").unlink(missing_ok=True)
+        if driver:
+            (gpu / "driver").symlink_to(self.drivers / driver)
+        self.save("".join(f"{each}\n" for each in failures), "failures")
+        log = self.save("", "log")
+        environment = {"SYSFS": str(self.folder), "PATH": f"{self.folder}/bin:{os.defpath}"}
+        done = subprocess.run(
+            ["sh", self.script], env=environment, capture_output=True, text=True, check=False
+        )
+        self.said = done.stderr
+        steps = [line for line in log.read_text().splitlines() if line.startswith(("b", "s"))]
+        types = [path.read_text() for path in gpu.parent.glob("*/nvidia/current_vgpu_type")]
+        return done.returncode, steps, types.count("1074\n")
+
+    def test_a_gpu_that_is_left_unbound_is_bound_and_tried_again(self):
+        steps = ["sriov-manage -e", "bound", "sriov-manage -e"]
+        self.assertEqual((0, steps, 7), self.boot("nvidia", failures=["none 0"]))
+
+    def test_functions_that_are_half_made_are_made_again(self):
+        again = ["sriov-manage -d", "sriov-manage -e"]
+        self.assertEqual(
+            (0, ["sriov-manage -e", "bound", *again, *again], 7),
+            self.boot("nvidia", failures=["pci-pf-stub 16", "nvidia 16"]),
+        )
+
+    def test_a_rerun_mends_what_an_earlier_run_left(self):
+        self.assertEqual((0, ["bound", "sriov-manage -e"], 7), self.boot(None))
+        steps = ["bound", "sriov-manage -d", "sriov-manage -e"]
+        self.assertEqual((0, steps, 7), self.boot("pci-pf-stub", functions=16))
+        self.assertEqual((0, [], 7), self.boot("nvidia", functions=16))
+
+    def test_it_gives_up_after_five_tries(self):
+        status, steps, made = self.boot("nvidia", failures=["none 0"] * 9)
+        self.assertEqual((1, 5, 0), (status, steps.count("sriov-manage -e"), made))
+        self.assertIn("GPU 0000:18:00.0 did not get its slices.", self.said)
+
+    def test_a_gpu_that_a_guest_may_have_is_left_alone(self):
+        self.assertEqual((1, [], 0), self.boot("vfio-pci"))
+        self.assertIn("is held by vfio-pci", self.said)
+        self.assertEqual("", (self.drivers / "nvidia/bind").read_text())
