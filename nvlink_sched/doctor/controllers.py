@@ -100,13 +100,10 @@ def _isolation(evidence: Evidence) -> Iterator[Finding]:
     aggregates = evidence.snapshot.aggregates if evidence.snapshot else ()
     ours = [aggregate.name for aggregate in aggregates if isolation.is_ours(aggregate)]
     option = ("scheduler", "enable_isolated_aggregate_filtering")
-    for service in evidence.running("scheduler", "api") if ours else ():
+    # The scheduler plugin enforces these aggregates by itself, but the middleware asks Nova.
+    for service in evidence.running("api") if ours else ():
         if not service.is_on(*option):
-            problem = f"Nothing keeps other servers off the hosts of {listed(ours)}."
-            if service.role == "api":
-                if service.conf in (each.conf for each in evidence.running("scheduler")):
-                    continue
-                problem = f"Availability counts the hosts of {listed(ours)} for every flavor."
+            problem = f"Availability counts the hosts of {listed(ours)} for every flavor."
             remedy = f"In [scheduler]: {option[1]} = true"
             yield Finding("isolation-off", service.where(*option), problem, remedy)
 

@@ -21,8 +21,8 @@ from nvlink_sched.scheduler import (
     access,
     attempt,
     cliques,
-    dedicated,
     demand,
+    isolation,
     listing,
     memory,
     moves,
@@ -49,7 +49,7 @@ def schedule(
 ) -> Selections:
     if utils.request_is_rebuild(spec):
         return select(scheduler, spec)
-    dedicated.keep_off_other_projects_hosts(scheduler.host_manager, context, spec)
+    isolation.keep_off_isolated_hosts(scheduler.host_manager, context, spec)
     flavor = spec.flavor
     # A server that has such a flavor already must still be able to leave its host.
     is_half_made = published.is_half_made(flavor.flavorid, flavor.name, flavor.extra_specs)

@@ -2,9 +2,9 @@
 security:
   - |
     A member could reach another project's dedicated hosts with a ``trait:`` property of an image or
-    a volume. The scheduler now refuses such a server. It also keeps other servers off those hosts
-    where ``enable_isolated_aggregate_filtering`` is off. Servers that are there already stay: the
-    plan of ``flavor publish`` counts them, and a migration takes them to a shared host.
+    a volume. The scheduler now refuses such a server. It also enforces ``flavor publish --dedicate``
+    and ``--isolate`` where ``enable_isolated_aggregate_filtering`` is off. Servers that are there
+    already stay: the plan of ``flavor publish`` counts them, and a migration takes them elsewhere.
 upgrade:
   - |
     If a second project used dedicated hosts through an image's trait, give it access to the hosts'

@@ -94,8 +94,8 @@ def notes(snapshot: Snapshot, wanted: Sequence[Aggregate]) -> Iterator[str]:
     if not wanted:
         return
     yield (
-        "Isolation takes effect only with [scheduler] enable_isolated_aggregate_filtering = true "
-        "in nova-scheduler's nova.conf, which the API does not show."
+        "Set [scheduler] enable_isolated_aggregate_filtering = true in nova-api's nova.conf, or "
+        "availability counts the isolated hosts for every flavor. The API does not show the option."
     )
     for aggregate in wanted:
         strangers = sum(

@@ -1,12 +1,13 @@
-"""Hosts that are set aside for a project take no other project's servers."""
+"""Hosts that are set aside for a project, or for GPU flavors, take no other servers."""
 
 import copy
 import uuid
 
 from nova.tests.fixtures import CinderFixture
 
+from nvlink_sched.model import specs
 from nvlink_sched.operations.publish import isolation
-from nvlink_sched.scheduler import dedicated
+from nvlink_sched.scheduler.isolation import IMAGE_ASKS_FOR_OTHER_HOSTS
 from tests.functional import base
 from tests.functional.middleware import MiddlewareCase
 
@@ -18,8 +19,12 @@ class OnDefaultSettings(MiddlewareCase):
     def set_aside(self, host, project=OTHER_PROJECT):
         """As ``flavor publish --dedicate`` does."""
         self.add_traits(host, isolation.project_trait(project))
-        aggregate = self.add_aggregate(isolation.PROJECT_HOSTS + project, [host])
-        action = {"set_metadata": {"metadata": isolation.project_spec(project)}}
+        name = isolation.PROJECT_HOSTS + project
+        return self.isolate(host, name, isolation.project_spec(project))
+
+    def isolate(self, host, name, metadata):
+        aggregate = self.add_aggregate(name, [host])
+        action = {"set_metadata": {"metadata": metadata}}
         self.api.api_post(f"/os-aggregates/{aggregate['id']}/action", action)
         known = self.scheduler.manager.host_manager.aggs_by_id
         self.until(
@@ -34,7 +39,7 @@ class OnDefaultSettings(MiddlewareCase):
         return image["id"]
 
     def assertImageRefused(self, server):
-        self.assertRefused(server, dedicated.IMAGE_ASKS_FOR_OTHER_HOSTS)
+        self.assertRefused(server, IMAGE_ASKS_FOR_OTHER_HOSTS)
         self.assertNotIn(OTHER_PROJECT, server["fault"]["message"].lower())
 
     def test_an_image_does_not_open_another_projects_hosts(self):
@@ -86,6 +91,12 @@ class OnDefaultSettings(MiddlewareCase):
             self.assertEqual(("ACTIVE", shared), (again["status"], self.host(again)))
         self.assertEqual(shared, self.host(self.act(self.shelve(servers[2]), "unshelve")))
         self.assertEqual(shared, self.host(self.evacuate(servers[3])))
+
+    def test_isolated_gpu_hosts_take_no_server_without_gpus(self):
+        self.isolate(self.add_host(), isolation.GPU_HOSTS, {specs.INTERLOCK: "required"})
+        self.assertRefused(self.boot(0))
+        self.assertRefused(self.boot(0, imageRef=self.image({specs.INTERLOCK: "required"})))
+        self.assertOnOneGroup(self.boot(8))
 
     def test_a_rebuild_on_a_shared_host_does_not_lead_there(self):
         shared = self.add_host()

@@ -1,4 +1,4 @@
-"""Keep a request off the hosts that are set aside for other projects.
+"""Keep a request off the hosts that are set aside for another project, or for GPU flavors.
 
 Nova's isolated aggregates are not enough. They are off by default, and they admit any request that
 requires the hosts' trait, which a member can make a request do with a property of an image.
@@ -23,15 +23,13 @@ IMAGE_ASKS_FOR_OTHER_HOSTS = (
 )
 
 
-def keep_off_other_projects_hosts(
-    host_manager: HostManager, context: Context, spec: RequestSpec
-) -> None:
+def keep_off_isolated_hosts(host_manager: HostManager, context: Context, spec: RequestSpec) -> None:
     """Change the scheduler's own copy of a request so that it cannot land on such a host.
 
     :raises exception.NoValidHost: for a new server whose image asks for such hosts.
     """
     # Only an operator can give a project a flavor, so a flavor's trait is their permission.
-    of_flavor = _project_traits_required_by(spec.flavor.extra_specs)
+    of_flavor = _isolating_traits_required_by(spec.flavor.extra_specs)
     permitted = {traits.fact(traits.PROJECT, spec.project_id), *of_flavor}
     of_image = _traits_required_by_image(spec)
     # Nova does not check the spelling of an image's traits, and MySQL ignores case.
@@ -50,7 +48,7 @@ def keep_off_other_projects_hosts(
     closed = [
         aggregate.uuid
         for aggregate in list(host_manager.aggs_by_id.values())
-        if _project_traits_required_by(aggregate.metadata) - {*of_flavor, *of_image}
+        if _isolating_traits_required_by(aggregate.metadata) - {*of_flavor, *of_image}
     ]
     if closed:
         destination = spec.requested_destination if "requested_destination" in spec else None
@@ -58,14 +56,19 @@ def keep_off_other_projects_hosts(
         destination.append_forbidden_aggregates(closed)
 
 
-def _project_traits_required_by(properties: Mapping[str, str]) -> set[str]:
+def _isolating_traits_required_by(properties: Mapping[str, str]) -> set[str]:
     """From a flavor's extra specs, in any request group, or from an aggregate's metadata."""
     found = set()
     for key, value in properties.items():
         scope, _, trait = key.partition(":")
-        if scope.startswith("trait") and trait.startswith(traits.PROJECT) and value == "required":
+        if scope.startswith("trait") and _is_isolating(trait) and value == "required":
             found.add(trait)
     return found
+
+
+def _is_isolating(trait: str) -> bool:
+    """An operator's own isolated aggregates are left to Nova."""
+    return trait == traits.INTERLOCK or trait.startswith(traits.PROJECT)
 
 
 def _traits_required_by_image(spec: RequestSpec) -> list[str]:
