@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Iterable, Iterator
 
 from nvlink_sched.doctor.evidence import Evidence, Finding, Service, listed
+from nvlink_sched.model import slices
 from nvlink_sched.novaconf import mediated
 from nvlink_sched.topology import names
 
@@ -46,12 +47,5 @@ def _in_conf(service: Service, gpus: list[str]) -> Iterator[Finding]:
 
 
 def _on_cards(gpus: list[str], parents: Iterable[str]) -> list[str]:
-    cards = set(map(_card, parents))
-    return [address for address in gpus if _card(address) in cards]
-
-
-def _card(address: str) -> str:
-    """With SR-IOV, vGPUs hang off virtual functions, which fill their card's bus."""
-    bus = address.rpartition(":")[0]
-    # Unrelated devices share only a root bus.
-    return address.rpartition(".")[0] if bus.endswith(":00") else bus
+    cards = set(map(slices.card_of, parents))
+    return [address for address in gpus if slices.card_of(address) in cards]

@@ -122,6 +122,13 @@ def on_an_instance(profile: str) -> int:
     return memory_gib(mig_profile(profile) or profile) // memory_gib(profile)
 
 
+def card_of(address: str) -> str:
+    """What the addresses of a GPU and its virtual functions, which fill its bus, have in common."""
+    bus = address.rpartition(":")[0]
+    # Unrelated devices share only a root bus.
+    return address.rpartition(".")[0] if bus.endswith(":00") else bus
+
+
 def function_after(address: str, steps: int) -> str:
     """A PCI bus numbers its functions in a row: 00.7 is followed by 01.0."""
     domain, bus, slot, function = (int(part, 16) for part in re.split("[:.]", address))

@@ -7,7 +7,7 @@ from typing import AbstractSet, Iterator, Mapping
 from nvlink_sched.files.lists import listed
 from nvlink_sched.fleet.records import Finding, addresses_of, by_host, disagreements
 from nvlink_sched.fleet.snapshot import Device, Host, Server, Snapshot
-from nvlink_sched.model import holds, specs
+from nvlink_sched.model import holds, slices, specs, traits
 
 KINDS = ("split", "shared", "leak", "stuck", "unallocated", "split-job")
 """What ``findings`` can report. The other functions add ``astray`` and ``abandoned-hold``."""
@@ -82,6 +82,19 @@ def abandoned_holds(snapshot: Snapshot, why: str) -> list[Finding]:
     return found
 
 
+def _comparable(host: Host) -> list[Device]:
+    """A guest's XML names a mediated slice only by a UUID, which does not tell its GPU."""
+    return [gpu for gpu in host.gpus if traits.MEDIATED not in gpu.traits]
+
+
+def _gpus_at(addresses: AbstractSet[str], gpus: list[Device]) -> list[Device]:
+    """The whole GPUs at some addresses, and a slice for each virtual function of a sliced GPU."""
+    sliced = {slices.card_of(gpu.address): gpu for gpu in gpus if gpu.is_slice}
+    cards = map(slices.card_of, sorted(addresses))
+    whole = [gpu for gpu in gpus if not gpu.is_slice and gpu.address in addresses]
+    return whole + [sliced[card] for card in cards if card in sliced]
+
+
 def compare(
     snapshot: Snapshot, host: Host, domains: Mapping[str, AbstractSet[str]]
 ) -> list[Finding]:
@@ -89,22 +102,22 @@ def compare(
 
     :param domains: the PCI addresses in each libvirt domain, by its UUID, which is the server's.
     """
-    found = []
+    found, comparable = [], _comparable(host)
     for server_id, addresses in sorted(domains.items()):
         server = snapshot.server_by_id.get(server_id)
         if server and not snapshot.at_rest(server):
             continue
-        # Placement does not say which of a GPU's slices a server has.
-        whole = [gpu for gpu in host.gpus if not gpu.is_slice]
-        real = [gpu for gpu in whole if gpu.address in addresses]
-        held = [gpu for _, gpu in snapshot.held(server_id) if gpu in whole]
-        if real == held:
+        real = _gpus_at(addresses, comparable)
+        held = [gpu for _, gpu in snapshot.held(server_id) if gpu in comparable]
+        # Placement does not say which of a GPU's slices a server has, so their GPUs are compared.
+        if sorted(addresses_of(real)) == sorted(addresses_of(held)):
             continue
         if server is None or server.host != host.name:
             problem = "This domain has GPUs, but Nova has no such server on this host."
             remedy = "Find out whose domain it is, and undefine it: its GPUs count as free."
         else:
-            split = ", which are not one NVLink group" if any(_split_models(host, real)) else ""
+            is_split = any(_split_models(host, [gpu for gpu in real if not gpu.is_slice]))
+            split = ", which are not one NVLink group" if is_split else ""
             allocated = ", ".join(addresses_of(held)) or "none"
             problem = f"The guest has these GPUs{split}. Placement gives it {allocated}."
             remedy = _MOVE

@@ -7,7 +7,7 @@ from nvlink_sched.fleet import selectors, snapshot, snapshot_file
 from nvlink_sched.model import specs
 from nvlink_sched.novaconf import render
 from nvlink_sched.operations.publish import catalog, design, export
-from nvlink_sched.reports import metrics
+from nvlink_sched.reports import audit, metrics
 from nvlink_sched.reports.page import render as page
 from nvlink_sched.topology import file
 from tests.unit.doctor import base
@@ -122,6 +122,27 @@ class TestSlices(base.TestCase):
         self.assertEqual(
             {"shared"}, {r["kind"] for r in self.rows(self.cloud.snapshot(), "audit", exits=1)}
         )
+
+    def test_a_guest_on_a_slice_that_placement_counts_as_free_is_found(self):
+        self.run_slices("fine", "other-gpu", "two")
+        self.cloud.server("mediated", "mig-2", [2], self.flavors[f"{A100}.2g.20gb"])
+        seen = self.cloud.snapshot()
+        hosts = {host.name: host for host in seen.hosts}
+        guests = {
+            "fine": {"0000:18:01.0"},
+            "other-gpu": {"0000:3a:00.2"},
+            "two": {"0000:18:00.2", "0000:18:00.3"},
+            "stranger": {"0000:18:00.4"},
+        }
+        self.assertEqual(
+            [
+                ("other-gpu", ("0000:3a:00.0",)),
+                ("stranger", ("0000:18:00.0",)),
+                ("two", ("0000:18:00.0", "0000:18:00.0")),
+            ],
+            [(each.consumer, each.gpus) for each in audit.compare(seen, hosts["mig-1"], guests)],
+        )
+        self.assertEqual([], audit.compare(seen, hosts["mig-2"], {"mediated": set()}))
 
     def test_quota_counts_mediated_slices_on_any_nova(self):
         limits = tuple(
