@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext_lazy
 from horizon import tables
 
-from nvlink_sched.dashboard import pages, session
+from nvlink_sched.dashboard import pages, session, times
 from nvlink_sched.queue import client
 
 STATES = (
@@ -68,6 +68,6 @@ class Jobs(pages.Table):
     place = tables.Column("place", verbose_name=_("Place"))
     reason = tables.Column(_reason, verbose_name=_("Reason"))
     estimated_start = tables.Column(
-        "estimated_start", verbose_name=_("Estimated Start"), filters=(pages.local_time,)
+        "estimated_start", verbose_name=_("Estimated Start"), filters=(times.local,)
     )
-    stops_at = tables.Column("stops_at", verbose_name=_("Stops At"), filters=(pages.local_time,))
+    stops_at = tables.Column("stops_at", verbose_name=_("Stops At"), filters=(times.local,))

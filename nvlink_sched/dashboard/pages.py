@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import datetime
 from typing import Any, Iterable, Mapping, Sequence
 
 from django import urls
 from django.core.paginator import Paginator
-from django.template import defaultfilters
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from horizon import exceptions as horizon_exceptions
 from horizon import forms, messages, tables
 from horizon.utils import functions
 
-from nvlink_sched.dashboard import session
-
-
-def local_time(time: datetime.datetime | None) -> str | None:
-    """A column's filter: in the time zone of the user's settings."""
-    return defaultfilters.date(timezone.localtime(time), "Y-m-d H:i e") if time else None
+from nvlink_sched.dashboard import session, times
 
 
 class Search(tables.FilterAction):
@@ -41,7 +33,7 @@ class Table(tables.DataTable):
         return f"page={self.page.previous_page_number()}"
 
 
-class Tabbed:
+class Tabbed(times.UserTimeZoneMixin):
     """A view that is one tab of a panel. ``notes`` stand above its content."""
 
     tabs: Sequence[tuple[str, str]] = ()
@@ -138,7 +130,7 @@ class Form(forms.SelfHandlingForm):
         return False
 
 
-class Dialog(forms.ModalFormView):
+class Dialog(times.UserTimeZoneMixin, forms.ModalFormView):
     template_name = "nvlink/dialog.html"
     form_id = "nvlink_form"
     description = ""

@@ -2,8 +2,14 @@
 
 import base64
 import dataclasses
+import datetime
 import sys
 
+from nvlink_sched.cloud import holds as cloud_holds
+from nvlink_sched.cloud import host_traits, writes
+from nvlink_sched.model import cordons, holds, traits
+from nvlink_sched.operations import jobs
+from nvlink_sched.queue import client, schema
 from nvlink_sched.sandbox import cloud, options
 from tests.sandbox import base
 from tests.sandbox.dashboard import browser, large
@@ -14,6 +20,8 @@ AS_TEXT = "{% 6*7 %}<img src=x onerror=throw(1)>"
 """Horizon replaces the brackets that AngularJS would evaluate."""
 TABS = ("", "servers/", "jobs/", "jobs/past/", "reservations/")
 SERVER = {"image": "sandbox", "networks": "sandbox"}
+UTC = datetime.timezone.utc
+HOST = "hgx-1"
 
 
 class TestDashboard(base.SandboxTestCase):
@@ -43,6 +51,45 @@ class TestDashboard(base.SandboxTestCase):
             return visitor.open(path).column(table, heading) == wanted
 
         base.wait_for(shows_it, f"{heading} of {path} to be {wanted}")
+
+    def queue(self, cloud=base.ADMIN):
+        return client.Client(self.connections[cloud])
+
+    def allow_bookings(self, cloud):
+        """Set up a project for a test that books. Every such test calls this first."""
+        self.addCleanup(self.empty_the_queue)
+
+    def book_tomorrow(self, name, cloud, count=1, state="booked"):
+        queue = self.queue(cloud)
+        period = client.period(datetime.datetime.now(UTC) + datetime.timedelta(days=1), 3600)
+        booking = queue.reserve(schema.NewReservation(name, "gpu.h100.x1", *period, count))
+        base.wait_for(lambda: queue.reservation(booking.id).state == state, f"booking {name}")
+        return booking
+
+    def queue_job(self, name, cloud, **terms):
+        self.addCleanup(self.empty_the_queue)
+        servers = jobs.Job(name=name, count=1, image="sandbox", networks=None)
+        new = client.new_job(servers, ["gpu.h100.x1"], time_limit_s=1800, **terms)
+        return self.queue(cloud).submit(new)
+
+    def wait_for_job(self, job, state):
+        base.wait_for(lambda: self.queue().job(job.id).state == state, f"{job.name} to be {state}")
+        return self.queue().job(job.id)
+
+    def empty_the_queue(self):
+        queue = self.queue()
+        for job in queue.jobs(all_projects="true"):
+            queue.cancel(job.id, delete_servers=True)
+        for booking in queue.reservations(all_projects="true"):
+            queue.delete_reservation(booking.id)
+        base.wait_for(lambda: not list(queue.jobs(all_projects="true")), "every job to end")
+        base.wait_for(lambda: not cloud_holds.names(self.admin), "every hold to go")
+
+    def provider(self, host):
+        return self.admin.placement.find_resource_provider(host, ignore_missing=False)
+
+    def address(self, gpu):
+        return self.options.topology.kind_of(HOST).gpus[gpu].address
 
     def assertOnlyText(self, visitor):
         self.assertIn(AS_TEXT, visitor.page.inner_text("#content_body"))
@@ -122,6 +169,7 @@ class TestDashboard(base.SandboxTestCase):
         self.until(alice, f"{PROJECT}jobs/past/", "gpu_past_jobs", "State", ["Cancelled"] * 2)
 
     def test_a_reservation(self):
+        self.allow_bookings(base.ALICE)
         alice = self.visit("alice").open(f"{PROJECT}reservations/")
         opener = alice.page.get_by_text("Create Reservation")
         button = alice.fill(opener, name="demo", flavor="gpu.h100.x8", count=3, hours=2)
@@ -136,6 +184,55 @@ class TestDashboard(base.SandboxTestCase):
         self.until(alice, PROJECT, "gpu_flavors", "Fit Now", ["8", "4", "2", "1"])
         alice.open(f"{PROJECT}reservations/").confirm("demo", "Cancel Reservation")
         self.until(alice, PROJECT, "gpu_flavors", "Fit Now", ["16", "8", "4", "2"])
+
+    def test_each_user_books_in_their_own_time_zone(self):
+        # Neither zone has summer time.
+        users = (
+            ("bob", base.BOB, "Asia/Tokyo", "JST", "00:00"),
+            ("admin", base.ADMIN, "Asia/Kolkata", "IST", "03:30"),
+        )
+        day = datetime.datetime.now(UTC).date() + datetime.timedelta(days=2)
+        visitors = [self.visit(user).change_settings(zone) for user, _, zone, *_ in users]
+        for visitor in visitors:
+            visitor.open(f"{PROJECT}reservations/")
+        for visitor, (_, owner, zone, abbreviation, in_utc) in zip(visitors, users):
+            self.allow_bookings(owner)
+            opener = visitor.page.get_by_text("Create Reservation")
+            fields = {"name": "morning", "flavor": "gpu.h100.x1", "start": f"{day}T09:00"}
+            button = visitor.fill(opener, hours=1, **fields)
+            label = visitor.page.inner_text(".modal label[for=id_start]")
+            visitor.submit(button)
+            booking = self.queue(owner).reservation("morning")
+            self.assertEqual(f"{day} {in_utc}", f"{booking.start.astimezone(UTC):%F %R}")
+            self.assertEqual(f"Start ({zone})", label.strip())
+            shown = visitor.rows("gpu_reservations")[0]
+            self.assertEqual(f"{day} 09:00 {abbreviation}", shown["Start"])
+
+    def test_a_hosts_times_are_in_the_users_time_zone(self):
+        host, address = self.provider(HOST), self.address(0)
+        # Berlin's clocks show 02:30 twice in that night, and only the zone's name tells which.
+        failed_at = int(datetime.datetime(2025, 10, 26, 0, 30, tzinfo=UTC).timestamp())
+        note = cordons.Note(address, True, failed_at, "It fell off the bus.")
+        names = [traits.cordon_trait(address), note.trait]
+        for name in names:
+            writes.send(self.admin, "placement", "PUT", f"/traits/{name}")
+        host_traits.change(self.admin, host.id, add=names)
+        self.addCleanup(self.nvlink, "gpu", "uncordon", HOST, address, "--apply")
+        lapses_at = int(datetime.datetime(2099, 1, 1, 12, tzinfo=UTC).timestamp())
+        providers = self.admin.placement.resource_providers(in_tree=host.id)
+        devices = [each.id for each in providers if each.id != host.id]
+        hold = holds.Hold(holds.Kind.DEFRAG, "A" * 24, lapses_at).traits(devices)
+        cloud_holds.change(self.admin, host.id, add=hold)
+        self.addCleanup(cloud_holds.remove, self.admin, hold)
+
+        admin = self.visit("admin").change_settings("Europe/Berlin")
+        admin.open(f"{FLEET}hosts/{host.id}/")
+        self.assertEqual("2025-10-26 02:30 CEST", admin.column("gpu_devices", "Cordoned Since")[0])
+        self.assertIn("until 2099-01-01 13:00 CET:", admin.page.inner_text(".nvlink-drawing"))
+        failure = "failed a guest's start at 2025-10-26 02:30 CEST,"
+        self.assertIn(failure, " ".join(admin.notes))
+        admin.open(f"{FLEET}findings/")
+        self.assertIn(failure, " ".join(admin.column("gpu_findings", "Problem")))
 
     def test_an_administrator_cordons_a_gpu(self):
         server = self.boot("gpu.h100.x2", base.ALICE, name=MARKUP)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Sequence
 from django.utils.translation import gettext_lazy as _
 from horizon import tables
 
-from nvlink_sched.dashboard import jobs, pages
+from nvlink_sched.dashboard import jobs, pages, times
 from nvlink_sched.dashboard.admin import cordons
 from nvlink_sched.queue import schema
 
@@ -44,7 +44,9 @@ class Gpus(pages.Table):
     state = tables.Column("state", verbose_name=_("State"))
     server = tables.WrappingColumn(lambda gpu: gpu.server or gpu.consumer, verbose_name=_("Server"))
     project = tables.WrappingColumn("project", verbose_name=_("Project"))
-    since = tables.Column("cordoned_since", verbose_name=_("Cordoned Since"))
+    since = tables.Column(
+        "cordoned_since", verbose_name=_("Cordoned Since"), filters=(times.local,)
+    )
     reason = tables.WrappingColumn("cordon_reason", verbose_name=_("Reason"))
 
     def get_object_display(self, gpu: Any) -> Any:
@@ -94,7 +96,7 @@ class Findings(pages.Table):
     kind = tables.Column("kind", verbose_name=_("Kind"))
     host = tables.Column("host", verbose_name=_("Host"))
     server = tables.WrappingColumn(lambda row: row.server or row.consumer, verbose_name=_("Server"))
-    problem = tables.Column("problem", verbose_name=_("Problem"))
+    problem = tables.Column("problem", verbose_name=_("Problem"), filters=(times.localize_report,))
     remedy = tables.Column("remedy", verbose_name=_("Remedy"))
 
     class Meta:
@@ -141,7 +143,7 @@ class Projects(pages.Table):
     waiting = tables.Column("waiting", verbose_name=_("Waiting Jobs"))
     waiting_gpus = tables.Column("waiting_gpus", verbose_name=_("Waiting GPUs"))
     waiting_since = tables.Column(
-        "waiting_since", verbose_name=_("Waiting Since"), filters=(pages.local_time,)
+        "waiting_since", verbose_name=_("Waiting Since"), filters=(times.local,)
     )
     running = tables.Column("running", verbose_name=_("Running Jobs"))
     running_gpus = tables.Column("running_gpus", verbose_name=_("Running GPUs"))

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import collections
-import datetime
 import types
 from typing import Any, Iterable
 
 import msgspec
-from django.template import defaultfilters
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from horizon import views
 
 from nvlink_sched.cloud import read_nova
 from nvlink_sched.cloud.calls import Calls
-from nvlink_sched.dashboard import pages, session
+from nvlink_sched.dashboard import pages, session, times
 from nvlink_sched.dashboard.admin import snapshots, tables
 from nvlink_sched.fleet import fleet
 from nvlink_sched.fleet.snapshot import Snapshot
@@ -60,8 +57,7 @@ class _Tab(pages.Tabbed):
 
     def snapshot(self) -> Snapshot:
         snapshot = snapshots.recent(self.request)
-        read_at = timezone.localtime(datetime.datetime.fromisoformat(snapshot.taken_at))
-        self.extra["read_at"] = defaultfilters.date(read_at, "H:i:s e")
+        self.extra["read_at"] = times.local(snapshot.taken_at, "%H:%M:%S %Z")
         self.notes += snapshot.unseen
         if not snapshot.gpu_hosts:
             self.notes.append(_("No host reports a GPU. nvlink-sched doctor can say why."))
@@ -100,8 +96,10 @@ class Host(_Tab, pages.Listing):
         # Never a kept one: another of Horizon's workers may just have cordoned a GPU.
         snapshot = snapshots.current(self.request)
         host = fleet.find_host(snapshot, self.kwargs["host_id"])
-        self.extra["drawing"] = f"{hosts.drawing(snapshot, host)}\n\n{picture.KEY}"
-        self.notes += (f"{host.name}: {problem}." for problem in hosts.problems(host))
+        drawing = times.localize_report(hosts.drawing(snapshot, host))
+        self.extra["drawing"] = f"{drawing}\n\n{picture.KEY}"
+        problems = map(times.localize_report, hosts.problems(host))
+        self.notes += (f"{host.name}: {problem}." for problem in problems)
         listed = enumerate(hosts.gpus(snapshot, host))
         # With the address in it, a stale page cannot act on another GPU.
         return [_row(f"{number}-{gpu.address}", gpu) for number, gpu in listed]

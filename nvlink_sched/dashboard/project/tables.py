@@ -10,7 +10,7 @@ from django.utils.translation import ngettext_lazy
 from horizon import tables
 from horizon.templatetags import sizeformat
 
-from nvlink_sched.dashboard import jobs, pages, session
+from nvlink_sched.dashboard import jobs, pages, session, times
 from nvlink_sched.dashboard.project import links
 from nvlink_sched.model import refusals
 from nvlink_sched.operations import offers
@@ -176,8 +176,8 @@ class Jobs(jobs.Jobs):
 
 
 class PastJobs(jobs.Jobs):
-    started_at = tables.Column("started_at", verbose_name=_("Started"), filters=(pages.local_time,))
-    ended_at = tables.Column("ended_at", verbose_name=_("Ended"), filters=(pages.local_time,))
+    started_at = tables.Column("started_at", verbose_name=_("Started"), filters=(times.local,))
+    ended_at = tables.Column("ended_at", verbose_name=_("Ended"), filters=(times.local,))
 
     class Meta:
         name = "gpu_past_jobs"
@@ -221,8 +221,8 @@ class Reservations(pages.Table):
     state = tables.Column("state", verbose_name=_("State"), display_choices=jobs.STATES)
     flavor = tables.Column("flavor", verbose_name=_("Flavor"))
     count = tables.Column("count", verbose_name=_("Servers"))
-    start = tables.Column("start", verbose_name=_("Start"), filters=(pages.local_time,))
-    end = tables.Column("end", verbose_name=_("End"), filters=(pages.local_time,))
+    start = tables.Column("start", verbose_name=_("Start"), filters=(times.local,))
+    end = tables.Column("end", verbose_name=_("End"), filters=(times.local,))
     message = tables.Column("message", verbose_name=_("Remark"))
 
     class Meta:

@@ -50,6 +50,13 @@ class Visitor:
         with self.page.expect_navigation():
             button.click()
 
+    def change_settings(self, time_zone="UTC", page_size=20):
+        self.open("/settings/")
+        self.page.select_option("#id_timezone", time_zone)
+        self.page.fill("#id_pagesize", str(page_size))
+        self.submit(self.page.locator("#content_body input[type=submit]"))
+        return self
+
     def rows(self, table):
         """Each row as a dict by its columns' headings."""
         return self.page.evaluate(
@@ -77,7 +84,14 @@ class Visitor:
         return found
 
     def confirm(self, row, label):
-        self.action(row, label).click()
+        self._click_and_confirm(self.action(row, label))
+
+    def confirm_for_all_rows(self, label):
+        self.page.locator("thead .multi_select_column label").click()
+        self._click_and_confirm(self.page.locator(".table_actions button", has_text=label))
+
+    def _click_and_confirm(self, button):
+        button.click()
         self.submit(self.page.locator(".modal .modal-footer a.btn-danger"))
 
     def fill(self, opener, **fields):
