@@ -44,8 +44,11 @@ class Cancel(pages.Change):
     def allowed(self, request: Any, job: Any = None) -> bool:
         return job is None or job.state not in client.OVER
 
-    def change(self, request: Any, row: Any) -> None:
-        session.queue(request).cancel(row.id)
+    def row_name(self, request: Any, row_id: str) -> str:
+        return session.queue(request).job(row_id).name
+
+    def change(self, request: Any, row_id: str) -> None:
+        session.queue(request).cancel(row_id)
 
 
 def _reason(job: Any) -> str | None:

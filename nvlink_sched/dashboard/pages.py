@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Iterable, Mapping, Sequence
 
-from django import urls
+from django import shortcuts, urls
 from django.core.paginator import Paginator
 from django.utils.translation import gettext_lazy as _
-from horizon import exceptions as horizon_exceptions
 from horizon import forms, messages, tables
 from horizon.utils import functions
 
 from nvlink_sched.dashboard import session, times
+from nvlink_sched.queue import client
 
 
 class Search(tables.FilterAction):
@@ -65,6 +65,10 @@ class Listing(Tabbed, tables.DataTableView):
         """Add what is too costly to find for more than one page."""
         return rows
 
+    def post(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        # Actions come first: Horizon drops one whose post also holds a changed filter.
+        return self.get_table().maybe_preempt() or super().post(request, *args, **kwargs)
+
     def get_data(self) -> list[Any]:
         found: list[Any] = []
         with session.reporting(self.notes.append):
@@ -90,18 +94,42 @@ def _text(row: Any, fields: Sequence[str]) -> str:
 
 
 class Change(tables.BatchAction):
-    """An action on rows, which says why the cloud refused it."""
+    """An action on rows, which asks the cloud about each row by its id.
 
-    def change(self, request: Any, row: Any) -> None:
+    Horizon would look for the row in the page as it is now, and silently do nothing if the row had
+    moved to another page or left the list.
+    """
+
+    preempt = True
+
+    def row_name(self, request: Any, row_id: str) -> str:
+        """What the messages call the row."""
         raise NotImplementedError
 
-    def action(self, request: Any, row_id: str) -> None:
-        def refuse(sentence: str) -> None:
-            messages.error(request, sentence)
-            raise horizon_exceptions.Conflict(sentence)
+    def change(self, request: Any, row_id: str) -> None:
+        """Make the change, or raise the reason why it cannot be made."""
+        raise NotImplementedError
 
-        with session.reporting(refuse):
-            self.change(request, self.table.get_object_by_id(row_id))
+    def handle(self, table: Table, request: Any, row_ids: Sequence[str]) -> Any:
+        changed = []
+        # A refusal concerns one row. An outage ends the batch, or each row would wait it out.
+        with session.reporting(lambda sentence: messages.error(request, sentence)):
+            for row_id in row_ids:
+                name = row_id
+                refusals: list[str] = []
+                with session.reporting(refusals.append, passing_on=(client.Unavailable,)):
+                    name = self.row_name(request, row_id)
+                    self.change(request, row_id)
+                    changed.append(name)
+                for reason in refusals:
+                    self._report_refusal(request, name, reason)
+        if changed:
+            messages.success(request, f"{self.action_past(len(changed))}: {', '.join(changed)}")
+        return shortcuts.redirect(self.get_success_url(request))
+
+    def _report_refusal(self, request: Any, name: str, reason: str) -> None:
+        parts = {"action": self.action_present(1).lower(), "name": name, "reason": reason}
+        messages.error(request, _("Unable to %(action)s %(name)s: %(reason)s") % parts)
 
 
 class Form(forms.SelfHandlingForm):

@@ -63,10 +63,17 @@ def has_queue(request: Any) -> bool:
 
 
 @contextlib.contextmanager
-def reporting(tell: Callable[[str], object]) -> Iterator[None]:
-    """End the block at a failure of the cloud, and pass a sentence about it to ``tell``."""
+def reporting(
+    tell: Callable[[str], object], passing_on: tuple[type[Exception], ...] = ()
+) -> Iterator[None]:
+    """End the block at a failure of the cloud, and pass a sentence about it to ``tell``.
+
+    :param passing_on: the failures that are left to an outer block.
+    """
     try:
         yield
+    except passing_on:
+        raise
     except (exceptions.Error, sdk.SDKException, keystone.ClientException) as error:
         if connection.status(error) == 401:
             raise horizon_exceptions.NotAuthenticated from error

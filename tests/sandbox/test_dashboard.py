@@ -234,6 +234,77 @@ class TestDashboard(base.SandboxTestCase):
         admin.open(f"{FLEET}findings/")
         self.assertIn(failure, " ".join(admin.column("gpu_findings", "Problem")))
 
+    def test_a_job_that_moved_to_another_page_is_cancelled(self):
+        for _ in range(2):
+            self.boot("gpu.h100.x8", base.ALICE)
+        for user, path, table in (("bob", PROJECT, "gpu_jobs"), ("admin", FLEET, "gpu_all_jobs")):
+            ahead, moved, behind = (
+                self.queue_job(name, base.BOB) for name in ("ahead", "moved", "behind")
+            )
+            visitor = self.visit(user).change_settings(page_size=1)
+            self.until(visitor, f"{path}jobs/?page=3", table, "Place", ["3"])
+            self.until(visitor, f"{path}jobs/?page=2", table, "Name", ["moved"])
+            self.queue().cancel(ahead.id)
+            base.wait_for(lambda job=moved: self.queue().job(job.id).place == 1, "the job to move")
+            visitor.confirm("moved", "Cancel Job")
+            self.assertEqual("cancelled", self.queue().job(moved.id).state)
+            self.assertIn("Cancelled Job: moved", visitor.messages)
+            self.assertEqual("waiting", self.queue().job(behind.id).state)
+
+            # Horizon takes any post with a changed filter for a search, and drops its action.
+            self.until(visitor, f"{path}jobs/", table, "Name", ["behind"])
+            visitor.page.fill(".table_search input[type=text]", "typed but not sent")
+            visitor.confirm("behind", "Cancel Job")
+            self.assertEqual("cancelled", self.queue().job(behind.id).state)
+            self.empty_the_queue()
+
+    def test_actions_on_jobs_and_reservations_that_moved_or_ended(self):
+        self.allow_bookings(base.BOB)
+        kept, moved = (self.book_tomorrow(name, base.BOB) for name in ("kept", "moved"))
+        failing = self.queue_job(MARKUP, base.BOB, reservation_id=moved.id)
+        waiting = self.queue_job("other", base.BOB, reservation_id=kept.id)
+        cancels, extends = (self.visit("bob").open(f"{PROJECT}jobs/") for _ in range(2))
+        bob = self.visit("bob").change_settings(page_size=1).open(f"{PROJECT}reservations/")
+        self.book_tomorrow("newest", base.BOB)
+        bob.confirm("moved", "Cancel Reservation")
+        self.assertEqual("cancelled", self.queue().reservation(moved.id).state)
+
+        self.wait_for_job(failing, "failed")
+        opener = extends.action("onerror", "Extend")
+        self.assertIn("The job is over", extends.refusal(extends.fill(opener)))
+        cancels.confirm_for_all_rows("Cancel Jobs")
+        self.assertIn(f"{AS_TEXT}: The job has already failed.", cancels.messages)
+        self.assertIn("Cancelled Job: other", cancels.messages)
+        self.assertEqual("cancelled", self.queue().job(waiting.id).state)
+
+        # A pending reservation is refused too soon to be clicked, so another's button gets its id.
+        refused = self.book_tomorrow("too-many", base.BOB, count=16, state="refused")
+        button = bob.action("newest", "Cancel Reservation")
+        button.evaluate(
+            "(button, id) => button.value = `gpu_reservations__cancel__${id}`", refused.id
+        )
+        bob.confirm("newest", "Cancel Reservation")
+        self.assertIn("too-many: It is already over (Refused).", bob.messages)
+
+        self.sandbox.stop(cloud.QUEUE)
+        self.addCleanup(self.sandbox.start, cloud.QUEUE)
+        bob.confirm("newest", "Cancel Reservation")
+        self.assertIn("The queue does not answer.", bob.messages)
+
+    def test_actions_on_a_gpu_and_a_flavor_that_changed(self):
+        address = self.address(1)
+        self.nvlink("gpu", "cordon", HOST, address, "--apply")
+        admin = self.visit("admin").open(f"{FLEET}hosts/{self.provider(HOST).id}/")
+        self.nvlink("gpu", "uncordon", HOST, address, "--apply")
+        admin.submit(admin.action(address, "Uncordon"))
+        self.assertIn(f"Uncordoned: {address}", admin.messages)
+
+        admin.open(PROJECT)
+        self.admin.compute.delete_flavor(self.admin.compute.find_flavor("gpu.h100.x2"))
+        self.addCleanup(self.nvlink, "flavor", "publish", "--apply")
+        admin.fill(admin.action("gpu.h100.x2", "Launch"), name="late")
+        self.assertIn("could not be found", " ".join(admin.notes))
+
     def test_an_administrator_cordons_a_gpu(self):
         server = self.boot("gpu.h100.x2", base.ALICE, name=MARKUP)
         host, (gpu, _) = self.guest(server).host, self.gpus(server)

@@ -16,8 +16,17 @@ from nvlink_sched.fleet import fleet
 from nvlink_sched.operations import cordon
 
 
+def gpu_row_id(number: int, address: str | None) -> str:
+    """The number tells a GPU's slices apart. Actions go by the address, which does not shift."""
+    return f"{number}-{address}"
+
+
+def _address_in(row_id: str) -> str:
+    return row_id.partition("-")[2]
+
+
 def _change(request: Any, host_id: str, address: str, cordons_it: bool, reason: str) -> cordon.Step:
-    snapshot = snapshots.recent(request)
+    snapshot = snapshots.current(request)
     host = fleet.find_host(snapshot, host_id, snapshot.hosts)
     (step,) = cordon.plan(snapshot, host, [address], cordons_it, reason=reason)
     # Also where the snapshot says that it is so already: that may have changed since.
@@ -83,5 +92,8 @@ class Uncordon(pages.Change):
     def allowed(self, request: Any, gpu: Any) -> bool:
         return bool(gpu.cordoned)
 
-    def change(self, request: Any, row: Any) -> None:
-        _change(request, self.table.kwargs["host_id"], row.address, False, "")
+    def row_name(self, request: Any, row_id: str) -> str:
+        return _address_in(row_id)
+
+    def change(self, request: Any, row_id: str) -> None:
+        _change(request, self.table.kwargs["host_id"], _address_in(row_id), False, "")

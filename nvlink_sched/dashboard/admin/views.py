@@ -13,7 +13,7 @@ from horizon import views
 from nvlink_sched.cloud import read_nova
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.dashboard import pages, session, times
-from nvlink_sched.dashboard.admin import snapshots, tables
+from nvlink_sched.dashboard.admin import cordons, snapshots, tables
 from nvlink_sched.fleet import fleet
 from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.queue import client
@@ -101,8 +101,7 @@ class Host(_Tab, pages.Listing):
         problems = map(times.localize_report, hosts.problems(host))
         self.notes += (f"{host.name}: {problem}." for problem in problems)
         listed = enumerate(hosts.gpus(snapshot, host))
-        # With the address in it, a stale page cannot act on another GPU.
-        return [_row(f"{number}-{gpu.address}", gpu) for number, gpu in listed]
+        return [_row(cordons.gpu_row_id(number, gpu.address), gpu) for number, gpu in listed]
 
 
 class Capacity(_Tab, pages.Listing):

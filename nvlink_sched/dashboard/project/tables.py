@@ -10,6 +10,7 @@ from django.utils.translation import ngettext_lazy
 from horizon import tables
 from horizon.templatetags import sizeformat
 
+from nvlink_sched import exceptions
 from nvlink_sched.dashboard import jobs, pages, session, times
 from nvlink_sched.dashboard.project import links
 from nvlink_sched.model import refusals
@@ -210,8 +211,15 @@ class CancelReservation(pages.Change):
     def allowed(self, request: Any, row: Any) -> bool:
         return row.state not in client.OVER
 
-    def change(self, request: Any, row: Any) -> None:
-        session.queue(request).delete_reservation(row.id)
+    def row_name(self, request: Any, row_id: str) -> str:
+        return session.queue(request).reservation(row_id).name
+
+    def change(self, request: Any, row_id: str) -> None:
+        booking = session.queue(request).delete_reservation(row_id)
+        # The queue also accepts this for a reservation that is over, and leaves it as it was.
+        if booking.state in client.OVER and booking.state != "cancelled":
+            state = dict(jobs.STATES)[booking.state]
+            raise exceptions.DoesNotFit(_("It is already over (%s).") % state)
 
 
 class Reservations(pages.Table):
