@@ -305,6 +305,17 @@ class TestDashboard(base.SandboxTestCase):
         admin.fill(admin.action("gpu.h100.x2", "Launch"), name="late")
         self.assertIn("could not be found", " ".join(admin.notes))
 
+    def test_a_shelved_jobs_snapshot_is_not_preselected(self):
+        job = self.wait_for_job(self.queue_job("done", base.BOB), "running")
+        self.queue(base.BOB).cancel(job.id)
+        self.wait_for_job(job, "cancelled")
+        self.wait(job.servers[0], "SHELVED_OFFLOADED")
+        bob = self.visit("bob")
+        for label in ("Launch", "Queue Job"):
+            bob.fill(bob.open(PROJECT).action("gpu.h100.x1", label), name="next")
+            self.assertIn("done-shelved", bob.page.locator("#id_image option").all_inner_texts())
+            self.assertEqual("", bob.page.input_value("#id_image"))
+
     def test_an_administrator_cordons_a_gpu(self):
         server = self.boot("gpu.h100.x2", base.ALICE, name=MARKUP)
         host, (gpu, _) = self.guest(server).host, self.gpus(server)

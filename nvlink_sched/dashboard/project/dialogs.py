@@ -56,7 +56,12 @@ class LaunchForm(pages.Form):
         cloud, project = session.cloud(request), request.user.project_id
         self.subject = cloud.compute.get_flavor(self.initial["flavor_id"]).name
         usable = (i for i in images.get_available_images(request, project) if i.status == "active")
-        self.fields["image"].choices = [(image.id, image.name or image.id) for image in usable]
+        # A browser selects the first choice, and the first image is the project's newest: often
+        # the snapshot of a shelved server.
+        self.fields["image"].choices = [
+            ("", _("Select an image")),
+            *((image.id, image.name or image.id) for image in usable),
+        ]
         self.fields["networks"].choices = instances.network_field_data(request)
         self.fields["key_name"].choices = instances.keypair_field_data(request, True)
         groups = cloud.network.security_groups(project_id=project)
