@@ -316,6 +316,25 @@ class TestDashboard(base.SandboxTestCase):
             self.assertIn("done-shelved", bob.page.locator("#id_image option").all_inner_texts())
             self.assertEqual("", bob.page.input_value("#id_image"))
 
+    def test_a_refused_form_keeps_what_was_typed(self):
+        script = "#!/bin/sh\nawk '{$1=$2}' </textarea> &amp; {$ 6*7 $}"
+        name = f'"{MARKUP}'
+        alice = self.visit("alice")
+        dialog = alice.action("gpu.h100.x8", "Launch")
+        address = dialog.get_attribute("href")
+        button = alice.fill(dialog, name=name, count=3, user_data=script, **SERVER)
+        self.assertIn("2 of 3", alice.refusal(button))
+        self.assertEqual(name, alice.page.input_value("#id_name"))
+        self.assertEqual(script, alice.page.input_value("#id_user_data"))
+
+        # The same form as a page of its own, all of which AngularJS compiles.
+        alice.open(address).page.select_option("#id_image", label="sandbox")
+        for field, text in (("name", name), ("count", "3"), ("user_data", script)):
+            alice.page.fill(f"#id_{field}", text)
+        alice.submit(alice.page.locator("#nvlink_form input[type=submit]"))
+        self.assertEqual(name, alice.page.input_value("#id_name"))
+        self.assertEqual(script, alice.page.input_value("#id_user_data"))
+
     def test_an_administrator_cordons_a_gpu(self):
         server = self.boot("gpu.h100.x2", base.ALICE, name=MARKUP)
         host, (gpu, _) = self.guest(server).host, self.gpus(server)
