@@ -7,8 +7,8 @@ security:
     already stay: the plan of ``flavor publish`` counts them, and a migration takes them elsewhere.
 upgrade:
   - |
-    If a second project used dedicated hosts through an image's trait, give it access to the hosts'
-    private flavors instead.
+    If a second project used dedicated hosts through an image's trait, give it a private flavor
+    with that trait instead.
   - |
     Render ``--format slices`` again on each host with slices. The new script recovers when
     ``sriov-manage`` fails at boot.
