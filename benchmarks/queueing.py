@@ -12,11 +12,13 @@ import random
 import statistics
 import tempfile
 
+import msgspec
+
 from benchmarks import timing
 from nvlink_sched.queue import conf, watch
-from nvlink_sched.queue.engine.picture import Picture
+from nvlink_sched.queue.engine.snapshot import QueueSnapshot
 from nvlink_sched.queue.policy import decide, order, outlook
-from nvlink_sched.queue.simulate import replay, summary
+from nvlink_sched.queue.simulate import policies, replay, summary
 from nvlink_sched.queue.store import records, rows
 from nvlink_sched.queue.store.database import Database
 from nvlink_sched.topology import examples
@@ -26,6 +28,7 @@ from tests.unit.queue.boards import NOW
 
 SIZES = ((1, 1), (1, 1), (2, 1), (4, 1), (8, 1), (8, 2), (8, 4), (8, 16))
 """GPUs of a server, and servers."""
+ENDED_JOBS = 100_000
 FLEETS = (("70% full", 0.6, 0), ("full", 1, 0), ("full, half preemptible", 1, 0.5))
 
 
@@ -52,10 +55,10 @@ def jobs_of(snapshot, waiting, preemptible):
 
 
 def decision(snapshot, jobs, settings):
-    picture = Picture(watch.View(snapshot, (), 0), jobs, settings, NOW)
-    waiting = [picture.waiting(job) for job in jobs if job.phase in records.IN_LINE]
-    made = decide.decide(picture.board, waiting, {f"p{n}": n for n in range(50)}, {})
-    told = outlook.of(picture.board, made, order.Weights())
+    queue = QueueSnapshot(watch.View(snapshot, (), 0), jobs, settings, NOW)
+    waiting = [queue.waiting(job) for job in jobs if job.phase in records.IN_LINE]
+    made = decide.decide(queue.board, waiting, {f"p{n}": n for n in range(50)}, {})
+    told = outlook.of(queue.board, made, order.Weights())
     victims = sum(len(each.plan.victims) for each in made.keeps)
     return f"{len(made.starts)} start, {len(told)} wait, {victims} are preempted"
 
@@ -87,16 +90,24 @@ def time_decisions(hosts, waiting, repeats):
 
         def read():
             with database.reading() as connection:
-                return f"{len(rows.JOBS.find(connection))} jobs"
+                rows.job_totals(connection)
+                return f"{len(rows.JOBS.find(connection, rows.JOB_IS_OPEN))} jobs"
 
         report("Reading them from SQLite", read, repeats)
+        with database.writing() as connection:
+            for number in range(ENDED_JOBS):
+                closed = {"phase": records.Phase.ENDED, "is_open": False, "trust_id": None}
+                rows.JOBS.add(
+                    connection, msgspec.structs.replace(jobs[0], id=f"e{number}", **closed)
+                )
+        report(f"The same beside {ENDED_JOBS:,} that have ended", read, repeats)
 
 
 def follow_shares(hosts=8, days=14):
     cluster = replay.Cluster(examples.hgx().kinds[0], hosts)
     entries = boards.saturating("ab", cluster.gpus, days, seed=1)
     for share in (1, 2, 3, 9):
-        result = replay.Replay(cluster, decide.decide, {"a": share}).run(entries)
+        result = replay.Replay(cluster, policies.queue, {"a": share}).run(entries)
         had = summary.by_team("queue", result)[0].contended_percent
         print(f"Shares {share}:1. Owed {share / (share + 1):.1%}, had {had}%.", flush=True)
 

@@ -65,6 +65,13 @@ groups:
         annotations:
           summary: The queue does not decide, so no job starts and its holds stay. See its log.
 
+      - alert: NVLinkQueueCleanupFailing
+        expr: nvlink_sched_queue_failing_cleanups > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Servers of stopped jobs that still have their GPUs ({{ $labels.problem }}): {{ $value }}. See nvlink-sched queue show."
+
       - alert: NVLinkReadStale
         expr: nvlink_sched_read_age_seconds > 600
         for: 5m

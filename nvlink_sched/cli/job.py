@@ -1,10 +1,10 @@
-"""``job submit``, ``show``, ``list``, ``cancel`` and ``extend``."""
+"""``job submit``, ``show``, ``list``, ``cancel``, ``resume`` and ``extend``."""
 
 from __future__ import annotations
 
 import argparse
 import math
-from typing import TYPE_CHECKING, Any, Collection
+from typing import TYPE_CHECKING, Any, Callable
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import arguments, base, clouds, describing, queueing, selecting
@@ -28,8 +28,10 @@ _LISTED = (
 class _OfOneJob(base.ShowOne):
     audience = base.Audience.TENANTS
 
-    def follow(self, queue: Client, job: schema.Job, states: Collection[str]) -> schema.Job:
-        """Wait for one of some states, and tell each change on the way."""
+    def follow(
+        self, queue: Client, job: schema.Job, is_done: Callable[[schema.Job], bool]
+    ) -> schema.Job:
+        """Wait for a job, and tell each change on the way."""
         told = ""
 
         def has_arrived(now: schema.Job) -> bool:
@@ -38,12 +40,12 @@ class _OfOneJob(base.ShowOne):
             line = f"{now.name} is {now.state}{place}. {now.message}".strip()
             if line != told:
                 self.note(told := line)
-            return now.state in states
+            return is_done(now)
 
         return queueing.until(self, lambda: queue.job(job.id), has_arrived, math.inf)
 
     def wait_for_start(self, queue: Client, job: schema.Job) -> schema.Job:
-        job = self.follow(queue, job, _STARTED)
+        job = self.follow(queue, job, lambda now: now.state in _STARTED)
         self.exit_code = int(job.started_at is None)
         return job
 
@@ -69,6 +71,11 @@ class Submit(_OfOneJob):
         add("--priority", choices=("low", "normal", "high"), default="normal", help="its class")
         add("--preemptible", action="store_true", help="it yields to others, and counts half")
         add("--delete-servers", action="store_true", help="delete them instead of shelving")
+        add(
+            "--discard-ephemeral",
+            action="store_true",
+            help="let the flavor's ephemeral disk be destroyed when a server is shelved",
+        )
         add("--reservation", help="run within this reservation, by name or id")
         add("--wait", action="store_true", help="until it runs; Ctrl-C leaves it in the queue")
         add("--wait-for-capacity", help="fail if it has not started after this long", **_DURATION)
@@ -124,6 +131,7 @@ def _new_job(args: argparse.Namespace) -> schema.NewJob:
         priority=args.priority,
         preemptible=args.preemptible,
         delete_servers=args.delete_servers,
+        discard_ephemeral=args.discard_ephemeral,
     )
 
 
@@ -173,24 +181,88 @@ class List(base.Lister):
         return columns, [[job[name] for name in columns] for job in jobs]
 
 
-class Cancel(_OfNamedJob):
-    """Take a job out of the queue, or end it. Servers that have run are shelved."""
+class Cancel(_OfOneJob):
+    """Take jobs out of the queue, or end them. Servers that have run are shelved.
+
+    --delete-servers also deletes what a job that is over has left on the shelf.
+    One job is shown in full, and several by their states. With --wait, it exits 1
+    if a server has not given its GPUs back, or was to be deleted and is kept.
+    """
 
     example = """
         job cancel train
-        job cancel train --delete-servers --wait
+        job cancel sweep-1 sweep-2 --delete-servers --wait
+        job cancel --ended --delete-servers
     """
 
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
-        parser.add_argument("--delete-servers", action="store_true", help="instead of shelving")
-        parser.add_argument("--wait", action="store_true", help="until its GPUs are given back")
+        add = parser.add_argument
+        add("jobs", metavar="JOB", nargs="*", help="names or ids")
+        add("--ended", action="store_true", help="all the project's jobs that are over")
+        add("--delete-servers", action="store_true", help="instead of shelving")
+        add("--wait", action="store_true", help="until the GPUs are given back")
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        args = parsed_args
+        if bool(args.jobs) == args.ended or (args.ended and not args.delete_servers):
+            raise exceptions.Error("Name the jobs, or give --ended with --delete-servers.")
+        queue = queueing.client(self)
+        # All are looked up first, so that a mistyped name changes nothing.
+        chosen = {job.id: job for job in map(queue.job, args.jobs)}
+        if args.ended:
+            over = (job for job in queue.jobs(all="true") if job.state in _OVER)
+            chosen = {job.id: job for job in over if job.servers or job.kept_servers}
+        is_single = len(args.jobs) == 1
+
+        jobs = []
+        for job in chosen.values():
+            try:
+                jobs.append(queue.cancel(job.id, args.delete_servers))
+            except exceptions.DoesNotFit as refusal:
+                if is_single:
+                    raise
+                self.note(f"{job.name}: {refusal}")
+                self.exit_code = 1
+        if args.wait:
+            jobs = [self._wait_for_cleanup(queue, job) for job in jobs]
+        if is_single:
+            return queueing.shown(jobs[0])
+        return [job.id for job in jobs], [job.state for job in jobs]
+
+    def _wait_for_cleanup(self, queue: Client, job: schema.Job) -> schema.Job:
+        job = self.follow(queue, job, lambda now: now.state in _OVER and now.cleanup != "pending")
+        if job.cleanup or (job.delete_servers and (job.servers or job.kept_servers)):
+            self.exit_code = 1
+        return job
+
+
+class Resume(_OfNamedJob):
+    """Go on with the shelved servers of a job that has ended, failed or been cancelled.
+
+    It waits for its turn as a new job does. Exits 1 if its servers cannot start
+    again, and with --wait if it fails or is cancelled first.
+    """
+
+    example = """
+        job resume train
+        job resume train --time-limit 4h --wait
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("--time-limit", help="default: all of its last one", **_DURATION)
+        parser.add_argument("--wait", action="store_true", help="until it runs")
         return parser
 
     def take_action(self, parsed_args: argparse.Namespace) -> Any:
         queue = queueing.client(self)
-        job = queue.cancel(queue.job(parsed_args.job).id, parsed_args.delete_servers)
-        return queueing.shown(self.follow(queue, job, _OVER) if parsed_args.wait else job)
+        job = queue.resume(queue.job(parsed_args.job).id, parsed_args.time_limit)
+        if parsed_args.wait:
+            job = self.follow(queue, job, lambda now: now.state in _STARTED)
+            self.exit_code = int(job.state in ("failed", "cancelled"))
+        return queueing.shown(job)
 
 
 class Extend(_OfNamedJob):

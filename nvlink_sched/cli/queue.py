@@ -38,6 +38,11 @@ class Show(base.Lister):
             self.note("The queue has not decided yet. See its log.")
         for held in status.held:
             self.note(f"Held ({held.kind}): {held.model} {held.idle} idle, {held.fenced} fenced.")
+        for each in status.failing_cleanups:
+            self.note(
+                f"Not given back ({each.problem}): the GPUs of server {each.server_id}, "
+                f"of job {each.job_id}, since {each.since:%F %T} UTC."
+            )
         rows = []
         for job in by_place(queue.jobs(all_projects="true")):
             factor = status.fair_share.get(job.project_id) if job.place else None
@@ -49,6 +54,40 @@ class Show(base.Lister):
             }
             rows.append([fields[name] for name in _SHOWN])
         return _SHOWN, rows
+
+
+class Purge(base.ShowOne):
+    """Delete the records of jobs and reservations that have long been over.
+
+    The ledger, fair share and the metrics stay as they are. A job that still has
+    servers is kept, so that its owner can resume it or tidy up.
+    """
+
+    example = """
+        queue purge --older-than 90d
+        queue purge --older-than 90d --apply
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument(
+            "--older-than",
+            metavar="DURATION",
+            type=arguments.seconds,
+            required=True,
+            help="how long ago they ended, such as 90d",
+        )
+        parser.add_argument("--apply", action="store_true", help="without this, only count them")
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        from nvlink_sched.queue import schema
+
+        wish = schema.Purge(older_than_s=parsed_args.older_than, apply=parsed_args.apply)
+        counts = queueing.client(self).purge(wish)
+        if not wish.apply:
+            self.note("Nothing is deleted yet. Add --apply.")
+        return queueing.shown(counts)
 
 
 class Release(base.Lister):

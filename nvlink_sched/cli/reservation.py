@@ -12,8 +12,9 @@ from nvlink_sched.cli import arguments, base, queueing
 class Create(base.ShowOne):
     """Book GPUs for some servers of a flavor, from one time to another.
 
-    Use them with `job submit --reservation`. A booking that has no job soon after
-    its start expires. Exits 1 if it could not be kept.
+    A member needs an allowance: see `share list`. Use the GPUs with `job submit
+    --reservation`. A booking that has no job soon after its start expires. Exits 1
+    if it could not be kept.
     """
 
     audience = base.Audience.TENANTS

@@ -20,9 +20,30 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # From 2.88 on, listing hypervisors asks every compute for its uptime.
-VERSIONS = {"compute": "2.87", "placement": "1.36", "identity": None}
+VERSIONS = {
+    "compute": "2.87",
+    "placement": "1.36",
+    **dict.fromkeys(("identity", "image", "network")),
+}
 WORKERS = 8
 """Under the ten connections that the SDK keeps for each endpoint."""
+
+
+def proxy(connection: Connection, service: str) -> Any:
+    """The SDK's client of a service.
+
+    One Keystone often serves several regions, and is in the catalog of only one of them.
+    """
+    if service == "identity":
+        auth: Any = connection.session.auth
+        catalog = auth.get_access(connection.session).service_catalog
+        interface = connection.config.get_interface(service)
+        region = connection.config.get_region_name(service) or None
+        if not catalog.get_urls(service_type=service, interface=interface, region_name=region):
+            elsewhere = catalog.get_urls(service_type=service, interface=interface)
+            for url in (elsewhere or catalog.get_urls(service_type=service))[:1]:
+                connection.config.config.setdefault("identity_endpoint_override", url)
+    return getattr(connection, service)
 
 
 def _passing(error: BaseException) -> bool:
@@ -96,7 +117,7 @@ class Calls:
 
     @_patiently
     def get(self, service: str, path: str, **query: object) -> Any:
-        response = getattr(self.connection, service).get(
+        response = proxy(self.connection, service).get(
             path, params=query, microversion=VERSIONS[service]
         )
         sdk.raise_from_response(response)

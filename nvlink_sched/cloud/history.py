@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 from openstack import exceptions as sdk
 
@@ -41,6 +41,15 @@ def read(
     return calls.each(lambda life: _with_actions(calls, life), filter(wanted, lives))
 
 
+def read_some(calls: Calls, server_ids: Iterable[str]) -> list[Life]:
+    """Those of some servers that exist."""
+    found = calls.each(lambda each: calls.find("compute", f"/servers/{each}"), server_ids)
+    bodies = [each["server"] for each in found if each]
+    if any("flavor" not in body or body["status"] == "UNKNOWN" for body in bodies):
+        raise exceptions.Error(CELL_DOWN)
+    return calls.each(lambda life: _with_actions(calls, life), map(_life, bodies))
+
+
 def time_of(text: str) -> datetime.datetime:
     """Nova's times are UTC, with or without a Z and fractions of a second."""
     return datetime.datetime.fromisoformat(text[:19]).replace(tzinfo=datetime.timezone.utc)
@@ -55,10 +64,12 @@ def _life(body: Any) -> Life:
         project_id=body["tenant_id"],
         flavor=read_nova.flavor_of(body["flavor"]),
         created=time_of(body["created"]),
-        last_started=time_of(body["OS-SRV-USG:launched_at"]),
+        last_started=time_of(body["OS-SRV-USG:launched_at"] or body["created"]),
         deleted=time_of(ended) if ended else None,
         name=body["name"],
         user_id=body["user_id"],
+        is_on_a_host=bool(body.get("OS-EXT-SRV-ATTR:host"))
+        and body["status"] not in ("SHELVED_OFFLOADED", "DELETED"),
     )
 
 

@@ -6,12 +6,12 @@ run that is killed loses none, and the next one gives them back.
 
 from __future__ import annotations
 
-from typing import Any, Mapping, Sequence, cast
+from typing import Any, Mapping, Sequence
 
 from openstack.connection import Connection
 
 from nvlink_sched.cloud import writes
-from nvlink_sched.cloud.calls import from_keystone
+from nvlink_sched.cloud.calls import from_keystone, proxy
 
 PREFIX = "nvlink-sched-stash:"
 """Before the name of the resource whose limits it keeps. Nova asks for no such resource."""
@@ -23,7 +23,7 @@ class Stash:
     def __init__(self, cloud: Connection, scope: Mapping[str, str]) -> None:
         """:param scope: the limits' ``service_id``, and their ``region_id`` if they have one."""
         self._cloud = cloud
-        self._identity = cast(Any, cloud.identity)
+        self._identity = proxy(cloud, "identity")
         self._scope = scope
 
     def change_default(self, registered_id: str, name: str, limit: int) -> None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, Iterator, NamedTuple, cast
+from typing import Any, Iterator, NamedTuple
 
 from openstack.connection import Connection
 
 from nvlink_sched.cloud import limit_stash
-from nvlink_sched.cloud.calls import Calls, from_keystone
+from nvlink_sched.cloud.calls import Calls, from_keystone, proxy
 from nvlink_sched.fleet.snapshot import Limit
 from nvlink_sched.model import versions
 
@@ -20,6 +20,7 @@ _LEGACY_NAMES = {
     "ram": "class:MEMORY_MB",
     "key_pairs": "server_key_pairs",
     "metadata_items": "server_metadata_items",
+    "server_group_members": "server_group_members",
 }
 
 
@@ -48,7 +49,7 @@ class Limits:
     """As they were when read. A project id of None stands for the default of all projects."""
 
     def __init__(self, cloud: Connection) -> None:
-        self._identity = cast(Any, cloud.identity)  # It is version 3, which has limits.
+        self._identity = proxy(cloud, "identity")
         self._calls = Calls(cloud)
         service, region = _compute_service(cloud)
         defaults = from_keystone(self._identity.registered_limits, service_id=service)
@@ -128,18 +129,25 @@ class Limits:
                 f"it counts GPUs only from Nova 34, and this is older (microversion {newest}). "
                 "It does count mediated slices."
             )
+        if not self.are_in_use():
+            yield (
+                "it does not read Keystone's limits. Set [quota] driver = "
+                "nova.quota.UnifiedLimitsDriver, and [oslo_limit], in its nova.conf."
+            )
+
+    def are_in_use(self) -> bool:
+        """Whether Nova's quotas are these limits."""
         # No call names the quota driver. But the unified one shows Keystone's defaults as its
         # own, and 0 for each that Keystone lacks.
         path = f"/os-quota-sets/{self._calls.connection.current_project_id}/defaults"
         shown = self._calls.get("compute", path)["quota_set"]
-        for legacy, name in _LEGACY_NAMES.items():
-            entry = self._entries.get((None, name))
-            if shown[legacy] != (entry.limit if entry else 0):
-                yield (
-                    "it does not read Keystone's limits. Set [quota] driver = "
-                    "nova.quota.UnifiedLimitsDriver, and [oslo_limit], in its nova.conf."
-                )
-                return
+        defaults = ((old, self._entries.get((None, name))) for old, name in _LEGACY_NAMES.items())
+        return all(shown[old] == (entry.limit if entry else 0) for old, entry in defaults)
+
+    def unset_quotas(self) -> set[str]:
+        """The legacy names of the quotas that Nova shows as 0 only because they have no limit."""
+        unset = {old for old, name in _LEGACY_NAMES.items() if (None, name) not in self._entries}
+        return unset if unset and self.are_in_use() else set()
 
 
 def _compute_service(cloud: Connection) -> tuple[str, str | None]:

@@ -14,12 +14,19 @@ from nvlink_sched.cloud import read_nova
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.fleet.snapshot import Flavor
 
-_NOVAS_LIMITS = {"instances": "Instances", "cores": "Cores", "ram": "RAM"}
+_NOVAS_LIMITS = {
+    "instances": "maxTotalInstances",
+    "cores": "maxTotalCores",
+    "ram": "maxTotalRAMSize",
+    "metadata_items": "maxServerMeta",
+    "server_group_members": "maxServerGroupMembers",
+}
+_NOVAS_USAGE = {"instances": "totalInstancesUsed", "cores": "totalCoresUsed", "ram": "totalRAMUsed"}
 _NO_ANSWER = (sdk.SDKException, keystone.ClientException, exceptions.Error)
 
 
 class Quota(NamedTuple):
-    """By ``instances``, ``cores``, ``ram`` or a GPU's resource class. Only what is limited."""
+    """By Nova's name, such as ``cores``, or by a GPU's resource class. Only what is limited."""
 
     limits: Mapping[str, int]
     used: Mapping[str, int]
@@ -39,14 +46,27 @@ def cost(flavor: Flavor, gpus: Mapping[str, int]) -> dict[str, int]:
 
 def without_gpus(cloud: Connection, project_id: str | None = None) -> Quota:
     """By default, of the caller's project."""
-    whose = {"tenant_id": project_id} if project_id else {}
-    shown = Calls(cloud).get("compute", "/limits", **whose)["limits"]["absolute"]
-    limits, used = {}, {}
-    for name, word in _NOVAS_LIMITS.items():
-        # Under unified limits, Nova shows 0 for a limit that is not set.
-        if (limit := shown[f"maxTotal{word}Size" if name == "ram" else f"maxTotal{word}"]) > 0:
-            limits[name], used[name] = limit, shown[f"total{word}Used"]
-    return Quota(limits, used)
+    calls, whose = Calls(cloud), {"tenant_id": project_id} if project_id else {}
+    shown = calls.get("compute", "/limits", **whose)["limits"]["absolute"]
+    limits = {name: shown[key] for name, key in _NOVAS_LIMITS.items() if shown[key] >= 0}
+    if 0 in limits.values() and (unified := read_nova.all_limits(calls)):
+        for name in unified.unset_quotas():
+            limits.pop(name, None)
+    return Quota(limits, {name: shown[key] for name, key in _NOVAS_USAGE.items() if name in limits})
+
+
+def counts_shelved_servers(cloud: Connection, project_id: str, quota: Quota) -> bool:
+    """Whether a project's shelved servers are in its used cores and RAM.
+
+    Where Nova counts usage from Placement they are not, and an unshelve needs that quota again.
+    No call tells that option, but the sums do.
+    """
+    limited = [name for name in ("cores", "ram") if name in quota.limits]
+    if not limited:
+        return True
+    listed = Calls(cloud).pages("/servers/detail", "servers", all_tenants=1, project_id=project_id)
+    costs = [cost(read_nova.flavor_of(each.get("flavor") or {}), {}) for each in listed]
+    return all(quota.used[name] >= sum(each[name] for each in costs) for name in limited)
 
 
 def own(cloud: Connection) -> Quota:

@@ -11,7 +11,7 @@ from openstack import exceptions as sdk
 from openstack.connection import Connection
 
 from nvlink_sched import exceptions
-from nvlink_sched.cloud.calls import Calls, from_keystone, listed
+from nvlink_sched.cloud.calls import Calls, from_keystone, listed, proxy
 from nvlink_sched.cloud.limits import Limits
 from nvlink_sched.fleet import snapshot
 from nvlink_sched.model.migrations import UNFINISHED
@@ -181,7 +181,7 @@ def migrations(calls: Calls) -> tuple[snapshot.Migration, ...]:
 
 def projects(calls: Calls) -> dict[str, str]:
     try:
-        identity: Any = calls.connection.identity
+        identity = proxy(calls.connection, "identity")
         return {each.id: each.name for each in from_keystone(identity.projects)}
     except _NO_IDENTITY:
         return {}

@@ -8,6 +8,11 @@ from typing import Iterator, NamedTuple, Sequence
 
 from nvlink_sched.fleet.snapshot import Flavor
 
+_POSSIBLE_ON_THE_SHELF = (
+    *("shelveOffload", "lock", "unlock", "attach_volume", "detach_volume", "extend_volume"),
+    *("delete", "restore"),
+)
+
 
 class Period(NamedTuple):
     start: datetime.datetime
@@ -37,11 +42,13 @@ class Life:
     """Oldest first."""
     name: str = ""
     user_id: str = ""
+    is_on_a_host: bool = False
+    """It is now, so its last shelve, if it had no unshelve after it, has not taken effect."""
 
     def held(self, until: datetime.datetime) -> Iterator[Period]:
         """When it had its GPUs: all its life, but for the time on the shelf."""
         since: datetime.datetime | None = self.created
-        actions = [each for each in self.actions if each.name in ("shelve", "unshelve")]
+        actions = list(self._shelves_and_unshelves())
         for action, following in zip(actions, [*actions[1:], None]):
             if action.name == "shelve" and since is not None:
                 yield Period(since, action.at)
@@ -54,6 +61,14 @@ class Life:
                     since = action.at
         if since is not None:
             yield Period(since, self.deleted or until)
+
+    def _shelves_and_unshelves(self) -> Iterator[Action]:
+        """Nova does not mark a shelve as failed where Glance refused its image."""
+        telling = [each for each in self.actions if each.name not in _POSSIBLE_ON_THE_SHELF]
+        for action, following in zip(telling, [*telling[1:], None]):
+            has_worked = following.name == "unshelve" if following else not self.is_on_a_host
+            if action.name == "unshelve" or (action.name == "shelve" and has_worked):
+                yield action
 
     def hours(self, period: Period) -> float:
         overlaps = (

@@ -326,6 +326,21 @@ class Snapshot:
         return {key: name for key, name in self.projects.items() if uses[name.lower()] == 1}
 
     @cached_property
+    def hold_keys(self) -> frozenset[str]:
+        parsed = (
+            parse_hold(trait)
+            for host in self.hosts
+            for trait in host.traits
+            if trait.startswith(traits.HOLD)
+        )
+        return frozenset(each[0].key for each in parsed if each)
+
+    @cached_property
+    def hosts_up(self) -> frozenset[str]:
+        """The names of the hosts whose nova-compute is alive."""
+        return frozenset(host.name for host in self.hosts if host.up)
+
+    @cached_property
     def gpu_hosts(self) -> tuple[Host, ...]:
         return tuple(host for host in self.hosts if host.gpus)
 

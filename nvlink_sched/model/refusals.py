@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from typing import AbstractSet, NamedTuple
 
-from nvlink_sched.model import slices
+from nvlink_sched.model import slices, traits
 
 HEADER = "X-NVLink-Refusal"
 """The middleware's 409 has the refusal's code in this header."""
@@ -126,11 +126,9 @@ def clique_full(model: str, count: int, servers: int, fit: int) -> str:
 def because_of_holds(shortage: str, is_reserved: bool) -> str:
     """One of the sentences above, for a request that would fit if no GPU were held."""
     facts, _, _advice = shortage.partition(" Try ")
-    why = "reserved" if is_reserved else "held for a job in the queue"
-    return (
-        f"{facts} The idle GPUs that would serve this request are {why}. A job with a time limit "
-        "may get its turn on them ('nvlink-sched job submit'), or ask your administrator."
-    )
+    why = "reserved" if is_reserved else "held for a queued job"
+    # Nova cuts a server's fault off at 255 characters.
+    return f"{facts} Idle GPUs that would do are {why}. Try 'nvlink-sched job submit'."
 
 
 def unsafe_move(model: str, count: int) -> str:
@@ -169,6 +167,10 @@ ASKED_TWICE = (
 ONE_SLICE = (
     "A server that has a slice of a GPU can have no other slice or GPU, and this flavor asks for "
     f"more. Ask your administrator. {_OPERATOR_MARK}"
+)
+IMAGE_ASKS_FOR_OTHER_HOSTS = (
+    "This image asks for hosts that are not set aside for your project. Use another image, or "
+    f"remove its trait:{traits.PROJECT}... property."
 )
 JOB_SPLIT = (
     "This job's servers are already in more than one NVLink clique. "

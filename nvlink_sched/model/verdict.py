@@ -81,7 +81,8 @@ def _holds_in_the_way(demand: Demand, stocks: Sequence[Stock], servers: int) -> 
     """The kinds of the holds that close GPUs to a request which would fit without any hold."""
     if not any(stock.held for stock in stocks):
         return set()
-    kinds, counts = set(), []
+    kinds: set[holds.Kind] = set()
+    counts = []
     for stock in (each for each in stocks if fit.barrier(demand, each) is None):
         count = fit.count(demand, stock.opened(stock.held))
         counts.append(jobs.HostCount(stock.id, fit.clique(demand, stock), count))

@@ -145,7 +145,9 @@ def send(cloud: Connection, path: str, body: Mapping[str, Any]) -> None:
         said = " ".join(str(error.details).split())
         if error.response is not None and refusals.HEADER in error.response.headers:
             raise exceptions.DoesNotFit(said) from error
-        if error.status_code == 403 and re.search("[Qq]uota|over limit", said):
+        if error.status_code == 403 and re.search(
+            "[Qq]uota|over limit|number of ports exceeded", said
+        ):
             raise OverQuota(_over_quota(said)) from error
         raise
 

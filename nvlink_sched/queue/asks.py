@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
+from typing import Iterable
 
 from openstack.connection import Connection
 
@@ -11,10 +13,14 @@ from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model import fit
 from nvlink_sched.queue.policy.needs import Need
-from nvlink_sched.queue.store.records import Ask, Group
+from nvlink_sched.queue.store.records import Ask, Group, Reservation
+from nvlink_sched.reports import usage
 
 
 def need(fleet: Fleet, ask: Ask, flavor: Flavor) -> Need:
+    if ask.image_traits:
+        required = {f"trait:{name}": "required" for name in ask.image_traits}
+        flavor = dataclasses.replace(flavor, extra_specs={**flavor.extra_specs, **required})
     demand = fleet.demands.of(flavor, ask.volume_backed)
     found = Need(demand, ask.count, ask.segment_size or 0, ask.zone)
     return _in_group(fleet, found, ask.group) if ask.group else found
@@ -40,10 +46,24 @@ def _in_group(fleet: Fleet, alone: Need, group: Group) -> Need:
     return alone
 
 
-def quota_cost(wanted: Need, flavor: Flavor, is_shelved: bool = False) -> dict[str, int]:
-    """Shelved servers have kept all but their GPUs."""
-    each = wanted.demand.gpus if is_shelved else quotas.cost(flavor, wanted.demand.gpus)
+def quota_cost(wanted: Need, flavor: Flavor) -> dict[str, int]:
+    each = quotas.cost(flavor, wanted.demand.gpus)
     return {name: amount * wanted.servers for name, amount in each.items()}
+
+
+def cost_of_unshelving(wanted: Need, flavor: Flavor, counts_shelved: bool) -> dict[str, int]:
+    """:param counts_shelved: whether shelved servers have kept their cores and RAM."""
+    kept = ("instances", "cores", "ram") if counts_shelved else ("instances",)
+    return {name: n for name, n in quota_cost(wanted, flavor).items() if name not in kept}
+
+
+def booked_gpus(fleet: Fleet, reservations: Iterable[Reservation]) -> collections.Counter[str]:
+    """By model."""
+    total: collections.Counter[str] = collections.Counter()
+    for ask in (each.ask for each in reservations):
+        for model, count in usage.gpus_of(ask.flavors[0], fleet.demands).items():
+            total[model] += count * ask.count
+    return total
 
 
 def quota(cloud: Connection, fleet: Fleet, project_id: str) -> quotas.Quota:

@@ -85,10 +85,13 @@ class Client:
         self._cloud = cloud
         auth: Any = cloud.session.auth
         self._access = auth.get_access(cloud.session)
+        wanted = cloud.config.get_interface("compute") or "public"
+        # The install guide gives the queue only a public endpoint.
+        interfaces = [wanted, "public"] if isinstance(wanted, str) else [*wanted, "public"]
         try:
             url = self._access.service_catalog.url_for(
                 service_type=schema.SERVICE_TYPE,
-                interface=cloud.config.get_interface("compute") or "public",
+                interface=list(dict.fromkeys(interfaces)),
                 region_name=cloud.config.get_region_name("compute") or None,
             )
         except keystone.CatalogException:
@@ -124,14 +127,21 @@ class Client:
 
     def submit(self, job: schema.NewJob) -> schema.Job:
         """With a new trust in place of its ``trust_id``."""
+        return self._send_with_trust("/jobs", job)
+
+    def resume(self, job_id: str, time_limit_s: float | None = None) -> schema.Job:
+        wish = schema.Resumption(trust_id="", time_limit_s=time_limit_s)
+        return self._send_with_trust(f"/jobs/{job_id}/resume", wish)
+
+    def _send_with_trust(self, path: str, body: schema.NewJob | schema.Resumption) -> schema.Job:
         trust_id = self._make_trust(self.call("GET", "/info", schema.Info))
         try:
             return self.call(
-                "POST", "/jobs", schema.Job, msgspec.structs.replace(job, trust_id=trust_id)
+                "POST", path, schema.Job, msgspec.structs.replace(body, trust_id=trust_id)
             )
         except Unavailable as error:
             # If the job is not there, the queue deletes the trust in time.
-            raise Unavailable(f"{error} See 'job list' before you submit it again.") from error
+            raise Unavailable(f"{error} See 'job list' before you try again.") from error
         except exceptions.Error:
             with contextlib.suppress(sdk.SDKException, keystone.ClientException):
                 writes.send(self._cloud, "identity", "DELETE", f"/OS-TRUST/trusts/{trust_id}")
@@ -157,6 +167,14 @@ class Client:
             raise exceptions.Error(
                 "The queue starts your servers through a Keystone trust, and this login may not "
                 "make one. An application credential cannot: log in as yourself. "
+                f"Keystone said: {connection.detail(error)}"
+            ) from error
+        except sdk.NotFoundException as error:
+            raise exceptions.Error(
+                "The queue starts your servers through a Keystone trust, and Keystone makes one "
+                "only from roles that it has stored. Yours seem to come from the groups of a "
+                f"federated login. Ask your administrator to give you the role {roles[0]} in the "
+                "project, or to set the identity provider's authorization_ttl. "
                 f"Keystone said: {connection.detail(error)}"
             ) from error
         return str(made["trust"]["id"])
@@ -210,6 +228,18 @@ class Client:
             if not project_id:
                 return self.call("GET", "/usage", schema.Usage, None, all_projects="true", **query)
         return self.call("GET", "/usage", schema.Usage, None, project_id=project_id, **query)
+
+    def shares(self) -> list[schema.Share]:
+        """Of all projects for one who may see that, and else of the caller's."""
+        with contextlib.suppress(Forbidden):
+            return self.call("GET", "/shares", schema.Shares, all_projects="true").shares
+        return self.call("GET", "/shares", schema.Shares).shares
+
+    def set_share(self, project_id: str, change: schema.ShareChange) -> schema.Share:
+        return self.call("PATCH", f"/shares/{parse.quote(project_id)}", schema.Share, change)
+
+    def purge(self, wish: schema.Purge) -> schema.Purged:
+        return self.call("POST", "/purge", schema.Purged, wish)
 
     def status(self) -> schema.Status:
         return self.call("GET", "/status", schema.Status)

@@ -39,8 +39,38 @@ _QUEUE: list[cfg.Opt] = [
     _seconds("notice_seconds", 120, "From a server's notice until it is shut down."),
     _seconds("start_seconds", 120, "What plans allow for a job's servers to become active."),
     _seconds("stop_seconds", 120, "What plans allow for servers to be shut down and shelved."),
+    _seconds(
+        "upload_seconds",
+        4 * 3600,
+        "How long the upload of a shelved disk may take before the queue begins it again.",
+        1,
+    ),
+    _seconds(
+        "power_off_grace_seconds", 120, "A job ends when all its servers have been off this long."
+    ),
+    _seconds(
+        "failure_grace_seconds",
+        600,
+        "A job fails when one of its servers has been deleted, in ERROR or on a dead host this "
+        "long. An evacuation within that time saves it.",
+    ),
+    _seconds(
+        "max_pause_seconds",
+        7 * _DAY,
+        "A job fails when it has been paused this long, or has not started this long after Nova "
+        "refused it.",
+        1,
+    ),
+    _seconds(
+        "open_hold_seconds",
+        _RULES.open_hold_s,
+        "How long GPUs are held for jobs whose start is not known to be within a day. Then such "
+        "holds are lifted for three times as long.",
+    ),
     _seconds("min_run_seconds", _RULES.min_run_s, "How long a job runs before any preemption."),
-    _seconds("retry_seconds", 60, "The pause after a failed start. It doubles, up to an hour."),
+    _seconds(
+        "retry_seconds", 60, "The pause after a failed start or cleanup. It doubles, up to an hour."
+    ),
     _seconds(
         "lost_seconds",
         180,
@@ -51,8 +81,8 @@ _QUEUE: list[cfg.Opt] = [
     _seconds(
         "shelve_stopped_after_seconds",
         0,
-        "Shelve any unlocked GPU server that has been stopped this long, with a job or without. "
-        "0 is never.",
+        "Shelve any GPU server without a job that has been stopped this long, unless it is locked "
+        "or has an ephemeral disk. 0 is never.",
     ),
     _seconds(
         "max_time_limit_seconds",
@@ -129,4 +159,9 @@ def load(argv: Sequence[str], conf: cfg.ConfigOpts | None = None) -> cfg.ConfigO
 def rules(conf: cfg.ConfigOpts) -> decide.Rules:
     own = conf.queue
     weights = order.Weights(own.size_weight, own.brevity_weight, own.fair_share_weight)
-    return decide.Rules(weights, own.min_run_seconds, own.notice_seconds + own.stop_seconds)
+    return decide.Rules(
+        weights=weights,
+        min_run_s=own.min_run_seconds,
+        preemption_s=own.notice_seconds + own.stop_seconds,
+        open_hold_s=own.open_hold_seconds,
+    )

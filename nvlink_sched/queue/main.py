@@ -41,8 +41,8 @@ def connect(conf: cfg.ConfigOpts) -> tuple[Database, Logins, Watcher]:
 
 
 def serve(conf: cfg.ConfigOpts, has_started: Callable[[], object] = lambda: None) -> None:
-    """Until SIGTERM or Ctrl-C, which let the round that is under way end."""
-    from nvlink_sched.queue.engine.desk import Desk
+    """Until SIGTERM or Ctrl-C, which let the cycle that is under way end."""
+    from nvlink_sched.queue.engine.context import Context
     from nvlink_sched.queue.engine.loop import Engine
 
     database, logins, watcher = connect(conf)
@@ -53,7 +53,7 @@ def serve(conf: cfg.ConfigOpts, has_started: Callable[[], object] = lambda: None
     has_started()
     copy = f"{socket.gethostname()[:200]}:{os.getpid()}:{secrets.token_hex(2)}"
     try:
-        Engine(Desk(conf.queue, database, logins, copy), options.rules(conf), watcher).run(stop)
+        Engine(Context(conf.queue, database, logins, copy), options.rules(conf), watcher).run(stop)
     finally:
         if server:
             server.stop()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from typing import Mapping
 
 from prometheus_client.core import CounterMetricFamily, Metric
@@ -28,6 +29,7 @@ def families(status: schema.Status | None, projects: Mapping[str, str]) -> list[
             family.add_metric(key, getattr(each, field))
         return family
 
+    failing = collections.Counter(each.problem for each in status.failing_cleanups)
     decided = status.decided_at.timestamp() if status.decided_at else 0
     return [
         up,
@@ -47,6 +49,12 @@ def families(status: schema.Status | None, projects: Mapping[str, str]) -> list[
                 for each in status.held
                 for state in ("idle", "fenced")
             ),
+        ),
+        gauge(
+            "queue_failing_cleanups",
+            "Servers of jobs that have not given their GPUs back as they should.",
+            ("problem",),
+            (((problem,), failing[problem]) for problem in schema.CLEANUP_PROBLEMS),
         ),
         gauge(
             "queue_idle_gpus",

@@ -16,11 +16,13 @@ TRUST_MARK = "nvlink_queue"
 MAX_BODY_BYTES = 128 << 10
 PAGE = 1000
 LONGEST_S = 366 * 86400
+CLEANUP_PROBLEMS = ("host-down", "stuck", "failing", "unshelvable")
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]*$")]
 Count = Annotated[int, msgspec.Meta(ge=1, le=100_000)]
 Seconds = Annotated[float, msgspec.Meta(ge=1, le=LONGEST_S)]
 Time = Annotated[datetime.datetime, msgspec.Meta(tz=True)]
+Gpus = Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]
 Priority = Literal["low", "normal", "high"]
 JobState = Literal["waiting", "starting", "running", "preempted", "ended", "failed", "cancelled"]
 ReservationState = Literal[
@@ -72,9 +74,15 @@ class NewJob(msgspec.Struct, forbid_unknown_fields=True):
     preemptible: bool = False
     delete_servers: bool = False
     reservation_id: Optional[Name] = None
+    discard_ephemeral: bool = False
 
 
 class Job(msgspec.Struct):
+    """cleanup is set while servers that it has stopped are still to be shelved or deleted.
+
+    kept_servers have run, and the job does not go on with them.
+    """
+
     id: str
     name: str
     project_id: str
@@ -101,6 +109,8 @@ class Job(msgspec.Struct):
     servers: List[str]
     failed_tries: int
     preemptions: int
+    cleanup: Optional[Literal["pending", "failing"]] = None
+    kept_servers: List[str] = []
 
 
 class Jobs(msgspec.Struct):
@@ -112,6 +122,46 @@ class Jobs(msgspec.Struct):
 
 class Cancellation(msgspec.Struct, forbid_unknown_fields=True):
     delete_servers: bool = False
+
+
+class Resumption(msgspec.Struct, forbid_unknown_fields=True):
+    """Without a time limit, the job gets the whole of its last one again."""
+
+    trust_id: Name
+    time_limit_s: Optional[Seconds] = None
+
+
+class Purge(msgspec.Struct, forbid_unknown_fields=True):
+    """Without apply, the answer only counts."""
+
+    older_than_s: Annotated[float, msgspec.Meta(ge=0, le=100 * LONGEST_S)]
+    apply: bool = False
+
+
+class Purged(msgspec.Struct):
+    """A job that still has servers is kept, so that it can be resumed or tidied up."""
+
+    jobs: int
+    reservations: int
+    jobs_kept: int
+
+
+class ShareChange(msgspec.Struct, forbid_unknown_fields=True):
+    """GPUs by model. Models that are not named stay as they are."""
+
+    booking_allowance: Dict[Name, Gpus]
+
+
+class Share(msgspec.Struct):
+    """GPUs by model: what a project's reservations may add up to, and what they do."""
+
+    project_id: str
+    booking_allowance: Dict[str, int]
+    booked: Dict[str, int]
+
+
+class Shares(msgspec.Struct):
+    shares: List[Share]
 
 
 class Extension(msgspec.Struct, forbid_unknown_fields=True):
@@ -187,6 +237,15 @@ class Held(msgspec.Struct):
     fenced: int
 
 
+class FailingCleanup(msgspec.Struct):
+    """A server of a job that has not given its GPUs back as it should."""
+
+    job_id: str
+    server_id: str
+    problem: str
+    since: Time
+
+
 class Status(msgspec.Struct):
     """The queue as of its last decision, for the operator."""
 
@@ -197,6 +256,7 @@ class Status(msgspec.Struct):
     idle_while_waiting: Dict[str, int] = {}
     kept_hosts: Dict[str, List[str]] = {}
     fair_share: Dict[str, float] = {}
+    failing_cleanups: List[FailingCleanup] = []
 
 
 def time_of(unix: float) -> datetime.datetime:

@@ -23,7 +23,7 @@ class View:
         self.snapshot = snapshot
         self.skip_aggregates = skip_aggregates
         self.began = began
-        """When the read did, by the monotonic clock."""
+        """When the read began, by the monotonic clock."""
         skipped = {
             host
             for each in snapshot.aggregates

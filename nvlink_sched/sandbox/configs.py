@@ -66,6 +66,8 @@ def write_queue(layout: Layout, state: State, text: str) -> None:
             "min_run_seconds": 5,
             "retry_seconds": 2,
             "lost_seconds": 20,
+            "power_off_grace_seconds": 10,
+            "failure_grace_seconds": 20,
         },
     }
     atomic.write(layout.queue_conf, f"{_ini(sections)}\n{_DIVIDER}{text}", 0o600)

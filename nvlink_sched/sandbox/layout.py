@@ -117,6 +117,13 @@ class Layout:
         """While this file exists, the database refuses connections."""
         return self.run / f"{database}.down"
 
+    def failing_requests(self, service: str) -> Path:
+        """While this file exists, an API answers some requests with an error.
+
+        It has an HTTP status, a space, and a regular expression for ``METHOD /path?query``.
+        """
+        return self.run / f"{service}.failing"
+
     def missing_gpu(self, host: str, address: str) -> Path:
         """While this file exists, the host's PCI bus does not have the GPU."""
         return self.host(host) / f"missing-{address}"

@@ -6,21 +6,14 @@ requires the hosts' trait, which a member can make a request do with a property 
 
 from __future__ import annotations
 
-from typing import Mapping
-
 from nova import exception, objects
 from oslo_log import log as logging
 
-from nvlink_sched.model import traits
+from nvlink_sched.model import isolation, refusals
 from nvlink_sched.nova_common.types import Context, HostManager, RequestSpec
 from nvlink_sched.scheduler import moves
 
 LOG = logging.getLogger(__name__)
-
-IMAGE_ASKS_FOR_OTHER_HOSTS = (
-    "This image asks for hosts that are not set aside for your project. Use another image, or "
-    f"remove its trait:{traits.PROJECT}... property."
-)
 
 
 def keep_off_isolated_hosts(host_manager: HostManager, context: Context, spec: RequestSpec) -> None:
@@ -28,18 +21,15 @@ def keep_off_isolated_hosts(host_manager: HostManager, context: Context, spec: R
 
     :raises exception.NoValidHost: for a new server whose image asks for such hosts.
     """
-    # Only an operator can give a project a flavor, so a flavor's trait is their permission.
-    of_flavor = _isolating_traits_required_by(spec.flavor.extra_specs)
-    permitted = {traits.fact(traits.PROJECT, spec.project_id), *of_flavor}
+    of_flavor = isolation.required_by(spec.flavor.extra_specs)
     of_image = _traits_required_by_image(spec)
-    # Nova does not check the spelling of an image's traits, and MySQL ignores case.
-    foreign = {trait for trait in of_image if traits.PROJECT in trait.upper()} - permitted
+    foreign = isolation.of_other_projects(of_image, spec.project_id, spec.flavor.extra_specs)
     if foreign and not moves.source_cell(spec):
         LOG.info(
             "Refused request %s: its image requires %r, which is not its project's trait.",
             *(context.request_id, min(foreign)),
         )
-        raise exception.NoValidHost(reason=IMAGE_ASKS_FOR_OTHER_HOSTS)
+        raise exception.NoValidHost(reason=refusals.IMAGE_ASKS_FOR_OTHER_HOSTS)
     if foreign:
         # A server that exists already must still be able to leave its host.
         of_image = [trait for trait in of_image if trait not in foreign]
@@ -48,27 +38,12 @@ def keep_off_isolated_hosts(host_manager: HostManager, context: Context, spec: R
     closed = [
         aggregate.uuid
         for aggregate in list(host_manager.aggs_by_id.values())
-        if _isolating_traits_required_by(aggregate.metadata) - {*of_flavor, *of_image}
+        if isolation.required_by(aggregate.metadata) - {*of_flavor, *of_image}
     ]
     if closed:
         destination = spec.requested_destination if "requested_destination" in spec else None
         spec.requested_destination = destination = destination or objects.Destination()
         destination.append_forbidden_aggregates(closed)
-
-
-def _isolating_traits_required_by(properties: Mapping[str, str]) -> set[str]:
-    """From a flavor's extra specs, in any request group, or from an aggregate's metadata."""
-    found = set()
-    for key, value in properties.items():
-        scope, _, trait = key.partition(":")
-        if scope.startswith("trait") and _is_isolating(trait) and value == "required":
-            found.add(trait)
-    return found
-
-
-def _is_isolating(trait: str) -> bool:
-    """An operator's own isolated aggregates are left to Nova."""
-    return trait == traits.INTERLOCK or trait.startswith(traits.PROJECT)
 
 
 def _traits_required_by_image(spec: RequestSpec) -> list[str]:

@@ -44,7 +44,7 @@ class Holds(MiddlewareCase):
     def test_a_refusal_says_that_gpus_are_reserved_or_held(self):
         host = self.add_host()
         self.hold(host, range(8), holds.closed_key("job"))
-        self.assertRefusedAtOnce("are held for a job in the queue.", 1)
+        self.assertRefusedAtOnce("are held for a queued job.", 1)
         self.drop_traits(host, traits.HOLD)
         self.reserve(host, starts=2_000_000_000)
         self.assertRefusedAtOnce("are reserved.", 8)

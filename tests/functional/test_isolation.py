@@ -6,8 +6,8 @@ import uuid
 from nova.tests.fixtures import CinderFixture
 
 from nvlink_sched.model import specs
+from nvlink_sched.model.refusals import IMAGE_ASKS_FOR_OTHER_HOSTS
 from nvlink_sched.operations.publish import isolation
-from nvlink_sched.scheduler.isolation import IMAGE_ASKS_FOR_OTHER_HOSTS
 from tests.functional import base
 from tests.functional.middleware import MiddlewareCase
 

@@ -38,21 +38,31 @@ class Surviving:
             self.assertOnOneGroup(server, 4)
 
         self.cli("job cancel urgent --delete-servers", base.ALICE)
-        self.assertEqual(0, self.job(urgent.id, state="cancelled").failed_tries)
+        self.assertEqual(0, self.tidied(urgent.id, "cancelled").failed_tries)
         self.job(cheap.id, state="running", servers=cheap.servers)
         self.assertEqual(cheap.servers, sorted(guest.id for guest in self.sandbox.guests()))
         self.cli("job cancel cheap", base.BOB)
-        self.job(cheap.id, state="cancelled")
+        self.tidied(cheap.id, "cancelled")
         self.clear()
 
         self.assertEqual(urgent.servers, self.ever_created("urgent"))
         self.assertEqual(cheap.servers, self.ever_created("cheap"))
         for server in cheap.servers:
-            done = [name for name in self.actions(server) if name != "shelveOffload"]
-            self.assertEqual(["create", "shelve", "unshelve", "shelve"], done)
+            # A copy that does not know whether a shelve was sent locks the server to try again.
+            aside = ("shelveOffload", "lock", "unlock")
+            done = [name for name in self.actions(server) if name not in aside]
+            self.assertFalse(self.server(server).is_locked)
+            self.assertEqual(["create", "stop", "shelve", "unshelve", "stop", "shelve"], done)
         kills = steps.read_text()
         print(f"Copies: {len(self.copies)}. Kills: {len(kills.splitlines())}.", file=sys.stderr)
-        calls = ("POST /servers ", "shelve'", "unshelve'", "forceDelete", "DELETE /OS-TRUST")
+        calls = (
+            "POST /servers ",
+            "os-stop'",
+            "shelve'",
+            "unshelve'",
+            "forceDelete",
+            "DELETE /OS-TRUST",
+        )
         for call in (*calls, "PUT /servers//metadata", "PUT /resource_providers//traits"):
             self.assertRegex(kills, f"before .*{call}")
             self.assertRegex(kills, f"after .*{call}")
@@ -74,10 +84,10 @@ class Surviving:
             self.sandbox.stop(service)
             time.sleep(4)
             self.sandbox.restart(service)
-            job = self.job(key, state="ended")
-            self.assertEqual(job.servers, self.all_servers())
+            job = self.tidied(key, "ended")
+            own = sorted(job.servers + job.kept_servers)
             ran = [each for each in self.ever_created(name) if "shelve" in self.actions(each)]
-            self.assertEqual((2, job.servers), (len(ran), ran))
+            self.assertEqual((2, own, own), (len(job.servers), self.all_servers(), ran))
             self.delete()
 
     def test_a_trust_whose_client_died_is_deleted(self):
@@ -97,6 +107,6 @@ class Surviving:
         for trust in self.trusts():
             self.admin.identity.delete_trust(trust)
         self.cli("job cancel running", base.ALICE)
-        self.job(running.id, state="cancelled")
+        self.tidied(running.id, "cancelled")
         self.assertIn("Submit it again", self.job(waiting, state="failed").message)
         self.assertEqual([], self.sandbox.guests())

@@ -1,16 +1,9 @@
 """The runbook's upgrade, from the first release's own code, one service at a time."""
 
-import os
-import pathlib
 import shutil
-import subprocess
-import sys
-import tempfile
 
-from nvlink_sched.sandbox import services
-from nvlink_sched.sandbox.cloud import Sandbox
 from tests import runbook
-from tests.sandbox import base
+from tests.production import releases
 
 RELEASE = "fbd0a9e"
 
@@ -18,28 +11,12 @@ RELEASE = "fbd0a9e"
 class TestUpgrade(runbook.RunbookTestCase):
     @classmethod
     def start_sandbox(cls, wanted):
-        """The release's own sandbox, whose services run the release's code."""
-        if not (shutil.which("uv") and (base.ROOT / ".git").exists()):
-            raise cls.skipException("needs uv and a git checkout")
-        scratch = pathlib.Path(tempfile.mkdtemp(prefix="nvlink-test-"))
-        cls.addClassCleanup(shutil.rmtree, scratch)
-        cls.release = {"PYTHONPATH": os.fspath(scratch / "release")}
-        sandbox = Sandbox(scratch / "sandbox")
-        cls.addClassCleanup(sandbox.down)
-        install = ["uv", "pip", "install", "--python", sys.executable, "--no-deps", "--target"]
-        for command in (
-            [*install, "release", f"git+{base.ROOT.as_uri()}@{RELEASE}"],
-            [base.program("nvlink-sched"), "sandbox", "up", "--dir", "sandbox"],
-        ):
-            env = base.environment(**cls.release)
-            subprocess.run(command, cwd=scratch, env=env, check=True, stdout=subprocess.DEVNULL)
+        sandbox, cls.release = releases.start_sandbox(cls, RELEASE)
         return sandbox
 
     def upgrade(self, host, rendered):
         for name in self.put_in(host, rendered):
-            self.sandbox.stop(name)
-            command = [sys.executable, "-m", services.__name__, name]
-            self.sandbox.run_program(name, command, {"PYTHONPATH": ""})
+            releases.upgrade(self.sandbox, name)
 
     def assertLaunches(self, host):
         server = self.boot("gpu.h100.x2", host=host)

@@ -149,9 +149,11 @@ class SandboxTestCase(testtools.TestCase):
     def openstack(self, *args, **how):
         return self.run_program("openstack", *args, **how)
 
-    def create_flavor(self, name, alias=None, extra_specs=None, vcpus=1, ram=512, disk=1):
+    def create_flavor(self, name, alias=None, extra_specs=None, vcpus=1, ram=512, disk=1, **more):
         """An operator's own flavor, such as ``create_flavor("pair", "h100:2")``."""
-        flavor = self.admin.compute.create_flavor(name=name, vcpus=vcpus, ram=ram, disk=disk)
+        flavor = self.admin.compute.create_flavor(
+            name=name, vcpus=vcpus, ram=ram, disk=disk, **more
+        )
         wanted = {**({specs.ALIAS: alias} if alias else {}), **(extra_specs or {})}
         if wanted:
             self.admin.compute.create_flavor_extra_specs(flavor, wanted)

@@ -1,6 +1,15 @@
 from nvlink_sched.sandbox import options
 from tests.sandbox import base
-from tests.sandbox.queueing import booking, giving_back, steps, waiting
+from tests.sandbox.queueing import (
+    admitting,
+    booking,
+    giving_back,
+    keeping,
+    recovering,
+    sharing,
+    steps,
+    waiting,
+)
 from tests.sandbox.tenants import steps as tenants
 
 
@@ -10,3 +19,15 @@ class TestWaiting(waiting.Waiting, steps.Steps, base.SandboxTestCase):
 
 class TestTime(giving_back.GivingBack, booking.Booking, steps.Steps, base.SandboxTestCase):
     options = steps.with_queue(options.hgx(), "lease_seconds = 2")
+
+
+class TestNothingIsLost(keeping.Keeping, steps.Steps, base.SandboxTestCase):
+    options = steps.with_queue(options.hgx(), steps.IMPATIENT)
+
+
+class TestGpusComeBack(recovering.Recovering, steps.Steps, base.SandboxTestCase):
+    options = steps.with_queue(options.hgx(), steps.IMPATIENT)
+
+
+class TestSharedCloud(sharing.Sharing, admitting.Admitting, steps.Steps, base.SandboxTestCase):
+    options = steps.with_queue(options.hgx(), steps.IMPATIENT, neutron=base.has_neutron())

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+import contextlib
+from typing import Any, Mapping, Sequence
 
 import msgspec
 from openstack import exceptions as sdk
 from openstack.connection import Connection
 from werkzeug import exceptions as http
 
-from nvlink_sched.cloud import read_nova
+from nvlink_sched.cloud import quotas, read_nova
 from nvlink_sched.files.text import quote
+from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model import specs
-from nvlink_sched.queue import asks
+from nvlink_sched.queue import asks, prerequisites, servers
 from nvlink_sched.queue.api.calls import Call
 from nvlink_sched.queue.policy import sites
 from nvlink_sched.queue.policy.board import Board
-from nvlink_sched.queue.store.records import Ask
+from nvlink_sched.queue.store.records import Ask, Job, Problem, Terms
 from nvlink_sched.queue.watch import View
 
-_RECENT_S = 900
+RECENT_S = 900
 """A read this old may admit a request. Only a new one may refuse it."""
 
 
@@ -39,6 +41,52 @@ def flavors(cloud: Connection, keys: Sequence[str]) -> list[Flavor]:
     return found
 
 
+def admit_job(call: Call, cloud: Connection, body: Mapping[str, Any], terms: Terms) -> int:
+    """The GPUs of its first flavor. The terms are left with only the flavors that could serve it.
+
+    :param cloud: the job's owner.
+    """
+    usable, reasons = [], []
+    try:
+        image = prerequisites.image_of(cloud, body)
+    except prerequisites.Unmet as cause:
+        raise http.BadRequest(str(cause)) from None
+    for flavor in terms.ask.flavors:
+        try:
+            prerequisites.check_flavor(flavor, image, terms, call.project_id)
+            usable.append(flavor)
+        except prerequisites.Unmet as cause:
+            reasons.append(str(cause))
+    if not usable:
+        raise http.BadRequest(reasons[0])
+    terms.ask.flavors, terms.ask.image_traits = usable, image.required_traits
+    terms.ask, gpus = admit(call, terms.ask)
+    quota = quotas.without_gpus(call.service.logins.own, call.project_id)
+    try:
+        with contextlib.suppress(prerequisites.QuotaFull):
+            prerequisites.check_request(cloud, body, terms, quota)
+    except prerequisites.OverQuota as cause:
+        raise http.Conflict(f"This can never fit. {cause}") from None
+    except prerequisites.Unmet as cause:
+        raise http.BadRequest(str(cause)) from None
+    return gpus
+
+
+def admit_resumption(call: Call, job: Job) -> None:
+    """A server that is still on its way to the shelf is waited for."""
+    own, cleanups = call.service.logins.own, job.progress.cleanups
+    found = servers.look(own, job.progress.servers)
+    kept = [each for each in found.values() if not each.has_never_run]
+    if not kept:
+        raise http.Conflict("The job has no server left to go on with. Submit a new one.")
+    if any(each.problem is Problem.UNSHELVABLE for each in cleanups.values()):
+        raise http.Conflict("One of its servers cannot be shelved. Start or delete that yourself.")
+    try:
+        prerequisites.check_shelved(own, [each for each in kept if each.id not in cleanups])
+    except prerequisites.Unmet as cause:
+        raise http.Conflict(str(cause)) from None
+
+
 def admit(call: Call, ask: Ask) -> tuple[Ask, int]:
     """The request with only those flavors that could serve it, and the GPUs of the first."""
     most = call.service.settings.max_servers
@@ -46,7 +94,7 @@ def admit(call: Call, ask: Ask) -> tuple[Ask, int]:
         raise http.BadRequest(f"The queue takes at most {most} servers at once. Split the work.")
     if ask.segment_size and not all(specs.wants_one_clique(f.extra_specs) for f in ask.flavors):
         raise http.BadRequest("Segments need a flavor that keeps its servers in one clique.")
-    for max_age_s in (_RECENT_S, 0):
+    for max_age_s in (RECENT_S, 0):
         view = call.service.watcher.view(max_age_s)
         reasons = [_why_never(call, view, ask, flavor) for flavor in ask.flavors]
         if not any(reasons):
@@ -70,11 +118,20 @@ def _why_never(call: Call, view: View, ask: Ask, flavor: Flavor) -> str | None:
     if not board.fits_when_empty(need, all_in_service=True):
         where = f"zone {ask.zone}" if ask.zone else "cloud"
         together = " in one clique" if need.demand.one_clique else ""
-        servers = "one server" if ask.count == 1 else f"{ask.count} servers{together}"
-        return f"Even the empty {where} would not hold {servers}. Ask for less."
+        count = "one server" if ask.count == 1 else f"{ask.count} servers{together}"
+        if ask.image_traits:
+            count += f" whose image requires {', '.join(ask.image_traits)}"
+        return f"Even the empty {where} would not hold {count}. Ask for less."
     limits = asks.quota(call.service.logins.own, view.fleet, call.project_id).limits
-    for name, amount in asks.quota_cost(need, flavor).items():
+    too_much = excess(view.fleet, asks.quota_cost(need, flavor), limits)
+    return too_much and f"It takes {too_much}."
+
+
+def excess(fleet: Fleet, cost: Mapping[str, int], limits: Mapping[str, int]) -> str | None:
+    """The end of a sentence on the first resource of which a project's quota has too little."""
+    models = fleet.demands.models
+    for name, amount in cost.items():
         if amount > limits.get(name, amount):
-            what = f"{view.fleet.demands.models[name]} GPUs" if name in need.demand.gpus else name
-            return f"It takes {amount} {what}, and your project's quota is {limits[name]}."
+            what = f"{models[name]} GPUs" if name in models else name
+            return f"{amount} {what}, and your project's quota is {limits[name]}"
     return None

@@ -16,7 +16,7 @@ from werkzeug import exceptions as http
 
 from nvlink_sched.cloud import connection
 from nvlink_sched.queue import schema
-from nvlink_sched.queue.api import figures, jobs, openapi, reservations, rules
+from nvlink_sched.queue.api import figures, jobs, openapi, purge, reservations, rules, shares
 from nvlink_sched.queue.api.calls import Call, Route, Service
 from nvlink_sched.queue.logins import Logins
 from nvlink_sched.queue.store.database import Database
@@ -24,7 +24,9 @@ from nvlink_sched.queue.watch import Watcher
 
 LOG = logging.getLogger(__name__)
 
-ROUTES: list[Route] = [*jobs.ROUTES, *reservations.ROUTES, *figures.ROUTES]
+ROUTES: list[Route] = [
+    route for part in (jobs, reservations, shares, purge, figures) for route in part.ROUTES
+]
 _PUBLIC = ("", "/", "/v1", "/v1/", "/v1/openapi.json")
 
 

@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Any, Literal
 
-from nvlink_sched.queue import schema
+from nvlink_sched.queue import lifecycle, schema
 from nvlink_sched.queue.policy.outlook import Reason
 from nvlink_sched.queue.store import records
-from nvlink_sched.queue.store.records import Job, Phase
+from nvlink_sched.queue.store.records import Job, Phase, Problem
 
-_STATES: Mapping[Phase, schema.JobState] = {
-    Phase.WAITING: "waiting",
-    Phase.PREEMPTED: "preempted",
-    Phase.ASKING: "starting",
-    Phase.BUILDING: "starting",
-    Phase.UNDOING: "starting",
-    Phase.RUNNING: "running",
-    Phase.STOPPING: "running",
-    Phase.ENDED: "ended",
-    Phase.FAILED: "failed",
-    Phase.CANCELLED: "cancelled",
-}
 _SENTENCES = {
     Reason.GPUS: "Too few GPUs are free.",
     Reason.FRAGMENTATION: "Enough GPUs are free, but not in the groups that the job needs.",
@@ -31,28 +19,43 @@ _SENTENCES = {
     Reason.TURN: "The free GPUs are kept for a job that is ahead of it.",
     Reason.PREEMPTING: "Preemptible work is being stopped to make room for it.",
     Reason.RETRY: "It will be tried again.",
+    Reason.PAUSED: "It is paused.",
+    Reason.CLEANUP: "It goes on once its servers are shelved.",
+}
+_PROBLEMS = {
+    Problem.UNSHELVABLE: (
+        "A server cannot be shelved without a loss, so it stays stopped, keeps its GPUs and is "
+        "billed. Save its data, and shelve or delete it."
+    ),
+    Problem.HOST_DOWN: "A server is on a host that is down, and is tidied up when that is back.",
+    Problem.STUCK: "A server does not stop, or stays busy. The queue keeps trying.",
+    Problem.FAILING: "A server could not be shelved or deleted yet. The queue keeps trying.",
 }
 
 
 def of(job: Job, news: records.Bulletin, settings: Any) -> schema.Job:
     terms, progress = job.terms, job.progress
-    state, message, outlook = _STATES[job.phase], progress.message, None
-    if job.phase in records.IN_LINE and job.wants_cancel:
+    outlook = news.outlooks.get(job.id) if job.phase in records.IN_LINE else None
+    if job.wants_cancel and (job.phase in records.IN_LINE or job.resume_trust_id):
         # It cannot start any more, whether or not the deciding copy has heard.
-        is_done = not (progress.servers and job.deletes_servers)
-        state, message = "cancelled" if is_done else state, "Cancelled."
-    elif job.phase in records.IN_LINE and (outlook := news.outlooks.get(job.id)):
-        message = f"{_sentence(job, Reason(outlook.reason))} {message}".strip()
-    stops = None
-    if job.phase is Phase.RUNNING:
-        stops = progress.notice_for or job.deadline(progress.running_since, settings.stop_seconds)
+        stage, sentences, outlook = lifecycle.LIFE[Phase.CANCELLED], [lifecycle.CANCELLED], None
+    elif job.resume_trust_id:
+        stage, sentences = lifecycle.LIFE[Phase.WAITING], []
+    else:
+        stage, sentences = lifecycle.LIFE[job.phase], [progress.message]
+    if outlook:
+        sentences.insert(0, _why_it_waits(job, outlook))
+    else:
+        sentences.append(stage.sentence)
+    sentences.append(_cleanup_sentence(job))
+    stops = _stops_at(job, settings) if job.phase is Phase.RUNNING else None
     chosen = progress.attempt.flavor_id if progress.attempt else progress.flavor_id
     return schema.Job(
         id=job.id,
         name=job.name,
         project_id=job.project_id,
         user_id=job.user_id,
-        state=state,
+        state=stage.state,
         flavor=",".join(each.name for each in terms.ask.flavors if chosen in (None, each.id)),
         count=terms.ask.count,
         gpus=job.gpus,
@@ -61,23 +64,64 @@ def of(job: Job, news: records.Bulletin, settings: Any) -> schema.Job:
         delete_servers=job.deletes_servers,
         reservation_id=terms.reservation_id,
         time_limit_s=progress.time_limit_s,
-        pending_time_limit_s=None if job.phase in records.OVER else job.wants_limit_s,
+        pending_time_limit_s=None if job.is_over else job.wants_limit_s,
         extension_refused=progress.extension_refused,
         place=outlook.place if outlook else None,
         reason=outlook.reason if outlook else None,
-        message=message,
+        message=" ".join(filter(None, sentences)),
         estimated_start=schema.optional_time(outlook.start if outlook else None),
         submitted_at=schema.time_of(job.submitted_at),
         started_at=schema.optional_time(job.started_at),
         stops_at=schema.optional_time(stops),
-        ended_at=schema.optional_time(progress.ended_at),
+        ended_at=schema.optional_time(progress.ended_at if job.is_over else None),
         servers=progress.servers,
         failed_tries=progress.failed_tries,
         preemptions=job.preemptions,
+        cleanup=_cleanup(job),
+        kept_servers=progress.leftovers,
     )
 
 
-def _sentence(job: Job, reason: Reason) -> str:
+def _stops_at(job: Job, settings: Any) -> float | None:
+    progress = job.progress
+    times = [progress.notice_for or job.deadline(progress.running_since, settings.stop_seconds)]
+    if progress.notice_for is None and progress.broken_since is not None:
+        times.append(progress.broken_since + settings.failure_grace_seconds)
+    deadline = lifecycle.next_deadline(job, settings)
+    return min(filter(None, [*times, deadline and deadline.at]), default=None)
+
+
+def _why_it_waits(job: Job, outlook: records.Outlook) -> str:
+    reason, progress = Reason(outlook.reason), job.progress
+    sentences = [_SENTENCES[reason]]
     if reason is Reason.RESERVATION and job.terms.reservation_id:
-        return "Its reservation has not begun, or has no room now."
-    return _SENTENCES[reason]
+        sentences = ["Its reservation has not begun, or has no room now."]
+    if progress.pause:
+        sentences.append(progress.pause.message)
+    elif outlook.shelved:
+        sentences.append(
+            f"Shelved servers count in it, and the project has {outlook.shelved}. To delete those "
+            "of jobs that are over: job cancel --ended --delete-servers."
+        )
+    if progress.failed_attempt and progress.failed_attempt.setback in records.REFUSALS:
+        sentences.append("Since Nova refused it, it only takes GPUs that are free.")
+    return " ".join(sentences)
+
+
+def _cleanup(job: Job) -> Literal["pending", "failing"] | None:
+    cleanups = job.progress.cleanups.values()
+    if any(each.problem for each in cleanups):
+        return "failing"
+    return "pending" if cleanups or (job.wants_deletion and job.all_servers) else None
+
+
+def _cleanup_sentence(job: Job) -> str:
+    problems = {each.problem for each in job.progress.cleanups.values()}
+    for problem, sentence in _PROBLEMS.items():
+        if problem in problems:
+            return sentence
+    if job.phase not in (*records.IN_LINE, *records.OVER):
+        return ""
+    if _cleanup(job):
+        return f"Its servers are being {'deleted' if job.deletes_servers else 'shelved'}."
+    return job.progress.fate

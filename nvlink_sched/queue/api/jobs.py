@@ -29,7 +29,6 @@ ROUTES = Routes()
 _BAD_TRUST = (
     "trust_id must name a trust from you to the queue, with impersonation, on this project."
 )
-_CANNOT_BE_SHELVED = ("hw:tpm_version", "accel:device_profile")
 
 
 @ROUTES.add("POST /v1/jobs", schema.Job, schema.NewJob, 201)
@@ -41,41 +40,64 @@ def submit(call: Call, new: schema.NewJob) -> schema.Job:
     """
     call.require("job:create")
     call.require(f"job:priority:{new.priority}")
-    database = call.service.database
+    database, settings = call.service.database, call.service.settings
     with database.reading() as connection:
         _check_room_for_one_more(call, connection)
     with _as_submitter(call, new.trust_id) as cloud:
         body = _create_body(cloud, new)
-        ask = records.Ask(
-            admission.flavors(cloud, new.flavors),
-            new.count,
-            new.availability_zone,
-            new.segment_size,
-            volume_backed=bool(new.volume_gib),
-            group=_group(cloud, body),
-        )
-    specs = (key for flavor in ask.flavors for key in flavor.extra_specs)
-    if not new.delete_servers and any(key in _CANNOT_BE_SHELVED for key in specs):
-        raise http.BadRequest("Nova cannot shelve servers of this flavor. Add --delete-servers.")
-    ask, gpus = admission.admit(call, ask)
-    terms = records.Terms(
-        ask,
-        secrets.token_hex(16),
-        *(new.priority, new.preemptible, new.delete_servers, new.start_timeout_s, new.max_wait_s),
+        terms = _terms(cloud, new, body)
+        gpus = admission.admit_job(call, cloud, body, terms)
+    limit_s = _within_bounds(call, new.time_limit_s or settings.max_time_limit_seconds)
+    job = Job(
+        id=str(uuid.uuid4()),
+        name=new.name,
+        project_id=call.project_id,
+        user_id=call.caller.user_id or "",
+        trust_id=new.trust_id,
+        submitted_at=time.time(),
+        gpus=gpus,
+        terms=terms,
+        progress=records.Progress(time_limit_s=limit_s),
     )
-    longest = call.service.settings.max_time_limit_seconds
-    progress = records.Progress(time_limit_s=_within_bounds(call, new.time_limit_s or longest))
-    owner = (call.project_id, call.caller.user_id or "")
-    job = Job(str(uuid.uuid4()), new.name, *owner, new.trust_id, time.time(), gpus, terms, progress)
 
     with database.writing() as connection:
         if earlier := rows.JOBS.find(connection, rows.JOBS.c.trust_id == new.trust_id):
-            return job_view.of(earlier[0], rows.bulletin(connection), call.service.settings)
+            return job_view.of(earlier[0], rows.bulletin(connection), settings)
+        _check_trust_is_unused(connection, new.trust_id)
         _check_room_for_one_more(call, connection)
         if new.reservation_id:
             _enter_reservation(call, connection, job, new.reservation_id)
         rows.JOBS.add(connection, job, create_body=json.dumps(body))
-    return job_view.of(job, records.Bulletin(), call.service.settings)
+    return job_view.of(job, records.Bulletin(), settings)
+
+
+def _terms(cloud: Connection, new: schema.NewJob, body: dict[str, Any]) -> records.Terms:
+    ask = records.Ask(
+        flavors=admission.flavors(cloud, new.flavors),
+        count=new.count,
+        zone=new.availability_zone,
+        segment_size=new.segment_size,
+        volume_backed=bool(new.volume_gib),
+        group=_group(cloud, body),
+    )
+    return records.Terms(
+        ask=ask,
+        hint=secrets.token_hex(16),
+        priority=new.priority,
+        preemptible=new.preemptible,
+        delete_servers=new.delete_servers,
+        discard_ephemeral=new.discard_ephemeral,
+        start_timeout_s=new.start_timeout_s,
+        max_wait_s=new.max_wait_s,
+    )
+
+
+def _check_trust_is_unused(connection: sa.Connection, trust_id: str) -> None:
+    """The queue deletes a job's trust when the job is over, so two jobs cannot share one."""
+    row = rows.JOBS.c
+    uses_it = (row.trust_id == trust_id) | (row.resume_trust_id == trust_id)
+    if rows.JOBS.count(connection, rows.JOB_IS_OPEN, uses_it):
+        raise http.BadRequest("That trust is in use. Make a new one.")
 
 
 def _check_room_for_one_more(call: Call, connection: sa.Connection) -> None:
@@ -177,16 +199,58 @@ def show(call: Call, key: str) -> schema.Job:
 
 @ROUTES.add("POST /v1/jobs/{id}/cancel", schema.Job, schema.Cancellation, 202)
 def cancel(call: Call, wish: schema.Cancellation, key: str) -> schema.Job:
-    """Cancel a job. Servers that have run are shelved, unless their deletion is asked for."""
+    """Cancel a job. Servers that have run are shelved, unless their deletion is asked for.
+
+    With delete_servers, this also deletes the servers that a job which is over has left behind.
+    """
     with call.service.database.writing() as connection:
         job = call.visible(connection, rows.JOBS, "job", key)
         call.require("job:cancel", job.project_id)
-        if job.phase in records.OVER and not job.wants_cancel:
+        if not job.is_over:
+            rows.JOBS.change(connection, job.id, wants_cancel=True)
+        elif not (job.wants_cancel or wish.delete_servers):
             raise http.Conflict(f"The job has already {job.phase.value}.")
-        if job.phase not in records.OVER:
-            deletion = job.wants_deletion or wish.delete_servers
-            rows.JOBS.change(connection, job.id, wants_cancel=True, wants_deletion=deletion)
+        if wish.delete_servers:
+            rows.JOBS.change(connection, job.id, wants_deletion=True, is_open=True)
     return show(call, key)
+
+
+@ROUTES.add("POST /v1/jobs/{id}/resume", schema.Job, schema.Resumption, 202)
+def resume(call: Call, wish: schema.Resumption, key: str) -> schema.Job:
+    """Put a job that is over in the queue again, to go on with the same servers.
+
+    Make a new trust for it first, as for a new job. It waits as a new job does.
+    """
+    with call.service.database.reading() as connection:
+        job = call.visible(connection, rows.JOBS, "job", key)
+    call.require("job:resume", job.project_id)
+    call.require(f"job:priority:{job.terms.priority}", job.project_id)
+    if job.project_id != call.project_id:
+        raise http.Forbidden("Log in to the job's project to resume it.")
+    if wish.trust_id in (job.trust_id, job.resume_trust_id) and not job.is_over:
+        return show(call, key)
+    _check_resumable(job)
+    with _as_submitter(call, wish.trust_id):
+        admission.admit_resumption(call, job)
+    longest = call.service.settings.max_time_limit_seconds
+    last_s = job.progress.time_limit_s or longest
+    limit_s = _within_bounds(call, wish.time_limit_s or min(last_s, longest or last_s))
+
+    with call.service.database.writing() as connection:
+        _check_resumable(call.visible(connection, rows.JOBS, "job", key))
+        _check_trust_is_unused(connection, wish.trust_id)
+        _check_room_for_one_more(call, connection)
+        wishes = {"resume_trust_id": wish.trust_id, "wants_limit_s": limit_s, "wants_cancel": False}
+        rows.JOBS.change(connection, job.id, is_open=True, **wishes)
+    return show(call, key)
+
+
+def _check_resumable(job: Job) -> None:
+    if not job.is_over:
+        raise http.Conflict("Only a job that has ended, failed or been cancelled can be resumed.")
+    is_deleting = job.wants_deletion or (job.progress.is_deleting and job.progress.cleanups)
+    if job.terms.delete_servers or is_deleting:
+        raise http.Conflict("The job was told to delete its servers. Submit a new one.")
 
 
 @ROUTES.add("POST /v1/jobs/{id}/extend", schema.Job, schema.Extension, 202)
@@ -199,12 +263,14 @@ def extend(call: Call, wish: schema.Extension, key: str) -> schema.Job:
     with call.service.database.writing() as connection:
         job = call.visible(connection, rows.JOBS, "job", key)
         call.require("job:extend", job.project_id)
-        if job.phase in (*records.OVER, Phase.STOPPING) or job.wants_cancel:
+        if job.is_over or job.phase is Phase.STOPPING or job.wants_cancel:
             raise http.Conflict("The job is over, or its servers are being stopped.")
         if job.progress.time_limit_s is None:
             raise http.Conflict("The job has no time limit.")
-        if job.wants_limit_s is not None:
-            raise http.Conflict("An extension of this job is waiting for its answer. Try again.")
+        if job.wants_limit_s is not None or job.resume_trust_id:
+            raise http.Conflict(
+                "An earlier request for this job is waiting for its answer. Try again."
+            )
         limit_s = _within_bounds(call, job.progress.time_limit_s + wish.by_s)
         rows.JOBS.change(connection, job.id, wants_limit_s=limit_s)
     return show(call, key)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import collections
 import time
 import uuid
-from typing import Any
+from typing import Any, Mapping
 
 from werkzeug import exceptions as http
 
-from nvlink_sched.queue import schema
+from nvlink_sched.fleet.fleet import Fleet
+from nvlink_sched.queue import asks, schema
 from nvlink_sched.queue.api import admission
 from nvlink_sched.queue.api.calls import LISTING, Call, Routes
 from nvlink_sched.queue.store import records, rows
@@ -21,7 +23,10 @@ _CLOCKS_DIFFER_S = 300
 
 @ROUTES.add("POST /v1/reservations", schema.Reservation, schema.NewReservation, 202)
 def create(call: Call, new: schema.NewReservation) -> schema.Reservation:
-    """Ask for a booking. It is pending for two decisions, and then booked or refused."""
+    """Ask for a booking. It is pending for two decisions, and then booked or refused.
+
+    A project's bookings add up against its booking allowance, and against its quota.
+    """
     call.require("reservation:create")
     settings, now = call.service.settings, time.time()
     start, end = new.start.timestamp(), new.end.timestamp()
@@ -30,17 +35,57 @@ def create(call: Call, new: schema.NewReservation) -> schema.Reservation:
         flavors = admission.flavors(cloud, [new.flavor])
     ask = records.Ask(flavors, new.count, new.availability_zone, new.segment_size)
     ask, _ = admission.admit(call, ask)
-    owner = (call.project_id, call.caller.user_id or "")
-    booking = Reservation(str(uuid.uuid4()), new.name, *owner, now, start, end, ask)
+    booking = Reservation(
+        id=str(uuid.uuid4()),
+        name=new.name,
+        project_id=call.project_id,
+        user_id=call.caller.user_id or "",
+        submitted_at=now,
+        starts_at=start,
+        ends_at=end,
+        ask=ask,
+    )
+    fleet = call.service.watcher.view(admission.RECENT_S).fleet
+    quota = asks.quota(call.service.logins.own, fleet, call.project_id)
     with call.service.database.writing() as connection:
-        own, most = (
-            rows.RESERVATIONS.c.project_id == owner[0],
-            settings.max_reservations_per_project,
+        row, most = rows.RESERVATIONS.c, settings.max_reservations_per_project
+        others = rows.RESERVATIONS.find(
+            connection, row.project_id == call.project_id, rows.RESERVATION_IS_WANTED
         )
-        if rows.RESERVATIONS.count(connection, own, rows.RESERVATION_IS_LIVE) >= most:
+        if len(others) >= most:
             raise http.Conflict(f"A project has at most {most} reservations. Delete one.")
+        if not call.may("reservation:unlimited"):
+            allowance = rows.booking_allowances(connection).get(call.project_id, {})
+            _check_allowance(fleet, booking, others, allowance)
+        _check_quota(fleet, [booking, *others], quota.limits)
         rows.RESERVATIONS.add(connection, booking)
     return _view(booking)
+
+
+def _check_allowance(
+    fleet: Fleet, new: Reservation, others: list[Reservation], allowance: Mapping[str, int]
+) -> None:
+    """Reservations add up whatever their times, for each closes its GPUs from when it is made."""
+    booked = asks.booked_gpus(fleet, others)
+    for model, wanted in asks.booked_gpus(fleet, [new]).items():
+        if model not in allowance:
+            raise http.Forbidden(
+                f"Your project has no allowance to book {model} GPUs. Submit a job instead, or "
+                "ask your administrator for one ('nvlink-sched share set')."
+            )
+        if booked[model] + wanted > allowance[model]:
+            raise http.Conflict(
+                f"Your project may book {allowance[model]} {model} GPUs in all. It has booked "
+                f"{booked[model]}, and this takes {wanted}."
+            )
+
+
+def _check_quota(fleet: Fleet, bookings: list[Reservation], limits: Mapping[str, int]) -> None:
+    total: collections.Counter[str] = collections.Counter()
+    for ask in (each.ask for each in bookings):
+        total.update(asks.quota_cost(asks.need(fleet, ask, ask.flavors[0]), ask.flavors[0]))
+    if excess := admission.excess(fleet, total, limits):
+        raise http.Conflict(f"With this one, your project's reservations take {excess}.")
 
 
 def _check_period(settings: Any, lead_s: float, length_s: float) -> None:

@@ -15,12 +15,17 @@ _RULES = (
     ("job:priority:high", _ADMIN, "Use the class high.", "POST /v1/jobs"),
     ("job:show", _READER, "See a project's jobs.", "GET /v1/jobs"),
     ("job:cancel", _MEMBER, "Cancel a job.", "POST /v1/jobs/{id}/cancel"),
+    ("job:resume", _MEMBER, "Resume a job that is over.", "POST /v1/jobs/{id}/resume"),
     ("job:extend", _MEMBER, "Raise a job's time limit.", "POST /v1/jobs/{id}/extend"),
-    ("reservation:create", _MEMBER, "Book GPUs.", "POST /v1/reservations"),
+    ("reservation:create", _MEMBER, "Book GPUs within an allowance.", "POST /v1/reservations"),
+    ("reservation:unlimited", _ADMIN, "Book GPUs without an allowance.", "POST /v1/reservations"),
     ("reservation:show", _READER, "See a project's reservations.", "GET /v1/reservations"),
     ("reservation:delete", _MEMBER, "Cancel a reservation.", "DELETE /v1/reservations/{id}"),
     ("usage:show", _READER, "See a project's GPU time.", "GET /v1/usage"),
     ("all_projects", _ADMIN, "List jobs, reservations or usage of all projects.", "GET /v1/jobs"),
+    ("share:show", _READER, "See a project's booking allowance.", "GET /v1/shares"),
+    ("share:set", _ADMIN, "Set a project's booking allowance.", "PATCH /v1/shares/{id}"),
+    ("purge", _ADMIN, "Delete old jobs and reservations.", "POST /v1/purge"),
     ("status:show", _ADMIN, "See all waits, and the hosts that are held.", "GET /v1/status"),
 )
 

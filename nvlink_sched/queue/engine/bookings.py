@@ -1,6 +1,6 @@
 """Accept a reservation only if it can be kept, and keep it as hosts come and go.
 
-A new one is given devices and their holds first. It is accepted in the next round, if no launch
+A new one is given devices and their holds first. It is accepted in the next cycle, if no launch
 has slipped onto them meanwhile.
 """
 
@@ -12,8 +12,8 @@ import msgspec
 
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.queue import asks
-from nvlink_sched.queue.engine.desk import LOG, Desk
-from nvlink_sched.queue.engine.picture import Picture
+from nvlink_sched.queue.engine.context import LOG, Context
+from nvlink_sched.queue.engine.snapshot import QueueSnapshot
 from nvlink_sched.queue.policy import futures, needs
 from nvlink_sched.queue.store import records, rows
 from nvlink_sched.queue.store.records import Booking, Devices, Job, Reservation
@@ -29,9 +29,14 @@ _AT_RISK = (
 
 class Bookings:
     def __init__(
-        self, desk: Desk, picture: Picture, fleet: Fleet, live: Sequence[Reservation], now: float
+        self,
+        context: Context,
+        snapshot: QueueSnapshot,
+        fleet: Fleet,
+        live: Sequence[Reservation],
+        now: float,
     ) -> None:
-        self._desk, self._picture, self._fleet, self._now = desk, picture, fleet, now
+        self._context, self._snapshot, self._fleet, self._now = context, snapshot, fleet, now
         self._all = live
         self._jobs: Sequence[Job] = ()
 
@@ -43,7 +48,7 @@ class Bookings:
         """Before the decision: end those that are over, and promise the others their devices."""
         self._jobs = jobs
         used = {job.terms.reservation_id for job in jobs if not job.wants_cancel}
-        grace = self._desk.settings.reservation_grace_seconds
+        grace = self._context.settings.reservation_grace_seconds
         for each in self._all:
             if each.wants_cancel:
                 self._update(each, phase=Booking.CANCELLED, message="")
@@ -62,14 +67,14 @@ class Bookings:
     def _check(self, booking: Reservation) -> None:
         devices = self._find(booking)
         if devices == booking.devices:
-            is_safe = booking.phase is Booking.BOOKED or self._picture.has_holds(devices or {})
+            is_safe = booking.phase is Booking.BOOKED or self._snapshot.has_holds(devices or {})
             self._update(booking, phase=Booking.BOOKED if is_safe else booking.phase, message="")
         elif devices:
             self._update(booking, devices=devices, message="")
             self._promise(booking)
         elif booking.phase is Booking.PENDING:
             self._update(booking, phase=Booking.REFUSED, message=_NO_ROOM)
-            self._picture.board.withdraw(booking.id)
+            self._snapshot.board.withdraw(booking.id)
         else:
             self._update(booking, message=_AT_RISK)
 
@@ -90,23 +95,23 @@ class Bookings:
         # A job that is starting has a claim of its own, on top of its reservation's.
         own = frozenset(job.id for job in self._jobs if job.terms.reservation_id == booking.id)
         slots = futures.for_booking(
-            self._picture.board,
+            self._snapshot.board,
             need._replace(reservation=booking.id, keys=own),
             max(booking.starts_at, self._now),
             booking.ends_at,
-            self._picture.masks(booking.devices),
+            self._snapshot.masks(booking.devices),
         )
-        return self._picture.devices(needs.masks(slots)) if slots else None
+        return self._snapshot.devices(needs.masks(slots)) if slots else None
 
     def _promise(self, booking: Reservation) -> None:
         period = (booking.starts_at, booking.ends_at)
-        self._picture.board.withdraw(booking.id)
-        self._picture.board.promise(self._picture.claims(booking.devices, *period, booking.id))
+        self._snapshot.board.withdraw(booking.id)
+        self._snapshot.board.promise(self._snapshot.claims(booking.devices, *period, booking.id))
 
     def _update(self, booking: Reservation, **fields: object) -> None:
         if msgspec.structs.replace(booking, **fields) != booking:
             for name, value in fields.items():
                 setattr(booking, name, value)
-            with self._desk.writing() as connection:
+            with self._context.writing() as connection:
                 rows.RESERVATIONS.save(connection, booking)
             LOG.info("Reservation %s is %s. %s", booking.id, booking.phase.value, booking.message)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Iterable
+from typing import Iterable, Mapping
 
 from nvlink_sched.cloud import holds as cloud_holds
 from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.model import holds, traits
 from nvlink_sched.model.holds import Hold, Kind
-from nvlink_sched.queue.engine.desk import Desk
+from nvlink_sched.queue.engine.context import Context, surviving
 from nvlink_sched.queue.store.records import Devices
 
 
@@ -16,12 +16,19 @@ class Holds:
     def __init__(self) -> None:
         self.by_host: dict[str, dict[str, Hold]] = {}
         """For each host, by provider."""
+        self.unwritten: set[str] = set()
+        """The ids of the hosts whose traits could not be changed."""
 
-    def add(self, hold: Hold, devices: Devices) -> None:
-        """A device has one hold, and the first to be added counts."""
+    def add(self, hold: Hold, devices: Devices, occupants: Mapping[str, str] | None = None) -> None:
+        """A device has one hold, and the first to be added counts.
+
+        :param occupants: by slice, the server of the hold's owner that has it now.
+        """
         for host, ids in devices.items():
             for provider in ids:
-                self.by_host.setdefault(host, {}).setdefault(provider, hold)
+                server = (occupants or {}).get(provider)
+                own = hold._replace(occupant=holds.tag(server)) if server else hold
+                self.by_host.setdefault(host, {}).setdefault(provider, own)
 
     def _traits(self, host: str) -> set[str]:
         own = self.by_host.get(host, {})
@@ -31,23 +38,26 @@ class Holds:
             for trait in hold.traits(provider for provider in own if own[provider] == hold)
         }
 
-    def write(self, desk: Desk, snapshot: Snapshot) -> None:
+    def write(self, context: Context, snapshot: Snapshot) -> None:
         changes = []
         for host in snapshot.hosts:
             wanted, has = self._traits(host.id), set(_of_the_queue(host.traits))
             if wanted != has:
                 changes.append((host.id, wanted - has, has - wanted))
         for host_id, add, remove in sorted(changes, key=lambda change: not change[1]):
-            desk.check_lease()
-            cloud_holds.change(desk.logins.own, host_id, add, remove)
+            context.check_lease()
+            self.unwritten.add(host_id)
+            with surviving(f"The holds of host {host_id} are unchanged"):
+                cloud_holds.change(context.logins.own, host_id, add, remove)
+                self.unwritten.remove(host_id)
 
-    def sweep(self, desk: Desk) -> None:
+    def sweep(self, context: Context) -> None:
         """What no read of the fleet shows: lapsed holds, and names that no host has."""
-        desk.check_lease()
+        context.check_lease()
         wanted = {name for host in self.by_host for name in self._traits(host)}
-        unwanted = set(_of_the_queue(cloud_holds.names(desk.logins.own))) - wanted
-        cloud_holds.remove(desk.logins.own, unwanted)
-        cloud_holds.release(desk.logins.own, lambda _: False)
+        unwanted = set(_of_the_queue(cloud_holds.names(context.logins.own))) - wanted
+        cloud_holds.remove(context.logins.own, unwanted)
+        cloud_holds.release(context.logins.own, lambda _: False)
 
 
 def _of_the_queue(names: Iterable[str]) -> Iterable[str]:

@@ -1,97 +1,117 @@
-"""Run rounds while this copy has the lease."""
+"""Run cycles while this copy has the lease."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
 import time
-from typing import Iterator
 
-from nvlink_sched import exceptions
-from nvlink_sched.queue.engine import chores, recording
-from nvlink_sched.queue.engine.desk import LOG, Desk
-from nvlink_sched.queue.engine.round import Round, report
+from nvlink_sched.cloud.calls import Calls
+from nvlink_sched.queue.engine import job_controller, periodic, recording
+from nvlink_sched.queue.engine.context import LOG, SLOW_WORK_S, Context, surviving
+from nvlink_sched.queue.engine.cycle import Cycle
+from nvlink_sched.queue.engine.holding import Holds
+from nvlink_sched.queue.engine.readiness import Readiness
 from nvlink_sched.queue.policy import decide
 from nvlink_sched.queue.store import rows
 from nvlink_sched.queue.store.database import NotTheDecider
-from nvlink_sched.queue.watch import Watcher
+from nvlink_sched.queue.store.records import Job
+from nvlink_sched.queue.watch import View, Watcher
 
-_IDLE_ROUNDS = 6
-"""With no job and no reservation, the fleet is read once in this many rounds."""
+_IDLE_CYCLES = 6
+"""With no job and no reservation, the fleet is read once in this many cycles."""
 
 
 class Engine:
-    def __init__(self, desk: Desk, rules: decide.Rules, watcher: Watcher) -> None:
-        self._desk, self._rules, self._watcher = desk, rules, watcher
+    def __init__(self, context: Context, rules: decide.Rules, watcher: Watcher) -> None:
+        self._context, self._rules, self._watcher = context, rules, watcher
+        self._readiness = Readiness(context)
         self._is_decider = False
         self._may_have_holds = True
-        self._next_chores = 0.0
+        self._next_periodic = 0.0
         self._suspect_trusts: set[str] = set()
 
     def run(self, stop: threading.Event) -> None:
-        """A round can take longer than the lease lasts, so another thread renews it."""
-        settings = self._desk.settings
+        """A cycle can take longer than the lease lasts, so another thread renews it."""
+        settings = self._context.settings
         self._renew()
         done = threading.Event()
         heart = threading.Thread(target=self._keep_renewing, args=(done,), daemon=True)
         heart.start()
         while not stop.is_set():
             if self._is_decider:
-                with contextlib.suppress(NotTheDecider), _surviving("No decision in this round"):
-                    self._round()
+                with contextlib.suppress(NotTheDecider), surviving("The jobs were not read"):
+                    self.run_once()
             else:
                 self._may_have_holds = True
             stop.wait(settings.interval_seconds)
         done.set()
         heart.join()
-        self._desk.database.give_up_lease(self._desk.copy)
+        self._context.database.give_up_lease(self._context.copy)
 
     def _keep_renewing(self, done: threading.Event) -> None:
-        while not done.wait(self._desk.settings.lease_seconds / 4):
+        while not done.wait(self._context.settings.lease_seconds / 4):
             self._renew()
 
     def _renew(self) -> None:
-        desk = self._desk
-        with _surviving("The lease was not renewed"):
-            had, self._is_decider = (
-                self._is_decider,
-                desk.database.take_lease(desk.copy, desk.settings.lease_seconds),
-            )
+        context, had = self._context, self._is_decider
+        with surviving("The lease was not renewed"):
+            seconds = context.settings.lease_seconds
+            self._is_decider = context.database.take_lease(context.copy, seconds)
             if had != self._is_decider:
-                LOG.info("%s %s.", desk.copy, "no longer decides" if had else "decides from now on")
+                news = "no longer decides" if had else "decides from now on"
+                LOG.info("%s %s.", context.copy, news)
 
-    def _round(self) -> None:
-        desk = self._desk
-        with desk.database.reading() as connection:
-            jobs = rows.JOBS.find(connection, rows.JOBS.c.trust_id.is_not(None))
+    def run_once(self) -> None:
+        """Cancels, time limits and cleanups go on even if the fleet cannot be read."""
+        context = self._context
+        with context.database.reading() as connection:
+            jobs = rows.JOBS.find(connection, rows.JOB_IS_OPEN)
             reservations = rows.RESERVATIONS.find(connection, rows.RESERVATION_IS_LIVE)
-        is_idle = not (jobs or reservations or self._may_have_holds)
-        view = self._watcher.view(_IDLE_ROUNDS * desk.settings.interval_seconds * is_idle)
-        self._may_have_holds = True
-        current = Round(desk, self._rules, jobs, reservations, view)
-        current.run()
-        self._may_have_holds = bool(
-            jobs or reservations or any(h.holds for h in view.snapshot.hosts)
+        view = holds = None
+        with surviving("No decision in this cycle"):
+            view = self._read_fleet(has_work=bool(jobs or reservations))
+            with surviving("Deleted projects were not looked for"):
+                periodic.cancel_work_of_deleted_projects(context, view, jobs, reservations)
+            cycle = Cycle(context, self._rules, self._readiness, jobs, reservations, view)
+            cycle.run()
+            holds = cycle.holds
+        self._step_jobs(jobs, view, holds)
+        if view:
+            with surviving("The ledger waits"):
+                recording.carry_forward(context, view, jobs, reservations)
+            self._run_periodic(view, jobs, holds)
+
+    def _read_fleet(self, has_work: bool) -> View:
+        is_idle = not (has_work or self._may_have_holds)
+        view = self._watcher.view(_IDLE_CYCLES * self._context.settings.interval_seconds * is_idle)
+        self._may_have_holds = has_work or bool(view.snapshot.hold_keys)
+        return view
+
+    def _step_jobs(self, jobs: list[Job], view: View | None, holds: Holds | None) -> None:
+        """Side by side, so that a call which hangs for one job does not hold up the others."""
+        facts = job_controller.Facts(
+            snapshot=view.snapshot if view else None,
+            unheld_hosts=holds.unwritten if holds else None,
+            servers_of_jobs={server for job in jobs for server in job.all_servers},
+            slow_work_until=time.time() + SLOW_WORK_S,
         )
 
-        cheap = {server for j in jobs if j.terms.preemptible for server in j.progress.servers}
-        with _surviving("The ledger waits"):
-            recording.carry_forward(desk, view, cheap)
-        if time.monotonic() >= self._next_chores:
-            self._next_chores = time.monotonic() + desk.settings.lost_seconds
-            with _surviving("Holds were not swept"):
-                current.holds.sweep(desk)
-            with _surviving("Trusts were not swept"):
-                self._suspect_trusts = chores.delete_orphaned_trusts(desk, self._suspect_trusts)
-            with _surviving("Stopped servers were not shelved"):
-                chores.shelve_long_stopped(desk, view)
+        def step(job: Job) -> None:
+            with surviving(f"Job {job.id} waits for the next cycle"):
+                job_controller.step(self._context, job, facts, time.time())
 
+        Calls(self._context.logins.own).each(step, jobs)
 
-@contextlib.contextmanager
-def _surviving(consequence: str) -> Iterator[None]:
-    try:
-        yield
-    except exceptions.Error as error:
-        LOG.warning("%s: %s", consequence, error)
-    except Exception as error:
-        report(consequence, error)
+    def _run_periodic(self, view: View, jobs: list[Job], holds: Holds | None) -> None:
+        context = self._context
+        if time.monotonic() < self._next_periodic:
+            return
+        self._next_periodic = time.monotonic() + context.settings.lost_seconds
+        if holds:
+            with surviving("Holds were not swept"):
+                holds.sweep(context)
+        with surviving("Trusts were not swept"):
+            self._suspect_trusts = periodic.delete_orphaned_trusts(context, self._suspect_trusts)
+        with surviving("Stopped servers were not shelved"):
+            periodic.shelve_long_stopped(context, view, jobs)

@@ -1,86 +1,89 @@
-"""Carry the ledger forward, from what Nova remembers of the servers that have changed.
+"""Carry the ledger forward, up to the last read of the cloud.
 
-It goes by Nova's times and not by when the queue looked, so a time in which the queue was down is
-recorded as exactly as any other. Only two resizes of one server within such a time are not.
+Placement says what each server holds, and Nova's record of actions says since when. So a time in
+which the queue was down is recorded as exactly as any other, but for a resize that is confirmed or
+reverted within it, and for a reservation's use.
 """
 
 from __future__ import annotations
 
+import collections
 import datetime
 import math
-import time
-from typing import Collection, Iterator, Mapping, Sequence
+from typing import Collection, Dict, Iterator, Mapping, Sequence
 
 from nvlink_sched import exceptions
 from nvlink_sched.cloud import history
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.fleet.demand import Demands
 from nvlink_sched.fleet.lives import Life, Period
+from nvlink_sched.fleet.snapshot import Snapshot
+from nvlink_sched.model import holds
 from nvlink_sched.queue import schema
-from nvlink_sched.queue.engine.desk import Desk
+from nvlink_sched.queue.engine.context import Context
 from nvlink_sched.queue.policy import usage as fair_share
 from nvlink_sched.queue.store import ledger
 from nvlink_sched.queue.store.ledger import Entry
+from nvlink_sched.queue.store.records import Booking, Job, Reservation
 from nvlink_sched.queue.watch import View
 from nvlink_sched.reports import usage
+
+Gpus = Dict[str, int]
+"""By model."""
 
 _OVERLAP_S = 30
 """Nova stamps a change before it commits it, and its clock is not ours."""
 _FAR = datetime.datetime(9000, 1, 1, tzinfo=datetime.timezone.utc)
+_RESIZES = ("resize", "confirmResize", "revertResize")
 
 
-def carry_forward(desk: Desk, view: View, preemptible: Collection[str]) -> None:
-    """:param preemptible: server ids. They count half towards fair share."""
-    end = math.floor(time.time())
-    with desk.database.reading() as connection:
+def carry_forward(
+    context: Context, view: View, jobs: Sequence[Job], reservations: Sequence[Reservation]
+) -> None:
+    snapshot, half_life = view.snapshot, context.settings.half_life_seconds
+    end = math.floor(datetime.datetime.fromisoformat(snapshot.taken_at).timestamp())
+    with context.database.reading() as connection:
         span, open_entries = ledger.span(connection), ledger.open_entries(connection)
     start = span[1] if span else _start_of_last_month(end)
     if end <= start:
         return
-    calls = Calls(desk.logins.own)
     # While a cell is down, Nova leaves its servers out of a list of changes without a word.
-    services = calls.get("compute", "/os-services", binary="nova-compute")["services"]
-    if any(each["status"] == "UNKNOWN" for each in services):
+    if snapshot.unseen:
         raise exceptions.Error(history.CELL_DOWN)
-    demands = Demands(view.snapshot)
 
-    def wanted(life: Life) -> bool:
-        return life.id in open_entries or bool(usage.gpus_of(life.flavor, demands))
+    idle = {each.id: _idle_gpus(snapshot, each) for each in reservations}
+    changed = {
+        each.id: list(_booking_entries(each, idle[each.id], start, end)) for each in reservations
+    }
+    changed.update(
+        _server_entries(context, snapshot, jobs, open_entries, changed.keys(), start, end, not span)
+    )
+    changed = {
+        key: entries
+        for key, entries in changed.items()
+        if [e[4:] for e in entries]
+        != [(e.model, e.gpus, start, None) for e in open_entries.get(key, ())]
+    }
 
-    period = Period(schema.time_of(start - _OVERLAP_S), _FAR)
-    changed = {}
-    for life in history.read(calls, period, wanted, only_changed=bool(span)):
-        before = open_entries.get(life.id, [])
-        now = list(entries(life, usage.gpus_of(life.flavor, demands), before, start, end))
-        if [e[4:] for e in now] != [(e.model, e.gpus, start, None) for e in before]:
-            changed[life.id] = now
-    for server_id in _vanished(desk, view, open_entries.keys() - changed.keys()):
-        changed[server_id] = []
-
-    half_life = desk.settings.half_life_seconds
+    demands = Demands(snapshot)
     parts = {
         demands.models[name]: count
-        for host in view.snapshot.gpu_hosts
+        for host in snapshot.gpu_hosts
         for name, count in host.slices_per_gpu.items()
     }
-    with desk.writing() as connection:
+    cheap = {server for job in jobs if job.terms.preemptible for server in job.progress.servers}
+    counted_from = max(start, end - half_life)
+    with context.writing() as connection:
         ledger.extend(connection, start, end, changed)
-        used = ledger.gpu_seconds(connection, max(start, end - half_life), end, preemptible, parts)
-        decayed = fair_share.advanced(
-            ledger.decayed_usage(connection), used, end - start, half_life
-        )
+        used = ledger.gpu_seconds(connection, counted_from, end, cheap, parts)
+        # Before its start a reservation is not billed, but it closes its GPUs to direct launches.
+        for booking in (each for each in reservations if each.phase is Booking.BOOKED):
+            ahead_s = min(end, booking.starts_at) - max(counted_from, booking.submitted_at)
+            gpus = sum(count / parts.get(model, 1) for model, count in idle[booking.id].items())
+            used[booking.project_id] = used.get(booking.project_id, 0) + gpus * max(0, ahead_s)
+        before = ledger.decayed_usage(connection)
+        decayed = fair_share.advanced(before, used, end - start, half_life)
         ledger.set_decayed_usage(connection, {key: n for key, n in decayed.items() if n >= 1})
-
-
-def _vanished(desk: Desk, view: View, open_ids: Collection[str]) -> set[str]:
-    """Deleted servers that Nova archived before the ledger had heard of it."""
-    calls = Calls(desk.logins.own)
-    unlisted = (each for each in open_ids if each not in view.snapshot.server_by_id)
-    return {
-        each
-        for each in unlisted
-        if calls.find("compute", f"/servers/{each}/os-instance-actions") is None
-    }
 
 
 def _start_of_last_month(now: float) -> float:
@@ -88,25 +91,143 @@ def _start_of_last_month(now: float) -> float:
     return last_month.replace(day=1, hour=0, minute=0, second=0).timestamp()
 
 
+def _idle_gpus(snapshot: Snapshot, booking: Reservation) -> Gpus:
+    """A reservation's GPUs that are in service and that no server uses, and so nobody pays for."""
+    key = holds.closed_key(booking.id)
+    idle = collections.Counter(
+        gpu.model
+        for host in snapshot.gpu_hosts
+        if host.id in booking.devices and host.state == "up"
+        for gpu in host.gpus
+        if host.gpu_state(gpu) == "held" and host.holds[gpu.id].key == key
+    )
+    return dict(idle)
+
+
+def _booking_entries(booking: Reservation, idle: Gpus, start: float, end: float) -> Iterator[Entry]:
+    """A reservation is billed for its idle GPUs, from its start to its end."""
+    began = max(start, booking.starts_at, booking.submitted_at)
+    ended = None if booking.phase is Booking.BOOKED else min(end, booking.ends_at)
+    is_accepted = booking.phase not in (Booking.PENDING, Booking.REFUSED)
+    if is_accepted and began < (ended or end):
+        for model, count in sorted(idle.items()):
+            yield Entry(
+                server_id=booking.id,
+                server_name=f"reservation {booking.name}"[:255],
+                project_id=booking.project_id,
+                user_id=booking.user_id,
+                model=model,
+                gpus=count,
+                began=began,
+                ended=ended,
+            )
+
+
+def _server_entries(
+    context: Context,
+    snapshot: Snapshot,
+    jobs: Sequence[Job],
+    open_entries: Mapping[str, Sequence[Entry]],
+    booking_ids: Collection[str],
+    start: float,
+    end: float,
+    is_first: bool,
+) -> dict[str, list[Entry]]:
+    """For each server that may have changed, all its entries within the period."""
+    calls, demands = Calls(context.logins.own), Demands(snapshot)
+    billed = holdings(snapshot)
+    for job in jobs:
+        for server_id, cleanup in job.progress.cleanups.items():
+            if not cleanup.is_billed:
+                billed.pop(server_id, None)
+    had = {
+        key: {each.model: each.gpus for each in own}
+        for key, own in open_entries.items()
+        if key not in booking_ids
+    }
+
+    def wanted(life: Life) -> bool:
+        return life.id in had or bool(usage.gpus_of(life.flavor, demands))
+
+    period = Period(schema.time_of(start - _OVERLAP_S), _FAR)
+    lives = history.read(calls, period, wanted, only_changed=not is_first)
+    differing = {key for key in {*had, *billed} if had.get(key) != billed.get(key)}
+    lives += history.read_some(calls, sorted(differing - {life.id for life in lives}))
+    # What is left of these is archived already, and ends where the ledger does.
+    found: dict[str, list[Entry]] = {key: [] for key in differing}
+    for life in lives:
+        of_flavor = usage.gpus_of(life.flavor, demands)
+        before = None if is_first else had.get(life.id, {})
+        found[life.id] = list(entries(life, of_flavor, before, billed.get(life.id, {}), start, end))
+    return found
+
+
+def holdings(snapshot: Snapshot) -> dict[str, Gpus]:
+    """By server, the GPUs that it holds in Placement.
+
+    Until a resize is confirmed, that is those of both flavors. An operator's move or evacuation
+    holds two sets too, of which the project pays for one.
+    """
+    found: dict[str, collections.Counter[str]] = {}
+    for server in snapshot.servers:
+        held = snapshot.held(server.id)
+        if held and server.status != "BUILD":
+            hosts = {host.name for host, _ in held}
+            at = server.host if server.host in hosts else min(hosts)
+            found[server.id] = collections.Counter(gpu.model for on, gpu in held if on.name == at)
+    for move in snapshot.migrations:
+        held = snapshot.held(move.id)
+        if held and (move.kind == "resize" or move.server_id not in found):
+            own = found.setdefault(move.server_id, collections.Counter())
+            own.update(gpu.model for _, gpu in held)
+    return {key: dict(gpus) for key, gpus in found.items()}
+
+
+def _events(life: Life) -> Iterator[tuple[float, bool]]:
+    """In order, each time at which a server's GPUs changed, and whether it had any from then."""
+    resizes = [each.at for each in life.actions if each.name in _RESIZES]
+    for held in life.held(_FAR):
+        for at in (held.start, *(at for at in resizes if held.start <= at <= held.end)):
+            yield at.timestamp(), True
+        if held.end < _FAR:
+            yield held.end.timestamp(), False
+
+
 def entries(
-    life: Life, gpus: Mapping[str, int], before: Sequence[Entry], start: float, end: float
+    life: Life, of_flavor: Gpus, before: Gpus | None, now: Gpus, start: float, end: float
 ) -> Iterator[Entry]:
     """A server's entries within a period. What happened after its end is left to the next.
 
-    :param gpus: those of its flavor now, by model.
-    :param before: its entries that were open at the start.
+    :param before: what it was billed for at the start; None where the ledger begins there.
+    :param now: what it is billed for at the end.
     """
-    had = {each.model: each.gpus for each in before}
-    resized = -math.inf
-    if had and had != gpus:
-        resizes = (a for a in life.actions if a.name in ("resize", "revertResize"))
-        resized = max((each.at.timestamp() for each in resizes), default=start)
-    for held in life.held(_FAR):
-        began, ended = max(held.start.timestamp(), start), held.end.timestamp()
-        for own, first, last in (
-            (had, began, min(ended, resized)),
-            (gpus, max(began, resized), ended),
-        ):
-            for model, count in sorted(own.items()) if first < last and first <= end else ():
-                owner = (life.id, life.name, life.project_id, life.user_id)
-                yield Entry(*owner, model, count, first, last if last <= end else None)
+    events = list(_events(life))
+    changes = [
+        (max(at, start), of_flavor if has_gpus else {})
+        for at, has_gpus in events
+        if at < end and (at >= start or before is None)
+    ]
+    last_at, has_gpus = events[-1] if events else (start, False)
+    if last_at >= end:
+        changes.append((end, now))
+    elif now and not has_gpus:
+        # Placement lags behind the last event, as it does while a shelved disk is uploaded.
+        changes[-1:] = [(end, now)]
+    else:
+        changes[-1:] = [(max(last_at, start), now)]
+    timeline = [(start, before or {}), *changes]
+
+    merged = [each for at, each in enumerate(timeline) if not at or each[1] != timeline[at - 1][1]]
+    for (began, gpus), following in zip(merged, [*merged[1:], None]):
+        if following is None or began < following[0]:
+            for model, count in sorted(gpus.items()):
+                yield Entry(
+                    server_id=life.id,
+                    server_name=life.name,
+                    project_id=life.project_id,
+                    user_id=life.user_id,
+                    model=model,
+                    gpus=count,
+                    began=began,
+                    ended=following[0] if following else None,
+                )

@@ -1,4 +1,4 @@
-"""Start all of a job's servers, or none.
+"""Start all of a job's servers together.
 
 Each step is written down before it is taken, and each can be taken again by a copy that knows only
 what is written. The one call that must not be repeated is a create. Its servers carry a tag that
@@ -7,7 +7,8 @@ is new for each attempt, so a copy that does not know how the call went looks fo
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import contextlib
+from typing import Collection, Iterator
 
 from openstack import exceptions as sdk
 from openstack.connection import Connection
@@ -17,230 +18,217 @@ from nvlink_sched.cloud import connection
 from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.model import refusals, specs
 from nvlink_sched.operations import jobs
-from nvlink_sched.queue.engine import servers
-from nvlink_sched.queue.engine.desk import LOG, Desk
+from nvlink_sched.queue import lifecycle, servers
+from nvlink_sched.queue.engine import actions, cleanup, membership
+from nvlink_sched.queue.engine.context import LOG, Context
+from nvlink_sched.queue.lifecycle import Transition
 from nvlink_sched.queue.logins import BadTrust
-from nvlink_sched.queue.store import rows
-from nvlink_sched.queue.store.records import Attempt, Devices, Job, Phase, Setback
-
-_LONGEST_PAUSE_S = 3600
-_NO_TRUST = "The queue can no longer act for the user who submitted it. Submit it again."
+from nvlink_sched.queue.servers import Server
+from nvlink_sched.queue.store import records, rows
+from nvlink_sched.queue.store.records import Attempt, Job, Phase, Setback
 
 
-class _Failed(Exception):
+class _StartFailed(Exception):
     def __init__(self, setback: Setback, message: str) -> None:
-        self.setback, self.message = setback, message
+        self.transition = Transition(Phase.UNDOING, message, setback)
 
 
-def begin(desk: Desk, job: Job, flavor_id: str, devices: Devices, now: float) -> None:
-    """Unless it has been cancelled since it was read."""
+def begin(context: Context, job: Job, attempt: Attempt) -> None:
+    """Give a job its attempt, unless it has been cancelled since it was read."""
     progress, before = job.progress, job.phase
-    progress.attempt = Attempt(
-        flavor_id, devices, now, None if progress.servers else jobs.new_tag()
-    )
-    progress.has_preempted, progress.message, job.phase = False, "", Phase.ASKING
-    if desk.save(job, rows.JOBS.c.wants_cancel.is_(False)):
-        LOG.info("Job %s starts on %s.", job.id, ", ".join(devices))
+    attempt.tag = None if progress.servers else jobs.new_tag()
+    attempt.has_preempted, progress.has_preempted = progress.has_preempted, False
+    progress.attempt, job.phase = attempt, Phase.ASKING
+    progress.message = progress.fate = ""
+    progress.ranked_limit_s = progress.time_limit_s
+    progress.watched_until = attempt.began + context.settings.lost_seconds
+    if context.save(job, rows.JOBS.c.wants_cancel.is_(False)):
+        LOG.info("Job %s starts on %s.", job.id, ", ".join(attempt.devices))
     else:
         job.phase, progress.attempt = before, None
 
 
-class Start:
-    """The steps of a job that has an attempt."""
+def ask(
+    context: Context, job: Job, unheld_hosts: Collection[str] | None, now: float
+) -> Transition | None:
+    """The step of the phase ``asking``.
 
-    def __init__(self, desk: Desk, job: Job, now: float) -> None:
-        assert job.progress.attempt is not None
-        self._desk, self._job, self._now = desk, job, now
-        self._progress, self._attempt = job.progress, job.progress.attempt
+    :param unheld_hosts: the ids of the hosts whose holds could not be written; None if no hold was.
+    """
+    progress, attempt = job.progress, job.progress.attempt
+    assert attempt is not None
+    unheld = set(attempt.devices).intersection(unheld_hosts or ())
+    if not attempt.sent and (unheld or unheld_hosts is None):
+        progress.avoid = sorted(unheld.union(progress.avoid))
+        return None
+    try:
+        if attempt.tag is None:
+            _unshelve(context, job, attempt, now)
+        elif not _create(context, job, attempt, now):
+            return None
+    except _StartFailed as failure:
+        return failure.transition
+    progress.size = len(progress.servers)
+    return Transition(Phase.BUILDING)
 
-    def step(self, snapshot: Snapshot) -> None:
-        try:
-            if self._job.phase is Phase.UNDOING:
-                self._undo(snapshot)
-            elif self._job.phase is Phase.BUILDING:
-                self._watch()
-            elif self._create() if self._attempt.tag else self._unshelve():
-                self._desk.move(self._job, Phase.BUILDING, "", self._now)
-        except _Failed as failure:
-            self._attempt.setback = failure.setback
-            self._desk.move(self._job, Phase.UNDOING, failure.message, self._now)
 
-    def _stop_if_cancelled(self) -> None:
-        if self._job.wants_cancel:
-            raise _Failed(Setback.CLOUD, "Cancelled.")
+@contextlib.contextmanager
+def _as_tenant(context: Context, job: Job) -> Iterator[Connection]:
+    """Any error but those that fail the start leaves it open whether Nova did as asked."""
+    assert job.trust_id is not None
+    try:
+        with context.logins.as_tenant(job.trust_id) as cloud:
+            yield cloud
+    except BadTrust:
+        raise _StartFailed(Setback.LOGIN, "The queue could not act for its owner.") from None
+    except jobs.OverQuota as error:
+        raise _StartFailed(Setback.QUOTA, str(error)) from None
+    except sdk.HttpException as error:
+        status = connection.status(error) or 503
+        if status in (401, 408, 429) or status > 500:
+            raise
+        # A conflict is about a server that its owner has changed since it was looked at.
+        setback = {500: Setback.CLOUD, 409: Setback.BUILD}.get(status, Setback.INVALID)
+        raise _StartFailed(setback, f"Nova refused: {connection.detail(error)}") from None
 
-    def _ask(self, call: Callable[[Connection], None]) -> None:
-        """As the tenant. Any error but these leaves it open whether Nova did as asked."""
-        assert self._job.trust_id is not None
-        try:
-            with self._desk.logins.as_tenant(self._job.trust_id) as cloud:
-                call(cloud)
-        except BadTrust:
-            raise _Failed(Setback.LOGIN, _NO_TRUST) from None
-        except jobs.OverQuota as error:
-            raise _Failed(Setback.QUOTA, str(error)) from None
-        except sdk.HttpException as error:
-            status = connection.status(error) or 503
-            if status in (401, 408, 429) or status > 500:
-                raise
-            setback = Setback.CLOUD if status == 500 else Setback.BUILD
-            raise _Failed(setback, f"Nova refused: {connection.detail(error)}") from None
 
-    def _create(self) -> bool:
-        """Whether all of its servers exist."""
-        attempt, terms = self._attempt, self._job.terms
-        assert attempt.tag is not None
-        with self._desk.database.reading() as database:
-            body = dict(rows.create_body(database, self._job.id))
-        hints = {**body.get("os:scheduler_hints", {}), specs.HOLD_HINT: terms.hint}
-        body["os:scheduler_hints"] = hints
-        calls = jobs.creates(body, attempt.flavor_id, [attempt.tag], terms.ask.segment_size)
+def _create(context: Context, job: Job, attempt: Attempt, now: float) -> bool:
+    """Whether each of its create calls has made its servers."""
+    assert attempt.tag is not None
+    with context.database.reading() as database:
+        body = dict(rows.create_body(database, job.id))
+    hints = {**body.get("os:scheduler_hints", {}), specs.HOLD_HINT: job.terms.hint}
+    body["os:scheduler_hints"] = hints
+    calls = jobs.creates(body, attempt.flavor_id, [attempt.tag], job.terms.ask.segment_size)
 
-        def send(cloud: Connection) -> None:
-            attempt.sent, attempt.sent_at = attempt.sent + 1, self._now
-            self._desk.save(self._job)
-            jobs.send(cloud, "/servers", calls[attempt.answered])
-
-        while attempt.answered < len(calls):
-            if attempt.sent == attempt.answered:
-                self._stop_if_cancelled()
-                self._ask(send)
-            self._adopt_tagged()
-            wanted = sum(each["server"]["max_count"] for each in calls[: attempt.sent])
-            if len(self._progress.servers) < wanted:
-                return self._wait_for_lost_create()
-            attempt.answered = attempt.sent
-        return True
-
-    def _adopt_tagged(self) -> None:
-        assert self._attempt.tag is not None
-        found = (each["id"] for each in tagged(self._desk, self._job, self._attempt.tag))
-        self._progress.servers = sorted({*self._progress.servers, *found})
-
-    def _wait_for_lost_create(self) -> bool:
-        assert self._attempt.tag is not None
-        if self._now < self._attempt.sent_at + self._desk.settings.lost_seconds:
+    while attempt.answered < len(calls):
+        is_answered = False
+        if attempt.sent == attempt.answered:
+            with _as_tenant(context, job) as cloud:
+                attempt.sent, attempt.sent_at = attempt.sent + 1, now
+                context.save(job)
+                jobs.send(cloud, "/servers", calls[attempt.answered])
+            is_answered = True
+        _adopt_tagged(context, job, attempt.tag)
+        wanted = sum(each["server"]["max_count"] for each in calls[: attempt.sent])
+        if not is_answered and len(job.progress.servers) < wanted:
             return False
-        self._progress.lost_tags.append(self._attempt.tag)
-        raise _Failed(Setback.CLOUD, "Nova did not answer the request for its servers.")
+        attempt.answered = attempt.sent
+    return True
 
-    def _unshelve(self) -> bool:
-        """Whether Nova has been asked for each. Asking twice does no harm."""
-        self._stop_if_cancelled()
-        left = self._progress.servers[self._attempt.sent :]
-        found = self._desk.look(left)
 
-        def send(cloud: Connection) -> None:
-            for server in map(found.get, left):
-                if server and server["status"] == servers.SHELVED and not servers.is_busy(server):
-                    self._desk.check_lease()
-                    jobs.send(cloud, f"/servers/{server['id']}/action", {"unshelve": None})
-                self._attempt.sent += 1
-                self._desk.save(self._job)
+def _adopt_tagged(context: Context, job: Job, tag: str) -> None:
+    found = (each["id"] for each in membership.tagged(context, job, tag))
+    job.progress.servers = sorted({*job.progress.servers, *found})
 
-        self._ask(send)
-        return True
 
-    def _watch(self) -> None:
-        self._stop_if_cancelled()
-        progress = self._progress
-        found = self._desk.look(progress.servers)
-        if len(found) < len(progress.servers):
-            raise _Failed(Setback.BUILD, "One of its servers was deleted while it started.")
+def _unshelve(context: Context, job: Job, attempt: Attempt, now: float) -> None:
+    """Asking twice does no harm."""
+    left = job.progress.servers[attempt.sent :]
+    found = servers.look(context.logins.own, left)
+    with _as_tenant(context, job) as cloud:
+        for server in map(found.get, left):
+            if server and server.status == servers.SHELVED and not server.task:
+                context.check_lease()
+                # The queue shelved it in spite of its lock, and so puts it back too.
+                login = context.logins.own if server.locked else cloud
+                jobs.send(login, f"/servers/{server.id}/action", {"unshelve": None})
+            attempt.sent, attempt.sent_at = attempt.sent + 1, now
+            context.save(job)
+
+
+def watch(context: Context, job: Job, snapshot: Snapshot | None) -> Transition | None:
+    """The step of the phase ``building``.
+
+    What the owner does to a server that has come up is no failure of the start. The job runs, and
+    is then judged as any running job is.
+    """
+    progress, attempt = job.progress, job.progress.attempt
+    assert attempt is not None
+    found = servers.look(context.logins.own, progress.servers)
+    try:
         for server in found.values():
-            _check_for_failure(server)
-        coming = ("BUILD", "ERROR", "UNKNOWN", servers.SHELVED)
-        if any(each["status"] in coming for each in found.values()):
-            timeout = self._job.terms.start_timeout_s
-            if self._now > max(self._attempt.began, self._attempt.sent_at) + timeout:
-                raise _Failed(Setback.BUILD, f"Its servers were not active after {timeout:g} s.")
-            return
-        if not self._attempt.tag:
-            servers.give_notice(self._desk, self._job, progress.servers, None)
-        progress.flavor_id, progress.running_since = self._attempt.flavor_id, self._now
-        progress.attempt = progress.last_setback = None
-        progress.setbacks, progress.avoid = 0, []
-        self._job.started_at = self._job.started_at or self._now
-        self._desk.move(self._job, Phase.RUNNING, "", self._now)
-
-    def _undo(self, snapshot: Snapshot) -> None:
-        """New servers are deleted, for they have run nothing. Resumed ones are shelved again."""
-        desk, job, progress = self._desk, self._job, self._progress
-        if self._attempt.tag:
-            self._adopt_tagged()
-        found = desk.look(progress.servers)
-        if self._attempt.tag:
-            left = list(found.values())
-            for server in left:
-                servers.delete(desk, job, server, cleanly=False)
-        else:
-            left = [each for each in found.values() if not _is_off_its_host(each)]
-            for server in left:
-                servers.shelve(desk, job, server)
-        if not left:
-            is_its_doing = self._counts_as_a_try(snapshot)
-            progress.servers = sorted(found)
-            self._back_in_line(is_its_doing, was_resumed=not self._attempt.tag)
-
-    def _counts_as_a_try(self, snapshot: Snapshot) -> bool:
-        if self._attempt.setback is not Setback.REFUSED:
-            return self._attempt.setback is Setback.BUILD
-        # A launch that was under way before the holds were written can have been first.
-        planned = {each for ids in self._attempt.devices.values() for each in ids}
-        hosts = [host for host in snapshot.hosts if host.id in self._attempt.devices]
-        return len(hosts) == len(self._attempt.devices) and all(
-            host.state == "up"
-            and (host.gpu_state(gpu) in ("free", "held") or gpu.consumer in self._progress.servers)
-            for host in hosts
-            for gpu in host.gpus
-            if gpu.id in planned
-        )
-
-    def _back_in_line(self, is_its_doing: bool, was_resumed: bool) -> None:
-        job, progress, settings = self._job, self._progress, self._desk.settings
-        setback, why = self._attempt.setback, progress.message
-        progress.attempt, progress.last_setback = None, setback
-        progress.failed_tries += is_its_doing
-        if setback is Setback.REFUSED and is_its_doing:
-            progress.avoid = sorted({*progress.avoid, *self._attempt.devices})
-        if setback is not Setback.REFUSED or is_its_doing:
-            doublings = 0 if setback is Setback.QUOTA else min(progress.setbacks, 20)
-            pause = min(settings.retry_seconds * 2**doublings, _LONGEST_PAUSE_S)
-            progress.paused_until, progress.setbacks = self._now + pause, progress.setbacks + 1
-
-        if job.wants_cancel:
-            phase = Phase.PREEMPTED if progress.servers else Phase.CANCELLED
-        elif was_resumed and not progress.servers:
-            phase, why = Phase.ENDED, "Its servers were deleted."
-        elif setback is Setback.LOGIN:
-            phase = Phase.FAILED
-        elif progress.failed_tries >= settings.max_tries:
-            phase, why = Phase.FAILED, f"{progress.failed_tries} starts failed. The last: {why}"
-        else:
-            phase = Phase.PREEMPTED if job.preemptions else Phase.WAITING
-        self._desk.move(job, phase, why, self._now)
+            _check(server, job, attempt, snapshot)
+    except _StartFailed as failure:
+        return failure.transition
+    if any(map(_is_coming, found.values())):
+        return None
+    noticed = (each.id for each in found.values() if actions.NOTICE_KEY in each.metadata)
+    actions.give_notice(context, noticed, None)
+    cleanup.forget(job, set(progress.servers) - set(found))
+    return Transition(Phase.RUNNING)
 
 
-def tagged(desk: Desk, job: Job, tag: str) -> list[Any]:
-    """Anyone can put any tag on their own server, so only the job's user's count."""
-    found = jobs.tagged(desk.logins.own, tag, all_tenants=1, project_id=job.project_id)
-    return [s for s in found if (s["tenant_id"], s["user_id"]) == (job.project_id, job.user_id)]
-
-
-def _is_off_its_host(server: Any) -> bool:
-    is_shelved = server["status"] == servers.SHELVED
-    is_lost = server["status"] == "ERROR" and not server.get("OS-EXT-SRV-ATTR:host")
-    return (is_shelved or is_lost) and not servers.is_busy(server)
-
-
-def _check_for_failure(server: Any) -> None:
-    if server["status"] == servers.SHELVED and not servers.is_busy(server):
-        # Nova leaves no fault on a server whose unshelve found no host.
-        raise _Failed(Setback.REFUSED, f"{server['name']} could not be unshelved.")
+def _is_coming(server: Server) -> bool:
     # The fault comes a moment after the status. One that never comes ends in the timeout.
-    if server["status"] == "ERROR" and "fault" in server:
-        error = jobs.fault(server)
+    is_failing = server.status == "ERROR" and not (server.launched_at and server.host)
+    is_unshelving = server.status == servers.SHELVED and bool(server.task)
+    return server.status in ("BUILD", "UNKNOWN") or is_unshelving or is_failing
+
+
+def _check(server: Server, job: Job, attempt: Attempt, snapshot: Snapshot | None) -> None:
+    """:raises _StartFailed:"""
+    if not _is_coming(server):
+        if attempt.tag is None and server.status == servers.SHELVED:
+            # Nova leaves no fault on a server whose unshelve found no host.
+            why = f"Nova found no host on which to unshelve {server.name}."
+            raise _StartFailed(_why_refused(job, attempt, snapshot), why)
+    elif server.is_host_down:
+        raise _StartFailed(Setback.RACE, f"The host of {server.name} went down.")
+    elif server.status == "ERROR" and server.fault:
+        error = jobs.fault({"name": server.name, "fault": server.fault})
         if not isinstance(error, exceptions.DoesNotFit):
-            raise _Failed(Setback.BUILD, str(error))
-        is_passing = refusals.is_passing(str(error))
-        raise _Failed(Setback.CLOUD if is_passing else Setback.REFUSED, str(error))
+            raise _StartFailed(Setback.BUILD, str(error))
+        if refusals.is_passing(str(error)):
+            raise _StartFailed(Setback.CLOUD, str(error))
+        raise _StartFailed(_why_refused(job, attempt, snapshot), str(error))
+
+
+def _why_refused(job: Job, attempt: Attempt, snapshot: Snapshot | None) -> Setback:
+    """A launch that was under way before the holds were written can have been first."""
+    if snapshot is None:
+        return Setback.CLOUD
+    planned = {each for ids in attempt.devices.values() for each in ids}
+    hosts = [host for host in snapshot.hosts if host.id in attempt.devices]
+    were_free = len(hosts) == len(attempt.devices) and all(
+        host.state == "up"
+        and (host.gpu_state(gpu) in ("free", "held") or gpu.consumer in job.all_servers)
+        for host in hosts
+        for gpu in host.gpus
+        if gpu.id in planned
+    )
+    return Setback.REFUSED if were_free else Setback.RACE
+
+
+def note_success(job: Job, now: float) -> None:
+    """On entering the phase ``running``."""
+    progress = job.progress
+    assert progress.attempt is not None
+    progress.flavor_id, progress.running_since = progress.attempt.flavor_id, now
+    progress.attempt = progress.failed_attempt = progress.last_setback = None
+    progress.setbacks, progress.avoid = 0, []
+    job.started_at = job.started_at or now
+
+
+def note_failure(context: Context, job: Job, setback: Setback | None, now: float) -> None:
+    """On entering the phase ``undoing``. A cancellation is no setback."""
+    progress, attempt = job.progress, job.progress.attempt
+    assert attempt is not None
+    attempt.setback = progress.last_setback = setback
+    if attempt.tag:
+        progress.flavor_id = attempt.flavor_id
+        progress.lost_tags += [attempt.tag] if attempt.sent > attempt.answered else []
+    if setback is None:
+        return
+
+    if setback in (*records.REFUSALS, Setback.BUILD, Setback.QUOTA):
+        progress.failed_attempt = attempt
+        # A refusal for quota that has cost nobody anything is only a longer wait.
+        has_started_some = bool(progress.servers) if attempt.tag else bool(attempt.sent)
+        if setback is not Setback.QUOTA or attempt.has_preempted or has_started_some:
+            progress.failed_tries += 1
+    if setback is Setback.REFUSED:
+        progress.avoid = sorted({*progress.avoid, *attempt.devices})
+    progress.setbacks += 1
+    if setback is not Setback.RACE:
+        progress.paused_until = now + lifecycle.retry_pause_s(progress.setbacks, context.settings)

@@ -4,6 +4,7 @@ Jobs are taken in turn. One that fits on free GPUs starts. For the first that do
 chosen and promised to it from the time when they will all be free. Later jobs may still have those
 units if their time limits end before then, so backfill never delays the promised start. Jobs that
 can only run on other hosts, such as those of another model, have a first job of their own.
+``open_holds`` has the limits of a promise whose time is not known.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import dataclasses
 import enum
 from typing import Iterable, Mapping, NamedTuple, Sequence
 
-from nvlink_sched.queue.policy import futures, order
+from nvlink_sched.queue.policy import futures, open_holds, order
 from nvlink_sched.queue.policy.board import Board
 from nvlink_sched.queue.policy.needs import Need, Slot
 from nvlink_sched.queue.policy.order import Waiting
@@ -32,6 +33,7 @@ class Rules(NamedTuple):
     """Before a job may be preempted."""
     preemption_s: float = 240
     """From its notice until its GPUs are free."""
+    open_hold_s: float = 3600
 
 
 class Bar(enum.Enum):
@@ -65,6 +67,7 @@ class Decision:
     waiting: list[Waiting] = dataclasses.field(default_factory=list)
     """All that do not start, in turn."""
     bars: dict[str, Bar] = dataclasses.field(default_factory=dict)
+    open_holds_since: float | None = None
 
 
 def decide(
@@ -74,14 +77,17 @@ def decide(
     shares: Mapping[str, float],
     rules: Rules = Rules(),  # noqa: B008
     quotas: Mapping[str, Mapping[str, int]] | None = None,
+    open_holds_since: float | None = None,
 ) -> Decision:
     """The board is left with the decision's starts and promises on it.
 
     :param usage: each project's decayed GPU time.
     :param quotas: what is left of each project's quota.
+    :param open_holds_since: that of the last decision.
     """
     fair = order.fair_factors({j.project for j in jobs}, usage, shares, rules.weights.fair_share)
-    turns = Turns(board, Decision(fair), rules, quotas or {})
+    since = open_holds.carried_over(open_holds_since, board.now, rules.open_hold_s)
+    turns = Turns(board, Decision(fair, open_holds_since=since), rules, quotas or {})
     # One that waits for a server without a time limit has no promise, or it could block for ever.
     promised = {job.id for job in jobs if job.kept and board.comes_free(job.kept)}
     for job in order.in_turn(jobs, board.now, fair, rules.weights, promised):
@@ -153,7 +159,7 @@ class Turns:
         return False
 
     def _preempt(self, job: Waiting, options: Iterable[Need]) -> bool:
-        if job.standing <= self._lowest and not job.has_preempted:
+        if not job.may_preempt or (job.standing <= self._lowest and not job.has_preempted):
             return False
         now, rules = self._board.now, self._rules
 
@@ -178,9 +184,10 @@ class Turns:
 
     def _keep_if_first(self, job: Waiting, options: Iterable[Need]) -> None:
         keeps = []
-        for need in options:
+        for need in options if job.may_hold else ():
             if self._is_first(need) and self._board.fits_when_empty(need):
-                if plan := futures.by_waiting(self._board, need, job.duration, job.kept):
+                plan = futures.by_waiting(self._board, need, job.duration, job.kept)
+                if plan and self._may_keep(plan):
                     keeps.append(Keep(job, need, plan))
                 else:
                     self._without_a_plan.add(need)
@@ -188,6 +195,11 @@ class Turns:
             best = min(keeps, key=lambda each: (not each.plan.is_sure, each.plan.at))
             self._spoken_for.update(filter(best.need.suits, self._shapes))
             self._keep(best)
+
+    def _may_keep(self, plan: futures.Plan) -> bool:
+        now, since = self._board.now, self.decision.open_holds_since
+        is_open = open_holds.is_open_ended(plan, now)
+        return not is_open or open_holds.are_allowed(since, now, self._rules.open_hold_s)
 
     def _is_first(self, need: Need) -> bool:
         """Whether no earlier job that waits could run where this one can."""
@@ -200,8 +212,13 @@ class Turns:
 
     def _keep(self, keep: Keep) -> None:
         job, plan = keep.job, keep.plan
+        now = self._board.now
         # Its GPUs may come free sooner than planned, and a preemptor has no use for backfill.
-        start = self._board.now if keep.preempts else plan.at
+        start = now if keep.preempts else plan.at
+        if open_holds.is_open_ended(plan, now):
+            start = max(start, now + open_holds.HORIZON_S)
+            if self.decision.open_holds_since is None:
+                self.decision.open_holds_since = now
         end = plan.at + job.duration if plan.is_sure else NEVER
         self._board.promise(
             Claim(slot.site.id, slot.mask, start, end, job.id, is_booking=False)

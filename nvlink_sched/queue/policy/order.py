@@ -48,6 +48,9 @@ class Waiting(NamedTuple):
     has_preempted: bool = False
     quota: tuple[Mapping[str, int], ...] = ()
     """For each need, what it takes of the project's quota."""
+    may_hold: bool = True
+    """Otherwise it only starts on GPUs that are free."""
+    may_preempt: bool = True
 
     @property
     def standing(self) -> float:

@@ -25,10 +25,12 @@ class Reason(enum.Enum):
     TURN = "turn"
     PREEMPTING = "preempting"
     RETRY = "retry"
+    PAUSED = "paused"
+    CLEANUP = "cleanup"
 
 
 class Outlook(NamedTuple):
-    place: int
+    place: int | None
     """From 1, among the jobs for its GPU model."""
     reason: Reason
     start: float | None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable, Mapping, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 from nvlink_sched.queue.policy import decide
 from nvlink_sched.queue.policy.board import Board
@@ -10,9 +10,17 @@ from nvlink_sched.queue.policy.decide import Decision, Start
 from nvlink_sched.queue.policy.order import Waiting
 from nvlink_sched.queue.policy.sites import Stay
 
-Shares = Mapping[str, float]
-Policy = Callable[[Board, Sequence[Waiting], Shares, Shares], Decision]
-"""Takes the waiting jobs in the order of arrival, each project's usage, and its share."""
+
+class Past(NamedTuple):
+    """What a decision knows of the time before it."""
+
+    usage: Mapping[str, float]
+    shares: Mapping[str, float]
+    open_holds_since: float | None
+
+
+Policy = Callable[[Board, Sequence[Waiting], Past], Decision]
+"""Takes the waiting jobs in the order of arrival."""
 
 
 def _in_order(board: Board, jobs: Sequence[Waiting], is_strict: bool) -> Decision:
@@ -27,26 +35,32 @@ def _in_order(board: Board, jobs: Sequence[Waiting], is_strict: bool) -> Decisio
     return Decision({}, starts)
 
 
-def retry(board: Board, jobs: Sequence[Waiting], _usage: Shares, _shares: Shares) -> Decision:
+def retry(board: Board, jobs: Sequence[Waiting], _past: Past) -> Decision:
     """No queue. Everybody retries without a pause, and the oldest job that fits wins."""
     return _in_order(board, jobs, is_strict=False)
 
 
-def fifo(board: Board, jobs: Sequence[Waiting], _usage: Shares, _shares: Shares) -> Decision:
+def fifo(board: Board, jobs: Sequence[Waiting], _past: Past) -> Decision:
     return _in_order(board, jobs, is_strict=True)
 
 
-def backfill(board: Board, jobs: Sequence[Waiting], _usage: Shares, _shares: Shares) -> Decision:
-    """The queue's holds and backfill, in the order of arrival."""
+def backfill(board: Board, jobs: Sequence[Waiting], _past: Past) -> Decision:
+    """The queue's holds and backfill, in the order of arrival. No hold is ever lifted."""
     turns = decide.Turns(board, Decision({}), decide.Rules(), {})
     for job in jobs:
         turns.take(job)
     return turns.decision
 
 
+def queue(board: Board, jobs: Sequence[Waiting], past: Past) -> Decision:
+    return decide.decide(
+        board, jobs, past.usage, past.shares, open_holds_since=past.open_holds_since
+    )
+
+
 BY_NAME: Mapping[str, Policy] = {
     "retry": retry,
     "fifo": fifo,
     "fifo-backfill": backfill,
-    "queue": decide.decide,
+    "queue": queue,
 }

@@ -18,7 +18,7 @@ from nvlink_sched.queue.policy.needs import Need
 from nvlink_sched.queue.policy.order import Waiting
 from nvlink_sched.queue.policy.shapes import Shape
 from nvlink_sched.queue.policy.sites import NEVER, Site, Stay, Tenant
-from nvlink_sched.queue.simulate.policies import Policy
+from nvlink_sched.queue.simulate.policies import Past, Policy
 from nvlink_sched.queue.simulate.trace import Entry
 
 BOOT_S = 120
@@ -89,6 +89,7 @@ class Replay:
         self._entries: dict[str, Entry] = {}
         self._waiting: dict[str, Waiting] = {}
         self._kept: list[str] = []
+        self._open_holds_since: float | None = None
         self._ends: list[tuple[float, str, int, list[str]]] = []
         self._in_use: dict[str, int] = collections.Counter()
         self._usage: dict[str, float] = {}
@@ -131,7 +132,9 @@ class Replay:
 
     def _decide(self) -> int:
         board = Board(self._sites.values(), (), self._now)
-        decision = self._policy(board, list(self._waiting.values()), self._usage, self._shares)
+        past = Past(self._usage, self._shares, self._open_holds_since)
+        decision = self._policy(board, list(self._waiting.values()), past)
+        self._open_holds_since = decision.open_holds_since
         for job_id in self._kept:
             self._waiting[job_id] = self._waiting[job_id]._replace(kept={})
         self._kept = [each.job.id for each in decision.keeps]

@@ -20,13 +20,13 @@ Devices = Dict[str, List[str]]
 
 
 class Phase(enum.Enum):
+    """``queue.lifecycle`` says what each means, and how a job leaves it."""
+
     WAITING = "waiting"
     PREEMPTED = "preempted"
     ASKING = "asking"
-    """It has devices, and Nova is being asked for its servers."""
     BUILDING = "building"
     UNDOING = "undoing"
-    """A start has failed, and what it made is being taken back."""
     RUNNING = "running"
     STOPPING = "stopping"
     ENDED = "ended"
@@ -35,7 +35,8 @@ class Phase(enum.Enum):
 
 
 IN_LINE = (Phase.WAITING, Phase.PREEMPTED)
-STARTING = (Phase.ASKING, Phase.BUILDING, Phase.UNDOING)
+STARTING = (Phase.ASKING, Phase.BUILDING)
+STOPPING = (Phase.UNDOING, Phase.STOPPING)
 OVER = (Phase.ENDED, Phase.FAILED, Phase.CANCELLED)
 
 
@@ -43,14 +44,33 @@ class Setback(enum.Enum):
     """Why a start failed."""
 
     BUILD = "build"
-    """Counts as a try."""
+    """A server failed on its host, or was not active in time."""
+    INVALID = "invalid"
+    """Nova's API rejected the request."""
     REFUSED = "refused"
-    """The scheduler would not have it. Counts as a try, unless others had taken its devices."""
+    """The scheduler found no host, though the job's devices were free."""
+    RACE = "race"
+    """The job's devices were taken or went out of service first."""
     QUOTA = "quota"
     CLOUD = "cloud"
     """A service failed, which is not the job's doing."""
     LOGIN = "login"
-    """Its trust is of no use any more."""
+    """Keystone did not accept the job's trust."""
+
+
+REFUSALS = (Setback.INVALID, Setback.REFUSED)
+
+
+class Problem(enum.Enum):
+    """Why a server has not given its GPUs back."""
+
+    HOST_DOWN = "host-down"
+    STUCK = "stuck"
+    """It does not power off, or Nova does not finish what it is doing with it."""
+    FAILING = "failing"
+    """A call to Nova or Glance, or the upload of its disk, has failed."""
+    UNSHELVABLE = "unshelvable"
+    """Shelving would destroy its ephemeral disk, or Nova does not shelve such a server."""
 
 
 class Group(msgspec.Struct):
@@ -68,6 +88,8 @@ class Ask(msgspec.Struct):
     segment_size: Optional[int] = None
     volume_backed: bool = False
     group: Optional[Group] = None
+    image_traits: List[str] = []
+    """The traits that the image requires of a host."""
 
 
 class Terms(msgspec.Struct):
@@ -83,6 +105,7 @@ class Terms(msgspec.Struct):
     not_before: float = 0
     not_after: Optional[float] = None
     """When its reservation ends."""
+    discard_ephemeral: bool = False
 
 
 class Attempt(msgspec.Struct):
@@ -98,35 +121,109 @@ class Attempt(msgspec.Struct):
     sent_at: float = 0
     answered: int = 0
     setback: Optional[Setback] = None
+    has_preempted: bool = False
+    circumstances: str = ""
+    """A digest of the job's flavors and of these hosts. While it is the same, so is a refusal."""
+    quota_left: Dict[str, int] = {}
+
+
+class Cleanup(msgspec.Struct):
+    """One server that is being stopped, and then shelved or deleted."""
+
+    since: float
+    preempted_for: Optional[str] = None
+    is_off: bool = False
+    problem: Optional[Problem] = None
+    asked_at: float = 0
+    """When Nova was last asked to do something with it."""
+    launched_at: str = ""
+    """Nova's, as it was when the shelve was sent. A later one shows an unshelve."""
+    is_shelving: bool = False
+    """A shelve may have been sent, and has not been seen to fail."""
+    failures: int = 0
+    next_try: float = 0
+    was_kept_in_use: bool = False
+    """It was still running or busy when it should have stopped."""
+    has_queue_lock: bool = False
+    had_owner_lock: bool = False
+
+    @property
+    def is_billed(self) -> bool:
+        """A project does not pay for a stopped server that only the cloud keeps on its GPUs."""
+        if self.problem is Problem.HOST_DOWN:
+            return False
+        is_the_owners_doing = self.was_kept_in_use or self.problem is Problem.UNSHELVABLE
+        return not self.is_off or is_the_owners_doing
+
+
+class Pause(msgspec.Struct):
+    """A job in line that is known to be unable to start, until somebody changes something."""
+
+    since: float
+    message: str
+    is_for_quota: bool = False
 
 
 class Progress(msgspec.Struct):
     time_limit_s: Optional[float] = None
     message: str = ""
+    queued_at: Optional[float] = None
+    """When it was last resumed."""
+    ended_at: Optional[float] = None
+
+    # Its servers.
     servers: List[str] = []
     flavor_id: Optional[str] = None
-    """Of its servers."""
+    leftovers: List[str] = []
+    """Servers that it does not go on with, such as those that ran in a start that failed."""
+    released: List[str] = []
+    """Servers that their owner has taken back into use, and that the queue leaves alone."""
+    lost_tags: List[str] = []
+    """Of the creates of failed starts. Servers that turn up with one are leftovers."""
+    watched_until: float = 0
+    """Until then, the queue looks for servers that others have made on the job's hold."""
+    cleanups: Dict[str, Cleanup] = {}
+    """By server."""
+    is_deleting: bool = False
+    """A cancellation has asked for the deletion of its servers."""
+    fate: str = ""
+    """A sentence on what the last cleanup did."""
+
+    # Starting.
     attempt: Optional[Attempt] = None
+    failed_attempt: Optional[Attempt] = None
+    """The last one that was the job's own doing, until its cause may have changed."""
     failed_tries: int = 0
     setbacks: int = 0
     """Failed starts in a row, those that count as no try too."""
     last_setback: Optional[Setback] = None
+    pause: Optional[Pause] = None
     paused_until: float = 0
     avoid: List[str] = []
-    """Hosts on which the scheduler refused it."""
-    lost_tags: List[str] = []
-    """Of creates that Nova never answered. Servers that turn up with one are deleted."""
+    """Hosts on which it could not start."""
     has_preempted: bool = False
+
+    # Running.
     running_since: float = 0
     ran_s: float = 0
     """Before it was last preempted."""
+    size: int = 0
+    """How many servers it was started with."""
+    off_since: Optional[float] = None
+    """Since when all its servers have been powered off."""
+    broken_since: Optional[float] = None
+    """Since when one of its servers has been deleted, in ERROR or on a dead host."""
     preempted_for: Optional[str] = None
     notice_for: Optional[float] = None
     """The time at which its servers have been told that they stop."""
     stopping_since: float = 0
+
+    # Extensions.
+    ranked_limit_s: Optional[float] = None
+    """The time limit with which it won its turn."""
+    extensions: int = 0
     extension_refused: str = ""
     """Why the last extension was."""
-    ended_at: Optional[float] = None
 
 
 class Job(msgspec.Struct):
@@ -143,13 +240,41 @@ class Job(msgspec.Struct):
     phase: Phase = Phase.WAITING
     started_at: Optional[float] = None
     preemptions: int = 0
+    is_open: bool = True
+    """The deciding copy looks at it: it is not over, is being tidied up, or has a wish."""
     wants_cancel: bool = False
     wants_deletion: bool = False
     wants_limit_s: Optional[float] = None
+    resume_trust_id: Optional[str] = None
+    """The wish to resume the job, with this trust."""
 
     @property
     def deletes_servers(self) -> bool:
-        return self.terms.delete_servers or self.wants_deletion
+        return self.terms.delete_servers or self.wants_deletion or self.progress.is_deleting
+
+    @property
+    def is_over(self) -> bool:
+        """As its owner sees it, who may have asked to resume it."""
+        return self.phase in OVER and self.resume_trust_id is None
+
+    @property
+    def all_servers(self) -> list[str]:
+        return [*self.progress.servers, *self.progress.leftovers]
+
+    @property
+    def waiting_since(self) -> float:
+        return self.progress.queued_at or self.submitted_at
+
+    @property
+    def has_lost_its_servers(self) -> bool:
+        """It is to go on with the servers that it had, and none is left."""
+        goes_on = self.started_at is not None or self.progress.queued_at is not None
+        return goes_on and not (self.progress.servers or self.terms.delete_servers)
+
+    @property
+    def awaits_cleanup(self) -> bool:
+        """Whether a server that it would go on with has not reached the shelf."""
+        return not self.progress.cleanups.keys().isdisjoint(self.progress.servers)
 
     @property
     def time_left_s(self) -> float | None:
@@ -196,6 +321,8 @@ class Outlook(msgspec.Struct, array_like=True):
     place: Optional[int]
     reason: str
     start: Optional[float]
+    shelved: int = 0
+    """For a job that waits for quota: its project's shelved servers, which take some of that."""
 
 
 class Bulletin(msgspec.Struct):
@@ -203,3 +330,5 @@ class Bulletin(msgspec.Struct):
 
     status: schema.Status = msgspec.field(default_factory=schema.Status)
     outlooks: Dict[str, Outlook] = {}
+    open_holds_since: Optional[float] = None
+    """See ``policy.open_holds``."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Any, Generic, Mapping, TypeVar
+from typing import Any, Generic, Mapping, Sequence, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -53,6 +53,9 @@ class Rows(Generic[Record]):
         chosen = sa.update(self._table).where(self.c.id == record_id, *where)
         return bool(connection.execute(chosen.values(**values)).rowcount)
 
+    def delete(self, connection: sa.Connection, *where: Any) -> int:
+        return connection.execute(sa.delete(self._table).where(*where)).rowcount
+
     def save(self, connection: sa.Connection, record: Record, *where: Any) -> bool:
         """Leaves the tenant's wishes as they are, which may be newer than the record's."""
         values = _values(record)
@@ -65,14 +68,19 @@ def _values(record: msgspec.Struct) -> dict[str, Any]:
 
 
 JOBS = Rows(
-    tables.jobs, records.Job, "phase", "progress", "trust_id", "gpus", "started_at", "preemptions"
+    tables.jobs,
+    records.Job,
+    *("phase", "terms", "progress", "trust_id", "gpus", "started_at", "preemptions"),
 )
 RESERVATIONS = Rows(
     tables.reservations, records.Reservation, "phase", "devices", "is_used", "message"
 )
 
-JOB_IS_LIVE = JOBS.c.phase.in_([each.value for each in records.Phase if each not in records.OVER])
+_NOT_OVER = [each.value for each in records.Phase if each not in records.OVER]
+JOB_IS_OPEN = JOBS.c.is_open == sa.true()
+JOB_IS_LIVE = JOB_IS_OPEN & (JOBS.c.phase.in_(_NOT_OVER) | JOBS.c.resume_trust_id.is_not(None))
 RESERVATION_IS_LIVE = RESERVATIONS.c.phase.in_([each.value for each in records.LIVE_BOOKINGS])
+RESERVATION_IS_WANTED = RESERVATION_IS_LIVE & RESERVATIONS.c.wants_cancel.is_(False)
 
 
 def create_body(connection: sa.Connection, job_id: str) -> Mapping[str, Any]:
@@ -90,12 +98,35 @@ def post(connection: sa.Connection, news: records.Bulletin) -> None:
     connection.execute(sa.update(tables.queue).values(bulletin=msgspec.json.encode(news).decode()))
 
 
-def starts(connection: sa.Connection) -> list[tuple[str, int, int, float, int]]:
+def job_totals(connection: sa.Connection) -> Sequence[Any]:
     """For each project and number of GPUs: jobs that have started, their waits and preemptions."""
-    own = JOBS.c
-    totals = (sa.func.sum(own.started_at - own.submitted_at), sa.func.sum(own.preemptions))
-    query = sa.select(own.project_id, own.gpus, sa.func.count(own.id), *totals)
-    found = connection.execute(
-        query.where(own.started_at.is_not(None)).group_by(own.project_id, own.gpus)
-    )
-    return [(project, gpus, n, float(waited), int(out)) for project, gpus, n, waited, out in found]
+    return connection.execute(sa.select(tables.job_totals)).all()
+
+
+def add_to_totals(connection: sa.Connection, job: records.Job, **amounts: float) -> None:
+    """:param amounts: by the name of a column of ``job_totals``."""
+    row = tables.job_totals.c
+    own = sa.update(tables.job_totals).where(row.project_id == job.project_id, row.gpus == job.gpus)
+    sums = {name: row[name] + amount for name, amount in amounts.items()}
+    if not connection.execute(own.values(sums)).rowcount:
+        first = {"started": 0, "waited_s": 0, "preemptions": 0, **amounts}
+        new = sa.insert(tables.job_totals).values(project_id=job.project_id, gpus=job.gpus, **first)
+        connection.execute(new)
+
+
+def booking_allowances(connection: sa.Connection) -> dict[str, dict[str, int]]:
+    """GPUs by project and model."""
+    found: dict[str, dict[str, int]] = {}
+    for project_id, model, gpus in connection.execute(sa.select(tables.booking_allowances)):
+        found.setdefault(project_id, {})[model] = gpus
+    return found
+
+
+def set_booking_allowance(
+    connection: sa.Connection, project_id: str, model: str, gpus: int
+) -> None:
+    table = tables.booking_allowances
+    own = (table.c.project_id == project_id, table.c.model == model)
+    connection.execute(sa.delete(table).where(*own))
+    if gpus:
+        connection.execute(sa.insert(table).values(project_id=project_id, model=model, gpus=gpus))

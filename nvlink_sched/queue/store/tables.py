@@ -51,6 +51,29 @@ jobs = sa.Table(
     _required("wants_deletion", sa.Boolean),
     sa.Column("wants_limit_s", sa.Double),
     sa.Column("create_body", _JSON),
+    _required("is_open", sa.Boolean, index=True, server_default=sa.false()),
+    sa.Column("resume_trust_id", _KEYSTONE_ID),
+    **_MYSQL,
+)
+
+job_totals = sa.Table(
+    "job_totals",
+    METADATA,
+    _required("project_id", _KEYSTONE_ID, primary_key=True),
+    _required("gpus", sa.Integer, primary_key=True, autoincrement=False),
+    _required("started", sa.Integer),
+    _required("waited_s", sa.Double),
+    _required("preemptions", sa.Integer),
+    **_MYSQL,
+)
+"""The counters of the metrics, by project and size of job. A purge leaves them as they are."""
+
+booking_allowances = sa.Table(
+    "booking_allowances",
+    METADATA,
+    _required("project_id", _KEYSTONE_ID, primary_key=True),
+    _required("model", sa.String(128), primary_key=True),
+    _required("gpus", sa.Integer),
     **_MYSQL,
 )
 
@@ -87,4 +110,4 @@ ledger = sa.Table(
     sa.Column("ended", sa.Double, index=True),
     **_MYSQL,
 )
-"""A row for each stretch of time in which a server had a number of GPUs of one model."""
+"""A row for each stretch of time in which a server or a reservation had GPUs of one model."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import importlib
 import pathlib
+import re
 import socket
 import sqlite3
 from typing import Any
 
 import sqlalchemy
+import webob
 from cheroot import wsgi
 from oslo_config import cfg
 from oslo_db import exception as db_exceptions
@@ -38,7 +40,11 @@ _SHARED = (
 def serve(layout: Layout, name: str, application: Any, threads: int = 32) -> None:
     address = ("127.0.0.1", layout.load().ports[name])
     server = wsgi.Server(
-        address, application, numthreads=threads, server_name="localhost", request_queue_size=512
+        address,
+        _failing_on_request(application, layout.failing_requests(name)),
+        numthreads=threads,
+        server_name="localhost",
+        request_queue_size=512,
     )
     # Closing an idle connection races with the client's next request, and Nova does not retry.
     server.keep_alive_conn_limit = 0
@@ -46,6 +52,20 @@ def serve(layout: Layout, name: str, application: Any, threads: int = 32) -> Non
     server.prepare()
     layout.ready(name).touch()
     server.serve()
+
+
+def _failing_on_request(application: Any, rule: pathlib.Path) -> Any:
+    def answer(environ: dict[str, Any], start_response: Any) -> Any:
+        with contextlib.suppress(FileNotFoundError):
+            status, _, pattern = rule.read_text().strip().partition(" ")
+            request = webob.Request(environ)
+            if pattern and re.match(pattern, f"{request.method} {request.path_qs}"):
+                request.make_body_seekable()
+                failure = webob.Response("The sandbox was told to fail this.", status=int(status))
+                return failure(environ, start_response)
+        return application(environ, start_response)
+
+    return answer
 
 
 def create_databases(layout: Layout, *names: str) -> None:

@@ -21,6 +21,11 @@ def _next_second():
 
 
 class Booking:
+    def setUp(self):
+        super().setUp()
+        for project in ("alpha", "beta"):
+            self.allow_bookings(project, "h100=32")
+
     def book(self, name, flags, cloud=base.ALICE, **how):
         return self.cli(f"reservation create {name} --flavor gpu.h100.x8 {flags}", cloud, **how)
 

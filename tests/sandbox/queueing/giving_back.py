@@ -1,8 +1,7 @@
 """Time limits, preemption, and the servers that must be left alone."""
 
 from tests.sandbox import base
-
-SHELVED = "SHELVED_OFFLOADED"
+from tests.sandbox.queueing.steps import SHELVED
 
 
 class GivingBack:
@@ -14,11 +13,11 @@ class GivingBack:
         self.connections[base.ALICE].compute.lock_server(kept.servers[0])
         deleted = self.run_job("deleted", "--gpus 2 --model h100 --time-limit 3s --delete-servers")
 
-        self.assertIn("Its time is up.", self.job(kept.id, state="ended").message)
+        said = self.tidied(kept.id, "ended").message
+        self.assertEqual("Its time is up. Its servers are shelved.", said)
         server = self.server(kept.servers[0])
-        self.assertEqual(SHELVED, server.status)
-        self.assertRegex(server.metadata["nvlink_notice"], r"^time-limit \d{4}-.*Z$")
-        self.job(deleted.id, state="ended")
+        self.assertEqual((SHELVED, {}, True), (server.status, server.metadata, server.is_locked))
+        self.tidied(deleted.id, "ended")
         self.assertEqual(["create", "stop", "delete"], self.actions(deleted.servers[0]))
         self.assertEqual(["create"], self.actions(bystander))
         self.assertEqual(["create", "stop"], self.actions(stopped))
@@ -35,7 +34,6 @@ class GivingBack:
         urgent = self.run_job("urgent", "--gpus 2 --model h100")
         (victim,) = self.job(small.id, state="preempted", preemptions=1).servers
         self.assertEqual(SHELVED, self.server(victim).status)
-        self.assertIn("preempted ", self.server(victim).metadata["nvlink_notice"])
 
         self.cli("job cancel urgent", base.ALICE)
         self.assertEqual([victim], self.job(small.id, state="running").servers)
@@ -51,6 +49,20 @@ class GivingBack:
         self.job(self.submit("urgent", "--gpus 1 --model h100"), reason="gpus")
         self.assertIsNone(self.job(young.id, state="running").stops_at)
 
+    def test_a_guest_has_notice_until_the_stop_is_called_off(self):
+        self.configure("notice_seconds = 600")
+        self.fill("hgx-2", 8)
+        (server,) = self.run_job("brief", "--gpus 8 --time-limit 5m --preemptible").servers
+
+        def notice():
+            return self.server(server).metadata.get("nvlink_notice", "")
+
+        self.assertRegex(self.until(notice, "the notice"), r"^time-limit \d{4}-.*Z$")
+        self.cli("job extend brief --by 1h", base.ALICE)
+        self.until(lambda: not notice(), "the notice to go")
+        self.submit("urgent", "--gpus 1", base.BOB)
+        self.assertRegex(self.until(notice, "the notice"), r"^preempted \d{4}-.*Z$")
+
     def test_a_job_ends_with_its_last_server(self):
         job = self.run_job("mine", "--gpus 1 --model h100 --count 2 --time-limit 1h")
         self.delete(job.servers[0])
@@ -63,13 +75,18 @@ class GivingBack:
         plain = self.create_flavor("plain")
         self.addCleanup(self.admin.compute.delete_flavor, plain)
         without_gpus = self.boot(plain)
-        for server in (locked, without_gpus, stopped):
+        scratch = self.boot(self.own_flavor("scratch", "h100:1", ephemeral=1))
+        for server in (locked, without_gpus, scratch, stopped):
             self.admin.compute.stop_server(server)
             self.wait(server, "SHUTOFF")
         self.admin.compute.lock_server(locked)
+        mend = self.fail_requests("glance", "403 POST /v2/images$")
         self.configure("shelve_stopped_after_seconds = 1\nlost_seconds = 2")
+        self.until(lambda: self.actions(stopped).count("shelve") > 1, "a second try")
+        mend()
         self.wait(stopped, SHELVED)
         self.assertEqual(
-            ["ACTIVE", "SHUTOFF", "SHUTOFF"],
-            [self.server(each.id).status for each in (running, locked, without_gpus)],
+            ["ACTIVE", "SHUTOFF", "SHUTOFF", "SHUTOFF"],
+            self.statuses(each.id for each in (running, locked, without_gpus, scratch)),
         )
+        self.assertEqual([(stopped.project_id, "active")], self.images_of(stopped.id))

@@ -10,6 +10,7 @@ from nvlink_sched.model import specs
 from nvlink_sched.queue import client, schema
 from nvlink_sched.sandbox import cloud as sandbox_cloud
 from tests.sandbox import base
+from tests.sandbox.queueing.steps import SHELVED
 
 
 class Waiting:
@@ -105,7 +106,7 @@ class Waiting:
         self.assertEqual("running", job["state"])
         url = f"{self.sandbox.state.url(sandbox_cloud.QUEUE)}/v1"
         document = self.admin.session.get(f"{url}/openapi.json", authenticated=False).json()
-        for path in ("/jobs", "/jobs/{id}", "/reservations", "/status", "/info"):
+        for path in ("/jobs", "/jobs/{id}", "/reservations", "/shares", "/status", "/info"):
             described = document["paths"][f"/v1{path}"]["get"]["responses"]["200"]["content"]
             shape = {
                 **described["application/json"]["schema"],
@@ -116,9 +117,7 @@ class Waiting:
         self.assertEqual(401, refused.status_code)
 
     def test_quota(self):
-        project = self.connections[base.BOB].current_project_id
-        self.admin.compute.put(f"/os-quota-sets/{project}", json={"quota_set": {"instances": 1}})
-        self.addCleanup(self.admin.compute.delete, f"/os-quota-sets/{project}")
+        self.set_quota(base.BOB, instances=1)
         said = self.submit("two", "--gpus 1 --model h100 --count 2", base.BOB, exits=1)
         self.assertIn("It takes 2 instances, and your project's quota is 1.", said)
 
@@ -153,19 +152,17 @@ class Waiting:
 
     def test_a_job_that_cannot_be_built_stops_and_blocks_nobody(self):
         self.fill("hgx-1", 4, 4)
-        (last,) = self.fill("hgx-2", 1)
+        self.fill("hgx-2", 1)
         alice = self.connections[base.ALICE].compute
         group = alice.create_server_group(name="gone", policy="soft-affinity")
         key = self.submit("doomed", "--gpus 8 --model h100 --server-group gone")
         behind = self.submit("behind", "--gpus 4 --model h100 --priority low", base.BOB)
         self.job(behind, reason="turn")
         alice.delete_server_group(group)
-        self.delete(last)
-        (server,) = self.job(behind, state="running").servers
-        self.delete(server)
-        job = self.job(key, state="failed")
-        self.assertEqual(3, job.failed_tries)
-        self.assertIn("3 starts failed. The last: Nova refused", job.message)
+        self.assertEqual(
+            "Its server group has been deleted.", self.job(key, state="failed").message
+        )
+        self.job(behind, state="running")
 
     def test_a_job_whose_flavor_is_retired_while_it_waits_fails(self):
         flavor = self.create_flavor("old", "h100:8")
@@ -175,18 +172,20 @@ class Waiting:
         self.job(key, reason="gpus")
         self.admin.compute.delete_flavor(flavor)
         self.delete(last)
-        self.assertIn("could not be found", self.job(key, state="failed").message)
+        self.assertIn("has been retired", self.job(key, state="failed").message)
         self.until(lambda: not self.held("hgx-2"), "its hold to go")
         self.assertOnOneGroup(self.boot("gpu.h100.x8", base.BOB), 8)
 
-    def test_a_start_that_half_fails_leaves_nothing(self):
+    def test_a_start_that_half_fails_keeps_only_the_server_that_ran(self):
         broken = self.sandbox.layout.broken_gpu("tray-2", self.first_gpu("tray-2"))
         broken.touch()
         self.addCleanup(self.cli, f"gpu uncordon tray-2 {self.first_gpu('tray-2')} --apply")
         self.addCleanup(broken.unlink)
         key = self.submit("pair", "--gpus 4 --same-clique --count 2")
-        job = self.job(key, reason="maintenance")
-        self.assertEqual((1, [], []), (job.failed_tries, job.servers, self.all_servers()))
+        job = self.job(key, reason="maintenance", cleanup=None)
+        self.assertEqual((1, [], []), (job.failed_tries, job.servers, self.sandbox.guests()))
+        self.assertEqual(job.kept_servers, self.all_servers())
+        self.assertEqual([SHELVED], self.statuses(job.kept_servers))
 
     def first_gpu(self, host):
         return self.options.topology.kind_of(host).gpus[0].address

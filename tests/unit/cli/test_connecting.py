@@ -93,7 +93,9 @@ class TestOneLine(mock_cloud.TestCase):
     def test_nova_33_does_not_count_gpus(self):
         nova = self.add_cloud(newest="2.103")
         self.useFixture(fixtures.MockPatch("openstack.connection.Connection.identity"))
-        unset = dict.fromkeys(("instances", "cores", "ram", "key_pairs", "metadata_items"), 0)
+        unset = dict.fromkeys(
+            ("instances", "cores", "ram", "key_pairs", "metadata_items", "server_group_members"), 0
+        )
         self.http.get(f"{nova}/os-quota-sets/a1/defaults", json={"quota_set": unset})
         self.useFixture(fixtures.EnvironmentVariable("OS_CLIENT_CONFIG_FILE", str(self.path)))
         (reason,) = limits.Limits(connection.connect("east")).why_ignored()

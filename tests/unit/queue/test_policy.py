@@ -130,6 +130,36 @@ class Keeping(testtools.TestCase):
         (keep,) = decide.decide(board, [boards.job("j", boards.need(fleet, 8))], {}, {}).keeps
         self.assertEqual(["id-b"], list(keep.plan.masks))
 
+    def test_a_hold_without_a_near_end_lets_jobs_through_and_is_lifted(self):
+        fleet = fleets.Builder().host("a").server("s", "a", [0]).fleet()
+        jobs = [
+            boards.job("whole", boards.need(fleet, 8), duration=60, priority="high"),
+            boards.job("day", boards.need(fleet, 1), duration=86400),
+            boards.job("endless", boards.need(fleet, 1)),
+        ]
+        hold_s = decide.Rules().open_hold_s
+        for stays in ({}, {"s": Stay("s", ends=NOW + 365 * 86400)}):
+            for age, held, started, since in (
+                (None, ["whole"], {"day"}, NOW),
+                (hold_s - 1, ["whole"], {"day"}, NOW - hold_s + 1),
+                (hold_s, [], {"day", "endless"}, NOW - hold_s),
+                (4 * hold_s, ["whole"], {"day"}, NOW),
+            ):
+                board = boards.board(fleet, stays)
+                made = decide.decide(board, jobs, {}, {}, open_holds_since=age and NOW - age)
+                self.assertEqual(held, [each.job.id for each in made.keeps], age)
+                self.assertEqual(started, {each.job.id for each in made.starts}, age)
+                self.assertEqual(since, made.open_holds_since)
+
+    def test_a_hold_that_ends_within_a_day_is_never_lifted(self):
+        fleet = fleets.Builder().host("a").server("s", "a", [0]).fleet()
+        board = boards.board(fleet, {"s": Stay("s", ends=NOW + 86400)})
+        resting = NOW - decide.Rules().open_hold_s
+        job = boards.job("whole", boards.need(fleet, 8))
+        self.assertEqual(
+            1, len(decide.decide(board, [job], {}, {}, open_holds_since=resting).keeps)
+        )
+
     def test_a_booking_avoids_another_and_what_may_still_run(self):
         cloud = fleets.Builder().host("a").host("b").host("c")
         fleet = cloud.server("endless", "a", [0]).server("short", "b", [0]).fleet()

@@ -4,7 +4,7 @@ import ddt
 import fixtures
 import testtools
 
-from nvlink_sched.queue.policy import decide
+from nvlink_sched.queue.policy import open_holds
 from nvlink_sched.queue.simulate import policies, replay, trace
 from nvlink_sched.topology import examples
 from tests import shell
@@ -21,14 +21,15 @@ def cluster(hosts):
 
 @ddt.ddt
 class Replays(testtools.TestCase):
-    @ddt.data(policies.backfill, decide.decide)
+    @ddt.data(policies.backfill, policies.queue)
     def test_nothing_delays_a_promised_start(self, policy):
         promised = {}
 
         def watched(board, jobs, *others):
             decision = policy(board, jobs, *others)
             for keep in decision.keeps:
-                promised.setdefault(keep.job.id, keep.plan.at)
+                if not open_holds.is_open_ended(keep.plan, board.now):
+                    promised.setdefault(keep.job.id, keep.plan.at)
             for start in decision.starts:
                 self.assertLessEqual(board.now, promised.get(start.job.id, board.now))
             return decision
@@ -43,7 +44,7 @@ class Replays(testtools.TestCase):
 
     def test_gpu_time_follows_shares(self):
         entries = boards.saturating("ab", 32, days=8, seed=1)
-        hours = replay.Replay(cluster(4), decide.decide, {"a": 2}).run(entries).contended_hours
+        hours = replay.Replay(cluster(4), policies.queue, {"a": 2}).run(entries).contended_hours
         self.assertAlmostEqual(2 / 3, hours["a"] / sum(hours.values()), delta=0.06)
 
 

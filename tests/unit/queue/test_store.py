@@ -7,9 +7,11 @@ from alembic import autogenerate, migration
 from nvlink_sched import exceptions
 from nvlink_sched.fleet.lives import Action, Life
 from nvlink_sched.queue import conf, schema
+from nvlink_sched.queue.api import job_view
 from nvlink_sched.queue.engine import recording
 from nvlink_sched.queue.store import ledger, records, rows, tables
 from nvlink_sched.queue.store.database import Database, NotTheDecider
+from tests import samples
 from tests.unit.fleet import fleets
 
 VERSION_1 = pathlib.Path(__file__).with_name("version1.sql")
@@ -36,9 +38,47 @@ class Versions(Case):
             found = migration.MigrationContext.configure(connection)
             self.assertEqual([], autogenerate.compare_metadata(found, tables.METADATA))
 
-    def test_version_1_keeps_opening(self):
+    def load(self, path, *more):
         with self.database.reading() as connection:
-            connection.connection.executescript(VERSION_1.read_text())
+            connection.connection.executescript(";".join([path.read_text(), *more]))
+
+    def dump(self):
+        with self.database.reading() as connection:
+            return {
+                name: [dict(row) for row in connection.exec_driver_sql(query).mappings()]
+                for name in ("queue", "jobs", "reservations", "ledger")
+                for query in [f"SELECT * FROM {name} ORDER BY id"]
+            }
+
+    def test_the_released_database_opens_whole(self):
+        self.load(samples.path("../released/queue-v1.sql"))
+        before = self.dump()
+        self.database.upgrade()
+        after = self.dump()
+        for job in after["jobs"]:
+            self.assertEqual(
+                (bool(job["trust_id"]), None), (job.pop("is_open"), job.pop("resume_trust_id"))
+            )
+        self.assertEqual(before, after)
+        settings = conf.load([]).queue
+        with self.database.reading() as connection:
+            news, jobs = rows.bulletin(connection), rows.JOBS.find(connection)
+            self.assertEqual(6, sum(each.started for each in rows.job_totals(connection)))
+            self.assertEqual(1, len(rows.RESERVATIONS.find(connection, rows.RESERVATION_IS_WANTED)))
+        shown = {job.name: job_view.of(job, news, settings) for job in jobs}
+        self.assertEqual("Its time is up. Its servers are shelved.", shown["ended"].message)
+        self.assertEqual([job.phase.value for job in jobs], [job.state for job in shown.values()])
+
+    def test_a_job_that_was_stopping_gets_its_cleanups(self):
+        self.load(VERSION_1, "UPDATE jobs SET phase = 'stopping' WHERE phase = 'running'")
+        self.database.upgrade()
+        with self.database.reading() as connection:
+            stopping, waiting = rows.JOBS.find(connection)
+        self.assertEqual((1, {}), (len(stopping.progress.servers), waiting.progress.cleanups))
+        self.assertEqual(stopping.progress.servers, list(stopping.progress.cleanups))
+
+    def test_version_1_keeps_opening(self):
+        self.load(VERSION_1)
         self.database.upgrade()
         with self.database.reading() as connection:
             running, waiting = rows.JOBS.find(connection)
@@ -104,7 +144,10 @@ class Ledger(Case):
             for start, end in zip((0, *hours), hours):
                 before = ledger.open_entries(connection).get("s", [])
                 period = (3600 * start, 3600 * end)
-                entries = list(recording.entries(*self.life(end), before, *period))
+                life, gpus = self.life(end)
+                now = gpus if end < 5 or 7 <= end < 8 else {}
+                had = {each.model: each.gpus for each in before}
+                entries = list(recording.entries(life, gpus, had, now, *period))
                 ledger.extend(connection, *period, {"s": entries})
                 for until in (*closed, end):
                     (use,) = ledger.totals(connection, 0, 3600 * until, "server", "p")
@@ -119,6 +162,13 @@ class Ledger(Case):
             ledger.extend(connection, 0, 700, entries)
             used = ledger.gpu_seconds(connection, 0, 700, (), {"h100-1g-10gb": 7})
         self.assertEqual({"whole": 700, "part": 100}, used)
+
+    def test_a_server_is_billed_for_as_long_as_placement_has_its_gpus(self):
+        """Nova notes a shelve at once, and frees the GPUs only after the upload."""
+        life, gpus = self.life(5)
+        (entry,) = recording.entries(life, gpus, gpus, gpus, 3600 * 4, 3600 * 6)
+        self.assertEqual((3600 * 4, None), (entry.began, entry.ended))
+        self.assertEqual([], list(recording.entries(life, gpus, gpus, {}, 3600 * 6, 3600 * 7)))
 
     def test_every_hour(self):
         self.assertEqual([1, 2, 6, 10, 10, 10, 14, 14], list(self.record(*range(2, 10)).values()))

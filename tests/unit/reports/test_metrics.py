@@ -33,10 +33,12 @@ def troubled():
 
 
 def of_queue(decided_at):
-    """The queue's metrics, as text."""
+    """The queue's metrics, as text. A queue that has never decided has a failing cleanup too."""
     waits = schema.Waits("p1", 8, 2, 16, 30, started=3, waited_s=90, preemptions=1)
     held = schema.Held("h100", "waiting", 7, 1)
     status = schema.Status("copy", schema.time_of(decided_at), [waits], [held], {"h100": 7})
+    if decided_at == 0:
+        status.failing_cleanups = [schema.FailingCleanup("j", "s", "stuck", schema.time_of(0))]
     found = types.SimpleNamespace(collect=lambda: queue_metrics.families(status, {"p1": ODD_NAME}))
     return prometheus_client.generate_latest(found).decode()
 

@@ -1,3 +1,4 @@
+import dataclasses
 import datetime
 
 import testtools
@@ -45,6 +46,12 @@ class TestHours(testtools.TestCase):
         twice = [(2, "shelve"), (5, "unshelve"), (6, "shelve"), (20, "unshelve")]
         self.assertEqual(2 + 1 + 4, life(0, None, 20, twice).hours(DAY))
         self.assertEqual(2, life(0, 10, 0, [(2, "shelve")]).hours(DAY))
+
+    def test_a_shelve_that_did_not_take_effect_does_not(self):
+        self.assertEqual(24, life(0, None, 0, [(2, "shelve"), (9, "stop")]).hours(DAY))
+        stuck = dataclasses.replace(life(0, None, 0, [(2, "shelve")]), is_on_a_host=True)
+        self.assertEqual(24, stuck.hours(DAY))
+        self.assertEqual(9, life(0, None, 0, [(2, "shelve"), (9, "shelve")]).hours(DAY))
 
     def test_an_unshelve_that_found_no_host_is_not_counted(self):
         failed = [(2, "shelve"), (5, "unshelve")]

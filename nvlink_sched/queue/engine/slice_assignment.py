@@ -1,7 +1,7 @@
 """Keep the queue's promises on a GPU whose slices Placement only counts.
 
 The queue promises a job or a reservation certain slices. Which server has which is our own choice
-(see ``fleet.units``), so each round seats the servers in a way that agrees with those promises.
+(see ``fleet.units``), so each cycle seats the servers in a way that agrees with those promises.
 """
 
 from __future__ import annotations
@@ -23,21 +23,27 @@ def arranged(view: View, jobs: Sequence[Job], reservations: Sequence[Reservation
     kept = set().union(*booked.values())
     own: dict[str, set[str]] = {}
     for job in jobs:
-        attempt, reservation = job.progress.attempt, job.terms.reservation_id or ""
-        promised = _ids(attempt.devices) if attempt else booked.get(reservation)
+        attempt = job.progress.attempt if job.phase in records.STARTING else None
+        promised = _ids(attempt.devices) if attempt else booked.get(job.terms.reservation_id or "")
         if promised:
-            own.update(dict.fromkeys(job.progress.servers, promised))
+            own.update(dict.fromkeys(job.all_servers, promised))
             kept |= promised
     snapshot = units.seated(view.snapshot, own, kept) if kept else view.snapshot
     return view if snapshot is view.snapshot else View(snapshot, view.skip_aggregates, view.began)
 
 
-def untaken(snapshot: Snapshot, devices: Devices, owners: Iterable[Job]) -> Devices:
-    """What is still to be held. A hold on a slice that its owner has would close another one."""
-    servers = (server for job in owners for server in job.progress.servers)
-    theirs = (gpu.id for server in servers for _, gpu in snapshot.held(server))
-    taken = {unit for unit in theirs if units.is_one_of_several(snapshot, unit)}
-    return {host: [each for each in ids if each not in taken] for host, ids in devices.items()}
+def occupants(snapshot: Snapshot, owners: Iterable[Job]) -> dict[str, str]:
+    """The server that has each slice which some jobs use, by unit.
+
+    An ordinary hold on a slice that its owner has would close another one.
+    """
+    return {
+        gpu.id: server
+        for job in owners
+        for server in job.all_servers
+        for _, gpu in snapshot.held(server)
+        if units.is_one_of_several(snapshot, gpu.id)
+    }
 
 
 def _ids(devices: Devices) -> set[str]:

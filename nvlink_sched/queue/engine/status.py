@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import collections
 import time
-from typing import Iterable, Mapping
+from typing import Iterable, Mapping, Sequence
 
-from nvlink_sched.queue import schema
-from nvlink_sched.queue.engine.desk import Desk
+from nvlink_sched.queue import schema, servers
+from nvlink_sched.queue.engine.context import Context
 from nvlink_sched.queue.engine.holding import Holds
 from nvlink_sched.queue.policy.decide import Decision
 from nvlink_sched.queue.policy.outlook import Outlook, Reason
@@ -17,9 +17,9 @@ from nvlink_sched.queue.watch import View
 
 
 def post(
-    desk: Desk,
+    context: Context,
     view: View,
-    jobs: Iterable[Job],
+    jobs: Sequence[Job],
     decision: Decision,
     outlooks: Mapping[str, Outlook],
     holds: Holds,
@@ -27,30 +27,54 @@ def post(
     waiting = [job for job in jobs if job.phase in records.IN_LINE and not job.wants_cancel]
     names = {host.id: host.name for host in view.snapshot.hosts}
     now = time.time()
-    with desk.database.reading() as connection:
-        starts = rows.starts(connection)
+    with context.database.reading() as connection:
+        starts = rows.job_totals(connection)
     status = schema.Status(
-        decider=desk.copy,
+        decider=context.copy,
         decided_at=schema.time_of(now),
         waits=_waits(waiting, starts, now),
         held=_held(view, holds),
         idle_while_waiting=_idle(view, decision),
         kept_hosts={k.job.id: sorted(map(names.__getitem__, k.plan.masks)) for k in decision.keeps},
         fair_share=dict(decision.fair),
+        failing_cleanups=[
+            schema.FailingCleanup(job.id, server, each.problem.value, schema.time_of(each.since))
+            for job in jobs
+            for server, each in job.progress.cleanups.items()
+            if each.problem
+        ],
+    )
+    shelved = collections.Counter(
+        each.project_id for each in view.snapshot.servers if each.status == servers.SHELVED
     )
     news = records.Bulletin(
-        status, {job.id: _outlook(job, outlooks.get(job.id)) for job in waiting}
+        status=status,
+        outlooks={
+            job.id: _outlook(job, outlooks.get(job.id), shelved[job.project_id]) for job in waiting
+        },
+        open_holds_since=decision.open_holds_since,
     )
-    with desk.writing() as connection:
+    with context.writing() as connection:
         rows.post(connection, news)
 
 
-def _outlook(job: Job, found: Outlook | None) -> records.Outlook:
-    if found is None:  # No host has its GPUs now.
-        return records.Outlook(None, Reason.MAINTENANCE.value, None)
-    if found.reason is Reason.RETRY and job.progress.last_setback is Setback.QUOTA:
-        return records.Outlook(found.place, Reason.QUOTA.value, None)
-    return records.Outlook(found.place, found.reason.value, found.start)
+def _outlook(job: Job, found: Outlook | None, shelved: int) -> records.Outlook:
+    """:param shelved: how many shelved servers its project has."""
+    progress, place = job.progress, found.place if found else None
+    if job.awaits_cleanup:
+        reason = Reason.CLEANUP
+    elif progress.pause:
+        reason = Reason.QUOTA if progress.pause.is_for_quota else Reason.PAUSED
+    elif found is None:
+        reason = Reason.RETRY  # Its project's quota could not be read, or it could not be checked.
+    elif found.reason is Reason.RETRY and progress.last_setback is Setback.QUOTA:
+        reason = Reason.QUOTA
+    elif found.reason is not Reason.QUOTA:
+        return records.Outlook(place, found.reason.value, found.start)
+    else:
+        reason = Reason.QUOTA
+    others_shelved = max(0, shelved - len(progress.servers)) if reason is Reason.QUOTA else 0
+    return records.Outlook(place, reason.value, None, others_shelved)
 
 
 def _waits(
@@ -66,7 +90,7 @@ def _waits(
         own = row(job.project_id, job.gpus)
         own.waiting += 1
         own.waiting_gpus += job.gpus
-        own.longest_wait_s = max(own.longest_wait_s, round(now - job.submitted_at))
+        own.longest_wait_s = max(own.longest_wait_s, round(now - job.waiting_since))
     for project_id, gpus, started, waited_s, preemptions in starts:
         own = row(project_id, gpus)
         own.started += started

@@ -1,0 +1,71 @@
+"""The calls by which the queue changes a server that exists."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Iterable
+
+from openstack import exceptions as sdk
+from openstack.connection import Connection
+
+from nvlink_sched.cloud import writes
+from nvlink_sched.queue import servers
+from nvlink_sched.queue.engine.context import LOG, Context, surviving
+
+NOTICE_KEY = "nvlink_notice"
+"""In a server's metadata, where the guest can read it: ``<cause> <UTC time>``."""
+
+
+def ask(
+    context: Context, server_id: str, action: str, body: Any = None, cloud: Connection | None = None
+) -> None:
+    """Send one of Nova's server actions; by default as the queue, which no lock keeps out."""
+    context.check_lease()
+    path = f"/servers/{server_id}/action"
+    writes.send(cloud or context.logins.own, "compute", "POST", path, {action: body})
+    LOG.info("Asked for %s of server %s.", action, server_id)
+
+
+def give_notice(context: Context, server_ids: Iterable[str], text: str | None) -> None:
+    """None withdraws it. A server that cannot take metadata now goes without."""
+    for server_id in server_ids:
+        with surviving(f"The notice of server {server_id} is unchanged"):
+            set_notice(context, server_id, text)
+
+
+def set_notice(context: Context, server_id: str, text: str | None) -> None:
+    path = f"/servers/{server_id}/metadata/{NOTICE_KEY}"
+    call = ("DELETE", path) if text is None else ("PUT", path, {"meta": {NOTICE_KEY: text}})
+    context.check_lease()
+    with contextlib.suppress(sdk.NotFoundException):
+        writes.send(context.logins.own, "compute", *call)
+
+
+def tidy_images(context: Context, server_id: str, project_id: str, is_deleted: bool) -> None:
+    """Delete what failed shelves have left, and give the project what the queue's login made.
+
+    Call it only while Nova is not shelving the server.
+    """
+    cloud = context.logins.own
+    for image in servers.shelf_images(cloud, server_id, project_id):
+        is_the_queues = image["owner"] != project_id
+        # Nova deletes a shelved server's image with it, if whoever deletes it can see the image.
+        if image["status"] in ("queued", "saving", "killed") or (is_deleted and is_the_queues):
+            context.check_lease()
+            with contextlib.suppress(sdk.NotFoundException):
+                writes.send(cloud, "image", "DELETE", f"/images/{image['id']}")
+        elif is_the_queues:
+            _give_image(context, image["id"], project_id)
+
+
+def give_images(context: Context, server_id: str, project_id: str) -> None:
+    """Right after a shelve by the queue's login. An unshelve fails if it cannot see its image."""
+    for image in servers.shelf_images(context.logins.own, server_id, project_id):
+        if image["owner"] != project_id:
+            _give_image(context, image["id"], project_id)
+
+
+def _give_image(context: Context, image_id: str, project_id: str) -> None:
+    context.check_lease()
+    change = {"op": "replace", "path": "/owner", "value": project_id}
+    writes.send(context.logins.own, "image", "PATCH", f"/images/{image_id}", [change])

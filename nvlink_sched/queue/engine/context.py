@@ -1,0 +1,85 @@
+"""What every step of a cycle works with."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from typing import Any, ContextManager, Iterator
+
+import sqlalchemy as sa
+from openstack.connection import Connection
+from oslo_log import log as logging
+
+from nvlink_sched import exceptions
+from nvlink_sched.cloud import connection
+from nvlink_sched.queue import servers
+from nvlink_sched.queue.logins import BadTrust, Logins
+from nvlink_sched.queue.store import rows
+from nvlink_sched.queue.store.database import Database
+from nvlink_sched.queue.store.records import Job
+
+LOG = logging.getLogger(__name__)
+
+SLOW_WORK_S = 30
+"""After so long, a stage of a cycle leaves its other calls to Glance and Neutron to the next cycle.
+
+Each of them can hang until it times out, and cancels and time limits must not wait for them all.
+"""
+_MOST_REMEMBERED = 100_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    settings: Any
+    """The options of ``[queue]``."""
+    database: Database
+    logins: Logins
+    copy: str
+    """This copy's name on the lease."""
+
+    _hints: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+
+    def hold_hints(self, server_id: str) -> list[str]:
+        """A server's hints never change, so Nova is asked once."""
+        if (hints := self._hints.get(server_id)) is None:
+            if len(self._hints) > _MOST_REMEMBERED:
+                self._hints.clear()
+            hints = self._hints[server_id] = servers.hold_hints(self.logins.own, server_id)
+        return hints
+
+    def writing(self) -> ContextManager[sa.Connection]:
+        return self.database.writing(self.copy)
+
+    def check_lease(self) -> None:
+        """Call this before a change to the cloud that follows no write to the database."""
+        with self.writing():
+            pass
+
+    def save(self, job: Job, *only_if: Any) -> bool:
+        with self.writing() as database:
+            return rows.JOBS.save(database, job, *only_if)
+
+    @contextlib.contextmanager
+    def as_owner(self, job: Job) -> Iterator[Connection]:
+        """The job's owner; or the queue itself, where the job has no trust that works."""
+        with contextlib.ExitStack() as stack:
+            cloud = self.logins.own
+            with contextlib.suppress(BadTrust):
+                if job.trust_id:
+                    cloud = stack.enter_context(self.logins.as_tenant(job.trust_id))
+            yield cloud
+
+
+@contextlib.contextmanager
+def surviving(consequence: str) -> Iterator[None]:
+    """End the block at an error, and log what follows from that."""
+    try:
+        yield
+    except Exception as error:
+        report(consequence, error)
+
+
+def report(consequence: str, error: Exception) -> None:
+    """A cloud's failure is one line. Anything else is a fault of ours, and gets its traceback."""
+    line = str(error) if isinstance(error, exceptions.Error) else connection.describe(error)
+    LOG.warning("%s: %s", consequence, line or error, exc_info=line is None)

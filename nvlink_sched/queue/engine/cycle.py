@@ -1,0 +1,273 @@
+"""One scheduling cycle: from a read of the cloud to a decision, and the holds that it needs."""
+
+from __future__ import annotations
+
+import time
+from typing import Mapping
+
+import msgspec
+
+from nvlink_sched.fleet.snapshot import Flavor
+from nvlink_sched.model import holds
+from nvlink_sched.queue import lifecycle
+from nvlink_sched.queue.engine import (
+    job_controller,
+    move_tags,
+    project_quotas,
+    slice_assignment,
+    starting,
+    status,
+)
+from nvlink_sched.queue.engine.bookings import Bookings
+from nvlink_sched.queue.engine.context import Context
+from nvlink_sched.queue.engine.holding import Holds
+from nvlink_sched.queue.engine.readiness import Readiness
+from nvlink_sched.queue.engine.snapshot import QueueSnapshot, waiting_key
+from nvlink_sched.queue.lifecycle import Transition
+from nvlink_sched.queue.policy import decide, needs, outlook
+from nvlink_sched.queue.store import ledger, records, rows
+from nvlink_sched.queue.store.records import Attempt, Job, Phase, Reservation, Setback
+from nvlink_sched.queue.watch import View
+
+_MOST_RECHECKS = 50
+"""Paused jobs that one cycle checks again."""
+_FREE_EXTENSION_S = 3600
+
+
+class Cycle:
+    """Jobs and reservations are read before the cloud, so the cloud shows all that they say."""
+
+    def __init__(
+        self,
+        context: Context,
+        rules: decide.Rules,
+        readiness: Readiness,
+        jobs: list[Job],
+        reservations: list[Reservation],
+        view: View,
+    ) -> None:
+        view = slice_assignment.arranged(view, jobs, reservations)
+        self._context, self._rules, self._readiness = context, rules, readiness
+        self._view, self._now = view, time.time()
+        self._jobs = {job.id: job for job in jobs}
+        self._snapshot = QueueSnapshot(view, jobs, context.settings, self._now)
+        self._bookings = Bookings(context, self._snapshot, view.fleet, reservations, self._now)
+        self._quotas: Mapping[str, project_quotas.ProjectQuota] = {}
+        self._without_gpus: set[str] = set()
+        """The ids of the jobs for whose flavors no host has GPUs now."""
+        self.holds = Holds()
+
+    def run(self) -> None:
+        """The jobs' steps that follow a cycle go by what it has written down."""
+        jobs = list(self._jobs.values())
+        # 1. Keep the promises to reservations.
+        self._bookings.keep(jobs)
+        self._fail_jobs_of_past_reservations()
+        # 2. Bring the jobs in line up to date.
+        for job in self._in_line():
+            if job.wants_limit_s is not None:
+                self._extend_waiting(job, job.wants_limit_s)
+        self._recheck_paused()
+        self._quotas = project_quotas.read(self._context, self._view.fleet, self._candidates())
+        self._forget_refusals_whose_cause_has_changed()
+        # 3. Decide, and take out of the decision each job that turns out unable to start.
+        decision = self._decide()
+        self._drop_unready(decision)
+        self._begin_starts(decision)
+        self._choose_victims(decision)
+        # 4. Grant what is compatible with the decision.
+        self._bookings.place_new()
+        for job in jobs:
+            if job.wants_limit_s is not None and job.phase in (Phase.RUNNING, Phase.STOPPING):
+                self._extend_running(job, job.wants_limit_s, decision)
+        # 5. Tell the scheduler, and the API's readers.
+        self._write_holds(decision)
+        move_tags.write(self._context, self._snapshot, jobs, self._bookings.live)
+        outlooks = outlook.of(self._snapshot.board, decision, self._rules.weights)
+        unserved = outlook.Outlook(place=None, reason=outlook.Reason.MAINTENANCE, start=None)
+        outlooks.update(dict.fromkeys(self._without_gpus, unserved))
+        status.post(self._context, self._view, jobs, decision, outlooks, self.holds)
+
+    def _in_line(self) -> list[Job]:
+        return [j for j in self._jobs.values() if j.phase in records.IN_LINE and not j.wants_cancel]
+
+    def _candidates(self) -> list[Job]:
+        """The jobs in line that are not known to be unable to start."""
+        return [
+            job
+            for job in self._in_line()
+            if not (job.progress.pause or job.awaits_cleanup or job.has_lost_its_servers)
+        ]
+
+    def _fail_jobs_of_past_reservations(self) -> None:
+        live = {each.id for each in self._bookings.live}
+        for job in self._in_line():
+            if job.terms.reservation_id and job.terms.reservation_id not in live:
+                failure = Transition(Phase.FAILED, lifecycle.RESERVATION_IS_OVER)
+                job_controller.enter(self._context, job, failure, self._now)
+
+    def _recheck_paused(self) -> None:
+        paused = [
+            job
+            for job in self._in_line()
+            if job.progress.pause and not (job.awaits_cleanup or job.has_lost_its_servers)
+        ]
+        paused.sort(key=lambda job: job.progress.paused_until)
+        self._not_ready(
+            [j for j in paused[:_MOST_RECHECKS] if j.progress.paused_until <= self._now]
+        )
+
+    def _not_ready(
+        self, jobs: list[Job], chosen: Mapping[str, str] | None = None, afresh: bool = False
+    ) -> list[Job]:
+        """:param chosen: by job id, the id of the flavor that the decision gave it."""
+
+        def flavor(job: Job) -> Flavor:
+            own = self._snapshot.flavors(job) or job.terms.ask.flavors
+            return next((each for each in own if each.id == (chosen or {}).get(job.id)), own[0])
+
+        flavors = {job.id: flavor(job) for job in jobs}
+        return self._readiness.not_ready(jobs, flavors, self._view.snapshot, self._now, afresh)
+
+    def _forget_refusals_whose_cause_has_changed(self) -> None:
+        for job in self._candidates():
+            failed, quota = job.progress.failed_attempt, self._quotas.get(job.project_id)
+            if failed is None or quota is None:
+                continue
+            if failed.setback is Setback.QUOTA:
+                before = failed.quota_left.items()
+                has_changed = any(quota.left.get(name, left + 1) > left for name, left in before)
+                if has_changed:
+                    job.progress.paused_until = 0
+            else:
+                has_changed = failed.circumstances != self._snapshot.digest(job, failed.devices)
+            if has_changed:
+                job.progress.failed_attempt = None
+                self._context.save(job)
+
+    def _decide(self) -> decide.Decision:
+        candidates = (job for job in self._candidates() if job.project_id in self._quotas)
+        waiting = {
+            job.id: self._snapshot.waiting(job, self._quotas[job.project_id].counts_shelved)
+            for job in candidates
+        }
+        self._without_gpus = {key for key, found in waiting.items() if found is None}
+        with self._context.database.reading() as database:
+            usage, last = ledger.decayed_usage(database), rows.bulletin(database)
+        return decide.decide(
+            board=self._snapshot.board,
+            jobs=list(filter(None, waiting.values())),
+            usage=usage,
+            shares=self._context.settings.shares,
+            rules=self._rules,
+            quotas={project: quota.left for project, quota in self._quotas.items()},
+            open_holds_since=last.open_holds_since,
+        )
+
+    def _drop_unready(self, decision: decide.Decision) -> None:
+        chosen = {each.job.id: each.need.flavor_id for each in decision.keeps}
+        chosen.update((each.job.id, each.need.flavor_id) for each in decision.starts)
+        # Victims are not stopped on the word of an old check.
+        acting = {each.job.id for each in decision.keeps if each.plan.victims}
+        acting.update(each.job.id for each in decision.starts)
+        unready = self._not_ready([self._jobs[key] for key in acting], chosen, afresh=True)
+        unready += self._not_ready([self._jobs[key] for key in chosen.keys() - acting], chosen)
+        dropped = {job.id for job in unready}
+        decision.starts = [each for each in decision.starts if each.job.id not in dropped]
+        decision.keeps = [each for each in decision.keeps if each.job.id not in dropped]
+        # A project's other jobs often share the cause, and each would be first for one cycle.
+        projects = {j.project_id for j in unready if j.progress.pause or j.phase is Phase.FAILED}
+        others = (j for j in self._candidates() if j.project_id in projects and j.id not in chosen)
+        self._not_ready([job for job in others if job.progress.paused_until <= self._now])
+
+    def _begin_starts(self, decision: decide.Decision) -> None:
+        for start in decision.starts:
+            job = self._jobs[start.job.id]
+            devices = self._snapshot.devices(needs.masks(start.slots))
+            job.gpus = start.need.gpus
+            attempt = Attempt(
+                flavor_id=start.need.flavor_id,
+                devices=devices,
+                began=self._now,
+                circumstances=self._snapshot.digest(job, devices),
+                quota_left=self._quotas[job.project_id].left,
+            )
+            starting.begin(self._context, job, attempt)
+
+    def _choose_victims(self, decision: decide.Decision) -> None:
+        preemptors = {each.job.id: each.plan for each in decision.keeps if each.preempts}
+        victims = {stay.id: key for key, plan in preemptors.items() for stay in plan.victims}
+        with self._context.writing() as database:
+            for job in self._jobs.values():
+                progress = job.progress
+                before = (progress.has_preempted, progress.preempted_for)
+                progress.has_preempted = job.id in preemptors
+                # A victim whose preemptor has gone, or has found other GPUs, runs on. But one that
+                # has powered off at its notice is still owed its next turn.
+                is_undecided = job.phase is Phase.RUNNING and not (
+                    progress.preempted_for and progress.off_since
+                )
+                if is_undecided and progress.preempted_for not in preemptors:
+                    progress.preempted_for = victims.get(job.id)
+                if before != (progress.has_preempted, progress.preempted_for):
+                    rows.JOBS.save(database, job)
+
+    def _extend_waiting(self, job: Job, limit_s: float) -> None:
+        """It is ranked anew, for the place that it has was won with its shorter limit."""
+        job.progress.has_preempted = False
+        self._answer_extension(job, limit_s, refusal="")
+
+    def _extend_running(self, job: Job, limit_s: float, decision: decide.Decision) -> None:
+        progress, refusal = job.progress, ""
+        longer = msgspec.structs.replace(
+            job, progress=msgspec.structs.replace(progress, time_limit_s=limit_s)
+        )
+        ends = self._snapshot.ends(longer, progress.running_since)
+        ranked_s = progress.ranked_limit_s = progress.ranked_limit_s or progress.time_limit_s or 0
+        longest_s = ranked_s + max(ranked_s, _FREE_EXTENSION_S)
+        if job.phase is Phase.STOPPING:
+            refusal = "Its servers are already being stopped."
+        elif self._snapshot.board.is_promised(job.id, job.terms.reservation_id, ends):
+            refusal = "Its GPUs are promised to a waiting job or a reservation."
+        elif limit_s > longest_s and self._others_wait_for_its_gpus(job, decision):
+            refusal = (
+                "Other jobs wait for such GPUs, and this one got its turn with a shorter limit. "
+                f"Meanwhile its limit can be at most {longest_s:.0f} s."
+            )
+        self._answer_extension(job, limit_s, refusal)
+
+    def _others_wait_for_its_gpus(self, job: Job, decision: decide.Decision) -> bool:
+        own = {name for f in self._snapshot.flavors(job) for name in self._snapshot.classes(f)}
+        return not job.terms.reservation_id and any(
+            own.intersection(need.demand.gpus)
+            for other in decision.waiting
+            if other.id not in decision.bars
+            for need in other.needs
+        )
+
+    def _answer_extension(self, job: Job, limit_s: float, refusal: str) -> None:
+        job.progress.extension_refused, job.wants_limit_s = refusal, None
+        if not refusal:
+            job.progress.time_limit_s = limit_s
+            job.progress.extensions += 1
+        with self._context.writing() as database:
+            rows.JOBS.save(database, job)
+            rows.JOBS.change(database, job.id, wants_limit_s=None)
+
+    def _write_holds(self, decision: decide.Decision) -> None:
+        snapshot, jobs = self._view.snapshot, self._jobs.values()
+        for job in jobs:
+            if job.phase in records.STARTING and job.progress.attempt:
+                key = holds.key_for_hint(job.project_id, job.terms.hint)
+                hold = holds.Hold(holds.Kind.STARTING, key)
+                occupants = slice_assignment.occupants(snapshot, [job])
+                self.holds.add(hold, job.progress.attempt.devices, occupants)
+        for booking in sorted(self._bookings.live, key=lambda each: each.starts_at):
+            starts = int(booking.starts_at) if booking.starts_at > self._now else 0
+            hold = holds.Hold(holds.Kind.RESERVATION, holds.closed_key(booking.id), starts=starts)
+            own = [job for job in jobs if job.terms.reservation_id == booking.id]
+            self.holds.add(hold, booking.devices, slice_assignment.occupants(snapshot, own))
+        for keep in decision.keeps:
+            hold = holds.Hold(holds.Kind.WAITING, waiting_key(self._jobs[keep.job.id]))
+            self.holds.add(hold, self._snapshot.devices(keep.plan.masks))
+        self.holds.write(self._context, snapshot)

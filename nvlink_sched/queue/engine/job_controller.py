@@ -1,0 +1,186 @@
+"""Take one job one step through the table of ``queue.lifecycle``."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Collection, NamedTuple
+
+from openstack import exceptions as sdk
+
+from nvlink_sched.cloud import writes
+from nvlink_sched.fleet.snapshot import Snapshot
+from nvlink_sched.queue import lifecycle
+from nvlink_sched.queue.engine import cleanup, membership, running, starting
+from nvlink_sched.queue.engine.context import LOG, Context, surviving
+from nvlink_sched.queue.lifecycle import LIFE, Transition
+from nvlink_sched.queue.store import records, rows
+from nvlink_sched.queue.store.records import Job, Phase, Progress
+
+_NO_SERVERS_LEFT = "Its servers were deleted, or unshelved by their owner."
+
+
+class Facts(NamedTuple):
+    """What a cycle has found out before the jobs take their steps."""
+
+    snapshot: Snapshot | None
+    """None where the fleet could not be read."""
+    unheld_hosts: Collection[str] | None
+    """The ids of the hosts whose holds could not be written; None if no hold was."""
+    servers_of_jobs: Collection[str]
+    slow_work_until: float
+
+
+def step(context: Context, job: Job, facts: Facts, now: float) -> None:
+    """No part depends on the success of an earlier one, so a deadline holds whatever fails."""
+    waits = f"Job {job.id} waits for the next cycle"
+    if job.resume_trust_id:
+        _resume(context, job, now)
+    with surviving(waits):
+        _update_servers(context, job, facts, now)
+
+    if job.wants_cancel and (phase := LIFE[job.phase].on_cancel):
+        enter(context, job, Transition(phase, lifecycle.CANCELLED), now)
+    with surviving(waits):
+        if transition := _step_of_its_phase(context, job, facts, now):
+            enter(context, job, transition, now)
+    deadline = lifecycle.next_deadline(job, context.settings)
+    if deadline and deadline.at <= now:
+        enter(context, job, deadline.transition, now)
+
+    if job.wants_deletion and job.phase in (*records.STOPPING, *records.OVER):
+        with surviving(waits):
+            _begin_deletion(context, job, now)
+    with surviving(waits):
+        cleanup.step(context, job, now, facts.slow_work_until)
+    if (way_out := LIFE[job.phase].way_out) and cleanup.are_all_stopped(job):
+        enter(context, job, way_out(job, context.settings), now)
+    if job.phase in records.OVER and not job.progress.cleanups:
+        _close(context, job)
+
+
+def _update_servers(context: Context, job: Job, facts: Facts, now: float) -> None:
+    if facts.snapshot:
+        membership.adopt_latecomers(context, job, facts.snapshot, now)
+        membership.adopt_servers_on_its_hold(
+            context, job, facts.snapshot, facts.servers_of_jobs, now
+        )
+        membership.review_shelved(context, job, facts.snapshot, now)
+
+
+def _step_of_its_phase(context: Context, job: Job, facts: Facts, now: float) -> Transition | None:
+    if job.phase in records.IN_LINE and job.has_lost_its_servers:
+        return Transition(Phase.ENDED, _NO_SERVERS_LEFT)
+    if job.phase is Phase.ASKING:
+        return starting.ask(context, job, facts.unheld_hosts, now)
+    if job.phase is Phase.BUILDING:
+        return starting.watch(context, job, facts.snapshot)
+    if job.phase is Phase.RUNNING:
+        return running.step(context, job, facts.snapshot, now)
+    return None
+
+
+def enter(context: Context, job: Job, transition: Transition, now: float) -> None:
+    """The only place where a job changes its phase, but for a start and a resumption."""
+    progress, phase, totals = job.progress, transition.phase, {}
+    if phase is Phase.RUNNING:
+        if job.started_at is None:
+            totals = {"started": 1, "waited_s": now - job.submitted_at}
+        starting.note_success(job, now)
+    elif phase is Phase.UNDOING:
+        starting.note_failure(context, job, transition.setback, now)
+    elif phase is Phase.STOPPING:
+        progress.ran_s += now - progress.running_since
+    elif job.phase is Phase.STOPPING and phase is Phase.PREEMPTED:
+        job.preemptions, totals = job.preemptions + 1, {"preemptions": 1}
+
+    if phase in records.STOPPING:
+        progress.stopping_since = now
+        cleanup.begin(job, progress.servers, now)
+    elif job.phase in records.STOPPING:
+        _leave_stopping(job, is_back_in_line=phase in records.IN_LINE)
+    if phase in records.OVER:
+        progress.ended_at, progress.pause = now, None
+
+    job.phase, progress.message = phase, transition.message
+    with context.writing() as database:
+        rows.JOBS.save(database, job)
+        if totals:
+            rows.add_to_totals(database, job, **totals)
+    LOG.info("Job %s is %s. %s", job.id, phase.value, transition.message)
+
+
+def _leave_stopping(job: Job, is_back_in_line: bool) -> None:
+    progress = job.progress
+    was_created = progress.attempt is not None and progress.attempt.tag is not None
+    if is_back_in_line and (was_created or job.terms.delete_servers):
+        # Servers from two creates would not be sure to share a clique, so it gets a whole new set.
+        progress.leftovers += progress.servers
+        progress.servers = []
+    progress.attempt = progress.notice_for = progress.preempted_for = None
+    progress.off_since = progress.broken_since = None
+
+
+def _begin_deletion(context: Context, job: Job, now: float) -> None:
+    """Servers that their owner has taken back into use are no longer the job's to delete."""
+    membership.review_shelved(context, job, None, now)
+    cleanup.begin(job, job.all_servers, now)
+    for record in job.progress.cleanups.values():
+        record.next_try = 0
+    job.progress.is_deleting, job.wants_deletion = True, False
+    with context.writing() as database:
+        rows.JOBS.save(database, job)
+        rows.JOBS.change(database, job.id, wants_deletion=False)
+
+
+def _resume(context: Context, job: Job, now: float) -> None:
+    """Put a job that is over in line again, as a new job that has these servers."""
+    old, old_trust = job.progress, job.trust_id
+    job.progress = Progress(
+        time_limit_s=job.wants_limit_s or old.time_limit_s,
+        queued_at=now,
+        servers=old.servers,
+        flavor_id=old.flavor_id,
+        leftovers=old.leftovers,
+        released=old.released,
+        lost_tags=old.lost_tags,
+        watched_until=old.watched_until,
+        cleanups=old.cleanups,
+    )
+    if job.terms.reservation_id and not _has_time_in_its_reservation(context, job, now):
+        job.terms.reservation_id, job.terms.not_before, job.terms.not_after = None, 0, None
+    job.phase, job.trust_id = Phase.WAITING, job.resume_trust_id
+    job.resume_trust_id = job.wants_limit_s = None
+    with context.writing() as database:
+        rows.JOBS.save(database, job)
+        rows.JOBS.change(database, job.id, resume_trust_id=None, wants_limit_s=None)
+    LOG.info("Job %s is resumed.", job.id)
+    if old_trust:
+        with surviving("An old trust is left to the sweep"):
+            delete_trust(context, old_trust)
+
+
+def _has_time_in_its_reservation(context: Context, job: Job, now: float) -> bool:
+    own = rows.RESERVATIONS.c.id == job.terms.reservation_id
+    with context.database.reading() as database:
+        is_live = rows.RESERVATIONS.count(database, own, rows.RESERVATION_IS_WANTED)
+    return bool(is_live) and now < lifecycle.last_start(job, context.settings)
+
+
+def _close(context: Context, job: Job) -> None:
+    """Delete its trust and its user data. A job that is closed costs a cycle nothing."""
+    if job.trust_id:
+        delete_trust(context, job.trust_id)
+        job.trust_id = None
+        with context.writing() as database:
+            rows.JOBS.change(database, job.id, trust_id=None, create_body=None)
+    if not job.progress.watched_until:
+        row = rows.JOBS.c
+        has_no_wish = (row.resume_trust_id.is_(None), row.wants_deletion.is_(False))
+        with context.writing() as database:
+            rows.JOBS.change(database, job.id, *has_no_wish, is_open=False)
+
+
+def delete_trust(context: Context, trust_id: str) -> None:
+    context.check_lease()
+    with contextlib.suppress(sdk.NotFoundException):
+        writes.send(context.logins.own, "identity", "DELETE", f"/OS-TRUST/trusts/{trust_id}")

@@ -1,0 +1,208 @@
+"""A job's life, as one table. The engine follows it, the API words it, and docs/jobs.md shows it.
+
+The rule is to stop first and tidy later. A job leaves ``stopping`` once its guests are off or their
+host is dead. Shelving or deleting its servers is a cleanup with its own retries, which goes on in
+whatever phase the job is in by then.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Mapping, NamedTuple
+
+from nvlink_sched.queue import schema
+from nvlink_sched.queue.store import records
+from nvlink_sched.queue.store.records import Job, Phase, Setback
+
+CANCELLED = "Cancelled."
+TIME_IS_UP = "Its time is up."
+RESERVATION_IS_OVER = "Its reservation was over before it could start."
+MOST_SETBACKS = 24
+"""Failed starts in a row that end a job even if none was its own doing. They take about a day."""
+
+
+class Transition(NamedTuple):
+    phase: Phase
+    message: str = ""
+    setback: Setback | None = None
+    """Why a start failed, for the phase ``undoing``."""
+
+
+class Deadline(NamedTuple):
+    at: float
+    transition: Transition
+
+
+class Stage(NamedTuple):
+    state: schema.JobState
+    """What the API calls it."""
+    sentence: str
+    """What the tenant reads, after the job's own message on how it got here."""
+    deadlines: Callable[[Job, Any], list[Deadline]]
+    """Takes the job, and the options of ``[queue]``."""
+    way_out: Callable[[Job, Any], Transition] | None
+    """Where a phase that stops servers leads, once they are off."""
+    on_cancel: Phase | None
+    """None where a cancel changes only where the way out leads, or the job is over."""
+
+
+def _in_line(job: Job, settings: Any) -> list[Deadline]:
+    terms, progress, found = job.terms, job.progress, []
+
+    def fails_at(at: float, why: str) -> None:
+        found.append(Deadline(at, Transition(Phase.FAILED, why)))
+
+    if terms.max_wait_s and not job.started_at:
+        why = f"It did not start within {terms.max_wait_s:g} s."
+        fails_at(job.waiting_since + terms.max_wait_s, why)
+    if terms.not_after:
+        fails_at(last_start(job, settings), RESERVATION_IS_OVER)
+    if progress.pause and not progress.pause.is_for_quota:
+        why = f"It was paused for too long. {progress.pause.message}"
+        fails_at(progress.pause.since + settings.max_pause_seconds, why)
+    refused = progress.failed_attempt
+    if refused and refused.setback in records.REFUSALS:
+        why = f"The cause of its last failed start has not changed. {progress.message}"
+        fails_at(refused.began + settings.max_pause_seconds, why)
+    return found
+
+
+def _asking(job: Job, settings: Any) -> list[Deadline]:
+    attempt = job.progress.attempt
+    assert attempt is not None
+    # A create that has been sent may still make its servers.
+    last_call = attempt.sent_at + settings.lost_seconds if attempt.sent else 0
+    at = max(attempt.began + settings.start_seconds, last_call)
+    why = "The cloud did not take the request for its servers."
+    return [Deadline(at, Transition(Phase.UNDOING, why, Setback.CLOUD))]
+
+
+def _building(job: Job, _settings: Any) -> list[Deadline]:
+    attempt, timeout = job.progress.attempt, job.terms.start_timeout_s
+    assert attempt is not None
+    why = f"Its servers were not active after {timeout:g} s."
+    at = max(attempt.began, attempt.sent_at) + timeout
+    return [Deadline(at, Transition(Phase.UNDOING, why, Setback.BUILD))]
+
+
+def _running(job: Job, settings: Any) -> list[Deadline]:
+    """The time limit, a preemption and a broken server all act through the notice."""
+    progress, found = job.progress, []
+    if progress.notice_for is not None:
+        limit = job.deadline(progress.running_since, settings.stop_seconds)
+        if progress.broken_since is not None:
+            why = progress.message
+        elif progress.preempted_for and (limit is None or progress.notice_for < limit):
+            why = "Preempted."
+        else:
+            why = TIME_IS_UP
+        found.append(Deadline(progress.notice_for, Transition(Phase.STOPPING, why)))
+    if progress.off_since is not None:
+        at = progress.off_since + settings.power_off_grace_seconds
+        why = "Preempted." if progress.preempted_for else "All its servers have powered off."
+        why = why if progress.broken_since is None else progress.message
+        found.append(Deadline(at, Transition(Phase.STOPPING, why)))
+    return found
+
+
+def _stopping(job: Job, settings: Any) -> list[Deadline]:
+    """A guest that will not stop is left to the cleanup, which has locked it by then."""
+    way_out = LIFE[job.phase].way_out
+    assert way_out is not None
+    at = job.progress.stopping_since + 3 * settings.stop_seconds
+    return [Deadline(at, way_out(job, settings))]
+
+
+def _over(_job: Job, _settings: Any) -> list[Deadline]:
+    return []
+
+
+def _after_a_failed_start(job: Job, settings: Any) -> Transition:
+    progress = job.progress
+    if job.wants_cancel:
+        return Transition(Phase.CANCELLED, CANCELLED)
+    if progress.failed_tries >= settings.max_tries or progress.setbacks >= MOST_SETBACKS:
+        count = max(progress.failed_tries, progress.setbacks)
+        return Transition(Phase.FAILED, f"{count} starts failed. The last: {progress.message}")
+    was_preempted = job.preemptions and not progress.queued_at
+    return Transition(Phase.PREEMPTED if was_preempted else Phase.WAITING, progress.message)
+
+
+def _after_a_run(job: Job, _settings: Any) -> Transition:
+    progress = job.progress
+    if job.wants_cancel:
+        return Transition(Phase.CANCELLED, CANCELLED)
+    if progress.broken_since is not None:
+        return Transition(Phase.FAILED, progress.message)
+    if progress.preempted_for and progress.message != TIME_IS_UP:
+        return Transition(Phase.PREEMPTED, progress.message)
+    return Transition(Phase.ENDED, progress.message)
+
+
+LIFE: Mapping[Phase, Stage] = {
+    Phase.WAITING: Stage(
+        state="waiting",
+        sentence="It waits for its turn.",
+        deadlines=_in_line,
+        way_out=None,
+        on_cancel=Phase.CANCELLED,
+    ),
+    Phase.PREEMPTED: Stage(
+        state="preempted",
+        sentence="It was preempted, and waits for its turn.",
+        deadlines=_in_line,
+        way_out=None,
+        on_cancel=Phase.CANCELLED,
+    ),
+    Phase.ASKING: Stage(
+        state="starting",
+        sentence="Nova is being asked for its servers.",
+        deadlines=_asking,
+        way_out=None,
+        on_cancel=Phase.UNDOING,
+    ),
+    Phase.BUILDING: Stage(
+        state="starting",
+        sentence="Its servers are starting.",
+        deadlines=_building,
+        way_out=None,
+        on_cancel=Phase.UNDOING,
+    ),
+    Phase.UNDOING: Stage(
+        state="starting",
+        sentence="The servers of this start are being stopped.",
+        deadlines=_stopping,
+        way_out=_after_a_failed_start,
+        on_cancel=None,
+    ),
+    Phase.RUNNING: Stage(
+        state="running",
+        sentence="",
+        deadlines=_running,
+        way_out=None,
+        on_cancel=Phase.STOPPING,
+    ),
+    Phase.STOPPING: Stage(
+        state="running",
+        sentence="Its servers are being stopped.",
+        deadlines=_stopping,
+        way_out=_after_a_run,
+        on_cancel=None,
+    ),
+    Phase.ENDED: Stage("ended", sentence="", deadlines=_over, way_out=None, on_cancel=None),
+    Phase.FAILED: Stage("failed", sentence="", deadlines=_over, way_out=None, on_cancel=None),
+    Phase.CANCELLED: Stage("cancelled", sentence="", deadlines=_over, way_out=None, on_cancel=None),
+}
+
+
+def next_deadline(job: Job, settings: Any) -> Deadline | None:
+    return min(LIFE[job.phase].deadlines(job, settings), key=lambda each: each.at, default=None)
+
+
+def last_start(job: Job, settings: Any) -> float:
+    """Of a job in a reservation: the time after which it could not start and stop within that."""
+    return float((job.terms.not_after or 0) - settings.start_seconds - settings.stop_seconds)
+
+
+def retry_pause_s(failures: int, settings: Any) -> float:
+    """After some failures in a row, of a start or of a cleanup."""
+    return float(min(settings.retry_seconds * 2 ** min(failures - 1, 20), 3600))
