@@ -246,6 +246,8 @@ def resume(call: Call, wish: schema.Resumption, key: str) -> schema.Job:
 
 
 def _check_resumable(job: Job) -> None:
+    if job.wants_cancel and not job.is_over:
+        raise http.Conflict("The job is still being cancelled. Try again in a moment.")
     if not job.is_over:
         raise http.Conflict("Only a job that has ended, failed or been cancelled can be resumed.")
     is_deleting = job.wants_deletion or (job.progress.is_deleting and job.progress.cleanups)
