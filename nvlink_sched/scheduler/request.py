@@ -37,6 +37,8 @@ from nvlink_sched.scheduler import (
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
 
+_REBUILD_HINT = "_nova_check_type"
+
 NovaSelects = Callable[[Scheduler, RequestSpec], Selections]
 
 
@@ -48,7 +50,12 @@ def schedule(
     select: NovaSelects,
 ) -> Selections:
     if utils.request_is_rebuild(spec):
-        return select(scheduler, spec)
+        if "force_hosts" in spec and spec.force_hosts:
+            return select(scheduler, spec)
+        # A real rebuild names its host. Older Novas let a member send the hint that marks one, and
+        # would then skip Placement and the filters.
+        hints = (spec.scheduler_hints or {}).items()
+        spec.scheduler_hints = {name: values for name, values in hints if name != _REBUILD_HINT}
     isolation.keep_off_isolated_hosts(scheduler.host_manager, context, spec)
     flavor = spec.flavor
     # A server that has such a flavor already must still be able to leave its host.

@@ -5,6 +5,9 @@ security:
     a volume. The scheduler now refuses such a server. It also enforces ``flavor publish --dedicate``
     and ``--isolate`` where ``enable_isolated_aggregate_filtering`` is off. Servers that are there
     already stay: the plan of ``flavor publish`` counts them, and a migration takes them elsewhere.
+  - |
+    On a Nova that passes a member's scheduler hint ``_nova_check_type`` on, as Nova 29 does, a create
+    could pass for a rebuild and skip Placement, holds and isolation. The plugin now ignores that hint.
 upgrade:
   - |
     If a second project used dedicated hosts through an image's trait, give it a private flavor

@@ -98,6 +98,15 @@ class OnDefaultSettings(MiddlewareCase):
         self.assertRefused(self.boot(0, imageRef=self.image({specs.INTERLOCK: "required"})))
         self.assertOnOneGroup(self.boot(8))
 
+    def test_a_create_cannot_pass_for_a_rebuild(self):
+        self.set_aside(self.add_host())
+        pretence = {"_nova_check_type": "rebuild"}
+        self.assertRefused(self.boot(0, hints=pretence))
+        shared = self.add_host()
+        server = self.boot(2, hints=pretence)
+        self.assertEqual(shared, self.host(server))
+        self.assertOnOneGroup(server)
+
     def test_a_rebuild_on_a_shared_host_does_not_lead_there(self):
         shared = self.add_host()
         self.set_aside(self.add_host())
