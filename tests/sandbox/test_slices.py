@@ -107,7 +107,7 @@ class TestSlices(steps.Steps, base.SandboxTestCase):
         self.cli("gpu cordon mig-1 2 --apply")
         self.addCleanup(self.cli, "gpu uncordon mig-1 2 --apply")
         start = datetime.datetime.now(datetime.timezone.utc).isoformat()
-        self.allow_bookings("alpha", f"{FUNCTIONS.split('.')[1]}=1")
+        self.allow_bookings("alpha", "h100-1g-10gb=1")
         self.cli(
             f"reservation create mine --flavor {FUNCTIONS} --start {start} --for 1h", base.ALICE
         )
