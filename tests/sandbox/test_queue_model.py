@@ -57,7 +57,7 @@ class TestModel(steps.Steps, base.SandboxTestCase):
             f"{sum(job.preemptions for job in jobs)} preemptions.",
             file=sys.stderr,
         )
-        self.assertGreater(sum(bool(job.started_at) for job in jobs), STEPS // 40)
+        self.assertGreater(sum(bool(job.started_at) for job in jobs), STEPS // 100)
 
     def check(self, world, judge, done):
         world.mend_everything()

@@ -5,6 +5,8 @@ import datetime
 
 from openstack import exceptions as sdk
 
+from nvlink_sched.cloud import holds
+from nvlink_sched.model import holds as model_holds
 from nvlink_sched.model.topology import Topology
 from nvlink_sched.sandbox import cloud as sandbox_cloud
 from nvlink_sched.topology import file as topology_file
@@ -115,6 +117,8 @@ class TestSlices(steps.Steps, base.SandboxTestCase):
         direct = self.launch(f"--flavor {FUNCTIONS} --count 4", base.BOB).rows
         booked = self.run_job("booked", f"--flavor {FUNCTIONS} --reservation mine")
         self.until(lambda: self.launchable()[FUNCTIONS] == 2, "the booked slice to count once")
+        fenced = f"_AFTER{model_holds.tag(booked.servers[0])}_"
+        self.assertIn(fenced, " ".join(holds.names(self.admin)))
         second = self.submit("second", f"--flavor {FUNCTIONS} --reservation mine")
 
         keys = [self.submit(f"job{n}", f"--flavor {FUNCTIONS}", base.BOB) for n in range(3)]

@@ -16,6 +16,8 @@ class Holds:
     def __init__(self) -> None:
         self.by_host: dict[str, dict[str, Hold]] = {}
         """For each host, by provider."""
+        self._after_occupants: dict[str, dict[str, Hold]] = {}
+        """Likewise, the holds that close no slice until their occupant has left."""
         self.unwritten: set[str] = set()
         """The ids of the hosts whose traits could not be changed."""
 
@@ -26,14 +28,16 @@ class Holds:
         """
         for host, ids in devices.items():
             for provider in ids:
-                server = (occupants or {}).get(provider)
-                own = hold._replace(occupant=holds.tag(server)) if server else hold
-                self.by_host.setdefault(host, {}).setdefault(provider, own)
+                if server := (occupants or {}).get(provider):
+                    later = hold._replace(occupant=holds.tag(server))
+                    self._after_occupants.setdefault(host, {}).setdefault(provider, later)
+                else:
+                    self.by_host.setdefault(host, {}).setdefault(provider, hold)
 
     def _traits(self, host: str) -> set[str]:
-        own = self.by_host.get(host, {})
         return {
             trait
+            for own in (self.by_host.get(host, {}), self._after_occupants.get(host, {}))
             for hold in set(own.values())
             for trait in hold.traits(provider for provider in own if own[provider] == hold)
         }
@@ -54,7 +58,9 @@ class Holds:
     def sweep(self, context: Context) -> None:
         """What no read of the fleet shows: lapsed holds, and names that no host has."""
         context.check_lease()
-        wanted = {name for host in self.by_host for name in self._traits(host)}
+        wanted = {
+            name for host in {*self.by_host, *self._after_occupants} for name in self._traits(host)
+        }
         unwanted = set(_of_the_queue(cloud_holds.names(context.logins.own))) - wanted
         cloud_holds.remove(context.logins.own, unwanted)
         cloud_holds.release(context.logins.own, lambda _: False)
