@@ -43,8 +43,7 @@ def read(
 
 def read_some(calls: Calls, server_ids: Iterable[str]) -> list[Life]:
     """Those of some servers that exist."""
-    found = calls.each(lambda each: calls.find("compute", f"/servers/{each}"), server_ids)
-    bodies = [each["server"] for each in found if each]
+    bodies = read_nova.server_bodies(calls, server_ids)
     if any("flavor" not in body or body["status"] == "UNKNOWN" for body in bodies):
         raise exceptions.Error(CELL_DOWN)
     return calls.each(lambda life: _with_actions(calls, life), map(_life, bodies))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from typing import Any
+from typing import Any, Iterable
 
 from keystoneauth1 import exceptions as keystone
 from openstack import exceptions as sdk
@@ -127,6 +127,12 @@ def server(calls: Calls, server_id: str) -> snapshot.Server | None:
     """Also finds what the list leaves out: a soft-deleted server, or one in a cell that is down."""
     body = calls.find("compute", f"/servers/{server_id}")
     return _server(body["server"]) if body else None
+
+
+def server_bodies(calls: Calls, server_ids: Iterable[str]) -> list[Any]:
+    """Nova's records of those of some servers that exist, with a call for each."""
+    found = calls.each(lambda each: calls.find("compute", f"/servers/{each}"), server_ids)
+    return [each["server"] for each in found if each]
 
 
 def find_server(connection: Connection, key: str) -> Any:

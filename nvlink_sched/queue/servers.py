@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from typing import Any, Iterable, Mapping
+from typing import Any, Collection, Mapping
 
 from openstack import exceptions as sdk
 from openstack.connection import Connection
@@ -72,12 +72,13 @@ class Server:
         return self.status in ("BUILD", "ERROR") and not (self.launched_at or self.host)
 
 
-def look(cloud: Connection, server_ids: Iterable[str]) -> dict[str, Server]:
+def look(cloud: Connection, server_ids: Collection[str]) -> dict[str, Server]:
     """Those of some servers that still exist, by id."""
+    if not server_ids:
+        return {}  # As for each healthy job in each cycle, which should cost no pool of threads.
     calls = Calls(cloud)
-    found = calls.each(lambda each: calls.find("compute", f"/servers/{each}"), server_ids)
-    bodies = [each["server"] for each in found if each]
-    bodies = [body for body in bodies if body["status"] != "SOFT_DELETED"]
+    found = read_nova.server_bodies(calls, server_ids)
+    bodies = [body for body in found if body["status"] != "SOFT_DELETED"]
     down = set()
     # A disabled host shows as in maintenance, whether or not it is alive.
     if any(body.get("host_status") not in ("UP", "") for body in bodies):

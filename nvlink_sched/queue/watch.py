@@ -5,11 +5,13 @@ from __future__ import annotations
 import dataclasses
 import threading
 import time
+from functools import cached_property
 from typing import Collection
 
 from openstack.connection import Connection
 
 from nvlink_sched.cloud import reader
+from nvlink_sched.fleet.demand import Demands
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Snapshot
 
@@ -34,6 +36,11 @@ class View:
         hosts = tuple(host for host in bare.hosts if host.name not in skipped)
         self.fleet = Fleet(dataclasses.replace(bare, hosts=hosts))
         """The hosts that the queue may use, without any holds."""
+
+    @cached_property
+    def demands(self) -> Demands:
+        """Of the whole cloud, the hosts that the queue leaves alone too."""
+        return Demands(self.snapshot)
 
 
 class Watcher:

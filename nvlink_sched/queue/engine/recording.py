@@ -10,12 +10,11 @@ from __future__ import annotations
 import collections
 import datetime
 import math
-from typing import Collection, Dict, Iterator, Mapping, Sequence
+from typing import Dict, Iterator, Mapping, Sequence
 
 from nvlink_sched import exceptions
 from nvlink_sched.cloud import history
 from nvlink_sched.cloud.calls import Calls
-from nvlink_sched.fleet.demand import Demands
 from nvlink_sched.fleet.lives import Life, Period
 from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.model import holds
@@ -55,9 +54,8 @@ def carry_forward(
     changed = {
         each.id: list(_booking_entries(each, idle[each.id], start, end)) for each in reservations
     }
-    changed.update(
-        _server_entries(context, snapshot, jobs, open_entries, changed.keys(), start, end, not span)
-    )
+    of_servers = {key: own for key, own in open_entries.items() if key not in changed}
+    changed.update(_server_entries(context, view, jobs, of_servers, start, end, is_first=not span))
     changed = {
         key: entries
         for key, entries in changed.items()
@@ -65,9 +63,8 @@ def carry_forward(
         != [(e.model, e.gpus, start, None) for e in open_entries.get(key, ())]
     }
 
-    demands = Demands(snapshot)
     parts = {
-        demands.models[name]: count
+        view.demands.models[name]: count
         for host in snapshot.gpu_hosts
         for name, count in host.slices_per_gpu.items()
     }
@@ -125,26 +122,21 @@ def _booking_entries(booking: Reservation, idle: Gpus, start: float, end: float)
 
 def _server_entries(
     context: Context,
-    snapshot: Snapshot,
+    view: View,
     jobs: Sequence[Job],
     open_entries: Mapping[str, Sequence[Entry]],
-    booking_ids: Collection[str],
     start: float,
     end: float,
     is_first: bool,
 ) -> dict[str, list[Entry]]:
     """For each server that may have changed, all its entries within the period."""
-    calls, demands = Calls(context.logins.own), Demands(snapshot)
-    billed = holdings(snapshot)
+    calls, demands = Calls(context.logins.own), view.demands
+    billed = holdings(view.snapshot)
     for job in jobs:
         for server_id, cleanup in job.progress.cleanups.items():
             if not cleanup.is_billed:
                 billed.pop(server_id, None)
-    had = {
-        key: {each.model: each.gpus for each in own}
-        for key, own in open_entries.items()
-        if key not in booking_ids
-    }
+    had = {key: {each.model: each.gpus for each in own} for key, own in open_entries.items()}
 
     def wanted(life: Life) -> bool:
         return life.id in had or bool(usage.gpus_of(life.flavor, demands))
