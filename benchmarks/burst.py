@@ -21,6 +21,7 @@ from oslo_config import cfg
 from benchmarks import cloning, fleet_views
 from nvlink_sched.sandbox import control, layout, options
 from nvlink_sched.sandbox.cloud import Sandbox
+from nvlink_sched.topology import examples
 
 MIX = {1: 50, 2: 25, 4: 15, 8: 10}
 CLIENTS = 32
@@ -106,7 +107,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         sandbox = Sandbox(pathlib.Path(folder) / "sandbox")
         try:
-            sandbox.up(options.Options(options.hgx(1), production=True, controller_conf=CONF))
+            sandbox.up(options.Options(examples.hgx(1), production=True, controller_conf=CONF))
             fleet_views.run(["flavor", "publish", "--apply"], fleet_views.environment(sandbox))
             compute = sandbox.connect().compute
             ours = [compute.find_flavor(f"gpu.h100.x{size}").id for size in MIX]

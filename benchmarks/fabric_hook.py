@@ -12,7 +12,8 @@ import subprocess
 import tempfile
 import time
 
-from nvlink_sched.sandbox import fmpm_host, options
+from nvlink_sched.sandbox import fmpm_host
+from nvlink_sched.topology import examples
 
 GUESTS = {"no devices": (), "a NIC, no GPU": ("41",), "two GPUs, simulated fmpm": ("18", "3a")}
 START, STOP = ("prepare", "start", "started"), ("stopped", "release")
@@ -54,7 +55,7 @@ def main() -> None:
     print(f"Median wall / CPU milliseconds of {runs} calls\n")
     print("| Guest |", " | ".join((*START, *STOP)), "|\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
-        fmpm_host.hook(scratch, options.hgx().kinds[0], "host")
+        fmpm_host.hook(scratch, examples.hgx().kinds[0], "host")
         for name, buses in GUESTS.items():
             samples = measure(fmpm_host.folder(scratch, "host"), domain(buses), runs)
             cells = (

@@ -78,11 +78,12 @@ def services_cpu(sandbox):
 def time_read(folder, hosts, repeats):
     from nvlink_sched.sandbox import layout, options
     from nvlink_sched.sandbox.cloud import Sandbox
+    from nvlink_sched.topology import examples
 
     sandbox = Sandbox(folder / "sandbox")
     env = environment(sandbox)
     try:
-        sandbox.up(options.Options(options.hgx(1)))
+        sandbox.up(options.Options(examples.hgx(1)))
         run(["flavor", "publish", "--apply"], env)
         cloud = sandbox.connect()
         for size in (1, 2, 4):

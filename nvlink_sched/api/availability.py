@@ -22,9 +22,9 @@ def index(
     reader: stock.Reader,
     context: Context,
     zone: str | None,
-    shared: reads.SharedReads[looks.Look] | None = None,
+    shared: reads.SharedReads[looks.Look],
 ) -> dict[str, object]:
-    fleet = looks.Looks(reader, shared or looks.shared_reads())
+    fleet = looks.Looks(reader, shared)
     policy.allows(context, policies.AVAILABILITY, context.project_id)
     if zone and not _is_zone(context, zone):
         raise exception.Invalid("The requested availability zone is not available")

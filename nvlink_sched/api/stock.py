@@ -14,7 +14,6 @@ from nova.scheduler.client import report
 from nvlink_sched.api.ask import Wanted
 from nvlink_sched.model import fit, providers, stock
 from nvlink_sched.nova_common import cells, survey
-from nvlink_sched.nova_common.survey import Unavailable as Unavailable
 from nvlink_sched.nova_common.types import Context, PlacementClient
 
 CONF = nova.conf.CONF
@@ -51,7 +50,7 @@ class Reader:
                 url, version=survey.VERSION, global_request_id=self._context.global_id
             )
             if reply.status_code != 200:
-                raise Unavailable(f"GET {url}: status {reply.status_code}")
+                raise survey.Unavailable(f"GET {url}: status {reply.status_code}")
             self._answers[url] = reply.json()
         return self._answers[url]
 

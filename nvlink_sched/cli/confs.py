@@ -12,7 +12,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.cli import base, cells
 
 if TYPE_CHECKING:
-    from nvlink_sched.doctor import Service
+    from nvlink_sched.doctor.evidence import Service
     from nvlink_sched.model.topology import Topology
     from nvlink_sched.novaconf.parsing import NovaConf
 
@@ -34,7 +34,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def services(args: argparse.Namespace, topology: Topology | None) -> tuple[Service, ...]:
-    from nvlink_sched.doctor import Service
+    from nvlink_sched.doctor.evidence import Service
 
     found = []
     for role in _CONTROLLERS:

@@ -45,8 +45,9 @@ class Demo(base.Command):
     def take_action(self, args: argparse.Namespace) -> None:
         sandbox = sandbox_cli.open_sandbox(None)
         from nvlink_sched.sandbox import demo, options, queue_demo
+        from nvlink_sched.topology import examples
 
-        hosts = options.hgx(2 if args.queue else 1)
+        hosts = examples.hgx(2 if args.queue else 1)
         # A failed start leaves its directory, for the log that the error names.
         sandbox_cli.start(
             sandbox, options.Options(hosts, stock=args.stock, queue=args.queue), self.note

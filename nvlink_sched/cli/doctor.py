@@ -9,7 +9,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.cli import confs, views
 
 if TYPE_CHECKING:
-    from nvlink_sched.doctor import Evidence, Finding
+    from nvlink_sched.doctor.evidence import Evidence, Finding
 
 
 class Doctor(confs.Paragraphs):
@@ -54,7 +54,8 @@ class Doctor(confs.Paragraphs):
 
 
 def _unchecked(evidence: Evidence) -> str:
-    from nvlink_sched.doctor.evidence import CONTROLLERS, listed
+    from nvlink_sched.doctor.evidence import CONTROLLERS
+    from nvlink_sched.files.lists import listed
 
     missing = ["the cloud"] * (evidence.snapshot is None)
     missing += ["the topology"] * (evidence.topology is None)

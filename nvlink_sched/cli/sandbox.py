@@ -119,10 +119,10 @@ class Up(_InDirectory):
     def take_action(self, args: argparse.Namespace) -> None:
         from nvlink_sched.files import text
         from nvlink_sched.sandbox import options
-        from nvlink_sched.topology import file
+        from nvlink_sched.topology import examples, file
 
         sandbox = open_sandbox(args.dir)
-        topology = file.load(*args.topology) if args.topology else options.hgx()
+        topology = file.load(*args.topology) if args.topology else examples.hgx()
         wanted = options.Options(
             options.with_hosts(topology),
             stock=args.stock,

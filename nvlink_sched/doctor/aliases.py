@@ -6,7 +6,8 @@ import json
 from typing import Iterator, Sequence
 
 from nvlink_sched.doctor import spelling
-from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service, listed
+from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service
+from nvlink_sched.files.lists import listed
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import GpuSpec
 from nvlink_sched.novaconf.entries import IDS, Entry, rejected_aliases

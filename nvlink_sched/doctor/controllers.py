@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Iterator
 
 from nvlink_sched.doctor import flavors
-from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service, listed
+from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service
+from nvlink_sched.files.lists import listed
 from nvlink_sched.model import versions
 from nvlink_sched.operations.publish import isolation
 

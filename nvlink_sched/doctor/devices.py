@@ -7,7 +7,8 @@ import shlex
 from typing import Iterator
 
 from nvlink_sched.doctor import spelling, wiring
-from nvlink_sched.doctor.evidence import Evidence, Finding, Service, listed
+from nvlink_sched.doctor.evidence import Evidence, Finding, Service
+from nvlink_sched.files.lists import listed
 from nvlink_sched.model import slices, traits
 from nvlink_sched.model.topology import GpuSpec, HostKind
 from nvlink_sched.novaconf.entries import ADDRESS_PARTS, IDS, Entry

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import AbstractSet, Mapping, NamedTuple
 
 from nvlink_sched import exceptions
-from nvlink_sched.files.lists import listed as listed
 from nvlink_sched.fleet.snapshot import Host, Snapshot
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import GpuSpec, HostKind, Topology

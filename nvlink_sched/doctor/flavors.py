@@ -9,7 +9,8 @@ import re
 import shlex
 from typing import Iterator, Mapping
 
-from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, listed
+from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding
+from nvlink_sched.files.lists import listed
 from nvlink_sched.fleet.demand import Demands
 from nvlink_sched.fleet.snapshot import Flavor, Snapshot
 from nvlink_sched.model import specs, traits

@@ -6,7 +6,8 @@ import collections
 from typing import Iterator, NamedTuple, Sequence
 
 from nvlink_sched.doctor import flavors
-from nvlink_sched.doctor.evidence import Evidence, Finding, listed
+from nvlink_sched.doctor.evidence import Evidence, Finding
+from nvlink_sched.files.lists import listed
 from nvlink_sched.fleet.snapshot import Flavor, Host, Snapshot
 from nvlink_sched.model import facts, specs, traits
 from nvlink_sched.operations.publish import catalog, guest, numa, sizing

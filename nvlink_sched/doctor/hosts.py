@@ -6,7 +6,8 @@ import shlex
 from typing import Iterator
 
 from nvlink_sched.doctor import devices, wiring
-from nvlink_sched.doctor.evidence import Evidence, Finding, listed
+from nvlink_sched.doctor.evidence import Evidence, Finding
+from nvlink_sched.files.lists import listed
 from nvlink_sched.fleet.snapshot import Host
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import HostKind

@@ -7,7 +7,8 @@ import shlex
 from typing import Iterator
 
 from nvlink_sched.doctor import devices
-from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service, listed
+from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service
+from nvlink_sched.files.lists import listed
 from nvlink_sched.fleet import slots
 from nvlink_sched.model import slices, versions
 from nvlink_sched.model.topology import HostKind, SlicedGpu

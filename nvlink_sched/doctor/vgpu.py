@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Iterable, Iterator
 
-from nvlink_sched.doctor.evidence import Evidence, Finding, Service, listed
+from nvlink_sched.doctor.evidence import Evidence, Finding, Service
+from nvlink_sched.files.lists import listed
 from nvlink_sched.model import slices
 from nvlink_sched.novaconf import mediated
 from nvlink_sched.topology import names

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import AbstractSet, Iterator, Mapping
 
-from nvlink_sched.doctor.evidence import listed
+from nvlink_sched.files.lists import listed
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import HostKind
 

@@ -54,7 +54,7 @@ def statement(
     during: Period,
     project_id: str | None,
     prices: Mapping[str, decimal.Decimal],
-    progress: IO[str] | None = None,
+    progress: IO[str],
 ) -> Statement:
     """A line for each project and model. ``prices`` are for one GPU-hour, by model."""
     if snapshot.unseen:

@@ -25,7 +25,7 @@ class DrainPlan(NamedTuple):
     staying: tuple[Stranded, ...]
 
 
-def servers_on(snapshot: Snapshot, host: Host, addresses: Collection[str] = ()) -> list[Server]:
+def servers_on(snapshot: Snapshot, host: Host, addresses: Collection[str]) -> list[Server]:
     """Those that have one of a host's GPUs at these addresses. With no address, all it has."""
     if not addresses:
         return [server for server in snapshot.servers if server.host == host.name]

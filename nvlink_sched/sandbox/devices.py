@@ -109,7 +109,7 @@ def mediated(kind: HostKind | None) -> dict[str, tuple[SlicedGpu, str]]:
     return found
 
 
-def describe_mediated(kind: HostKind | None, missing: Container[str] = ()) -> dict[str, str]:
+def describe_mediated(kind: HostKind | None, missing: Container[str]) -> dict[str, str]:
     """libvirt's node device XML for each mediated device, by its name."""
     found = {}
     for key, (sliced, parent) in mediated(kind).items():

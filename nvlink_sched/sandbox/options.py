@@ -10,7 +10,7 @@ from typing import Collection
 from nvlink_sched import exceptions
 from nvlink_sched.model.topology import GpuSpec, Topology
 from nvlink_sched.novaconf import render
-from nvlink_sched.topology.examples import hgx as hgx
+from nvlink_sched.topology.examples import hgx
 
 MAX_HOSTS = 32
 """Each is a process."""

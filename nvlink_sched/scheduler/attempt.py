@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import time
 from typing import Iterable, Sequence
 
 from nvlink_sched.model import fit, jobs
@@ -18,7 +17,7 @@ from nvlink_sched.nova_common.types import (
     Selection,
     WeighedHost,
 )
-from nvlink_sched.scheduler import alternates, claim, groups, memory, moves, offer, query, retry
+from nvlink_sched.scheduler import alternates, claim, groups, moves, offer, query, retry
 from nvlink_sched.scheduler.listing import FleetNeeded, Listing
 from nvlink_sched.scheduler.shortlist import Passed, Shortlist, Wanted
 from nvlink_sched.scheduler.sieve import Sieve
@@ -35,21 +34,20 @@ class Attempt:
         host_manager: HostManager,
         servers: int,
         move: moves.Move | None,
-        cliques: jobs.CliqueRule | None,
         shortlist: int,
-        listing: Listing | None = None,
-        states: States | None = None,
-        rehearse: bool = False,
+        listing: Listing,
+        states: States,
+        rehearse: bool,
     ) -> None:
         """:param rehearse: count a host's servers by Nova's filters, not only by its resources."""
-        self.listing = listing or Listing(placement, memory.of(host_manager), time.monotonic())
-        self.cliques = cliques
+        self.listing = listing
+        self.cliques: jobs.CliqueRule | None = None
         self._offers: dict[str, offer.Offer] = {}
         self.claims = claim.Claimer(placement, self._offers, move)
         self._sieve = Sieve(placement, host_manager, self._offers, move)
         self._placement = placement
         self._host_manager = host_manager
-        self._states = states or States(host_manager, placement.context)
+        self._states = states
         self._servers = servers
         self._length = shortlist
         self._rehearse = rehearse

@@ -15,6 +15,7 @@ from keystoneauth1 import exceptions as keystone
 from oslo_log import log as logging
 
 from nvlink_sched.model import fit
+from nvlink_sched.nova_common import survey
 from nvlink_sched.nova_common.types import Candidate, Context
 from nvlink_sched.scheduler import moves, offer, query, turns
 
@@ -152,7 +153,7 @@ class Claimer:
         if how is _Try.REJECTED and fresh.holds(lost.candidate):
             self._unexplained += 1
             if self._unexplained >= MAX_UNEXPLAINED:
-                raise query.Unavailable("Placement keeps rejecting claims for free devices")
+                raise survey.Unavailable("Placement keeps rejecting claims for free devices")
         self._offers[root] = fresh
         found = None if self._is_unsure(fresh) else self._best(fresh)
         elsewhere = min((rank.damage for rank in self._ranks.values()), default=None)
@@ -168,7 +169,7 @@ class Claimer:
                 return True
         except (keystone.ClientException, ValueError, KeyError) as error:
             # The last two are Nova reading a proxy's error page as Placement's JSON.
-            raise query.Unavailable(f"Placement failed on a claim: {error!r}") from error
+            raise survey.Unavailable(f"Placement failed on a claim: {error!r}") from error
         # Nova reports a conflict and a lost answer alike, and would add a second claim to a first.
         return bool(candidate["allocations"].keys() <= self._placement.allocations(server).keys())
 
@@ -216,7 +217,7 @@ class Claimer:
         elif held:
             client.delete_allocation_for_instance(context, server, force=True)
         if root in self._placement.allocations(server):
-            raise query.Unavailable("Placement did not take a claim back")
+            raise survey.Unavailable("Placement did not take a claim back")
 
     def release(self) -> None:
         """Give back all that this attempt claimed."""

@@ -39,8 +39,8 @@ class Listing:
         placement: query.Placement,
         memory: Memory,
         since: float,
-        may_recall: bool = False,
-        servers: int = 1,
+        may_recall: bool,
+        servers: int,
     ) -> None:
         """:param since: an answer is fresh if it was asked for after this."""
         self._placement = placement

@@ -19,7 +19,6 @@ from oslo_log import log as logging
 
 from nvlink_sched.model import fit, providers, refusals, stock, traits
 from nvlink_sched.nova_common import survey
-from nvlink_sched.nova_common.survey import Unavailable as Unavailable
 from nvlink_sched.nova_common.types import (
     Candidate,
     Context,
@@ -68,7 +67,7 @@ class Placement:
         try:
             return self.client.get(url, version=version, global_request_id=self.context.global_id)
         except keystone.ClientException as error:
-            raise Unavailable(f"Placement failed on GET {url}: {error}") from error
+            raise survey.Unavailable(f"Placement failed on GET {url}: {error}") from error
         finally:
             turns.progress()
 
@@ -78,7 +77,7 @@ class Placement:
     def get(self, url: str, version: str) -> Any:
         reply = self._reply(url, version)
         if reply.status_code != 200:
-            raise Unavailable(f"Placement failed on GET {url}: status {reply.status_code}")
+            raise survey.Unavailable(f"Placement failed on GET {url}: status {reply.status_code}")
         return reply.json()
 
     def allocations(self, consumer: str) -> dict[str, Any]:
@@ -89,7 +88,9 @@ class Placement:
         try:
             answer = self.client.get_allocation_candidates(self.context, request)
         except keystone.ClientException as error:
-            raise Unavailable(f"Placement failed on allocation candidates: {error}") from error
+            raise survey.Unavailable(
+                f"Placement failed on allocation candidates: {error}"
+            ) from error
         turns.progress()
         candidates, summaries, version = answer or (None, {}, None)
         if candidates is not None:
@@ -98,7 +99,9 @@ class Placement:
         # Nova's client hides the status. 400 means a class or a trait that no host has ever had.
         url = f"/allocation_candidates?{request.to_querystring()}"
         if self._reply(url, survey.VERSION).status_code != 400:
-            raise Unavailable("Placement gave no answer to the query for allocation candidates")
+            raise survey.Unavailable(
+                "Placement gave no answer to the query for allocation candidates"
+            )
         return [], {}
 
     def shape(self, request: ResourceRequest) -> ResourceRequest:
@@ -196,7 +199,7 @@ class Placement:
         return fresh
 
     def stocks_in_scope(
-        self, shaped: ResourceRequest, known: Mapping[str, stock.Stock] | None = None
+        self, shaped: ResourceRequest, known: Mapping[str, stock.Stock]
     ) -> list[stock.Stock]:
         """The hosts that a request may go to and that have one of its GPUs free.
 
@@ -209,7 +212,7 @@ class Placement:
         required = map(",".join, scope.aggregates)
         member_of = survey.in_aggregates(required, scope.forbidden_aggregates)
         gpus = [need.resource_class for need in self.needs if need.is_gpu]
-        usable = {r: each for r, each in (known or {}).items() if each.devices.keys() >= set(gpus)}
+        usable = {r: each for r, each in known.items() if each.devices.keys() >= set(gpus)}
         if affordable := len(usable) // HOSTS_PER_READ:
             with_free = {root for name in gpus for root in survey.with_free(self._ask, name)}
             others = survey.within(self._ask, with_free - usable.keys(), member_of)

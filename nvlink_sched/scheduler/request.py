@@ -16,6 +16,7 @@ from oslo_serialization import jsonutils
 from nvlink_sched.model import published, refusals, specs, verdict
 from nvlink_sched.model.refusals import Code, Refusal
 from nvlink_sched.nova_common import jobs as nova_jobs
+from nvlink_sched.nova_common import survey
 from nvlink_sched.nova_common.types import Context, RequestSpec, Scheduler, Selection, Selections
 from nvlink_sched.scheduler import (
     access,
@@ -70,7 +71,7 @@ def schedule(
     if demand.asks_for_gpus(spec):
         try:
             selections = _Request(scheduler, context, spec, servers or (), select).settle()
-        except (query.Unavailable, nova_jobs.CellDown, keystone.ClientException) as error:
+        except (survey.Unavailable, nova_jobs.CellDown, keystone.ClientException) as error:
             LOG.error("Refused request %s for GPUs: %s", context.request_id, error)
             in_cell = isinstance(error, nova_jobs.CellDown)
             reason = refusals.CELL_DOWN if in_cell else refusals.UNAVAILABLE
@@ -168,15 +169,16 @@ class _Request:
         may_recall = terms.may_recall and terms.shortlist > 0 and not is_whole_job
         may_recall = may_recall and self._placement.access.is_ordinary
         current = attempt.Attempt(
-            self._placement,
-            self._scheduler.host_manager,
-            self._servers,
-            self._move,
-            None,
-            terms.shortlist,
-            listing.Listing(self._placement, self._memory, self._since, may_recall, self._servers),
-            self._states,
-            terms.rehearse,
+            placement=self._placement,
+            host_manager=self._scheduler.host_manager,
+            servers=self._servers,
+            move=self._move,
+            shortlist=terms.shortlist,
+            listing=listing.Listing(
+                self._placement, self._memory, self._since, may_recall, self._servers
+            ),
+            states=self._states,
+            rehearse=terms.rehearse,
         )
         self._attempts.append(current)
         outcome = None

@@ -5,6 +5,7 @@ from keystoneauth1 import exceptions as keystone
 
 from nvlink_sched.api import stock
 from nvlink_sched.model import refusals, specs, traits
+from nvlink_sched.nova_common import survey
 from tests import machines
 from tests.functional import base
 from tests.functional.middleware import MiddlewareCase
@@ -79,7 +80,7 @@ class Create(MiddlewareCase):
         self.assertOnOneGroup(self.settle(reply.json()["server"]))
         self.flags(instances=-1, group="quota")
 
-        for failure in (keystone.ConnectTimeout(), stock.Unavailable(), ZeroDivisionError()):
+        for failure in (keystone.ConnectTimeout(), survey.Unavailable(), ZeroDivisionError()):
             with fixtures.MockPatchObject(stock.Reader, "get", side_effect=failure):
                 self.assertRefused(self.boot(8), "The largest free group has 2.")
                 reply = self.member.api_request("/nvlink/availability", check_response_status=None)

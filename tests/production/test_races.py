@@ -11,6 +11,7 @@ import psutil
 
 from nvlink_sched.model import traits
 from nvlink_sched.sandbox import control, options
+from nvlink_sched.topology import examples
 from tests.sandbox import base
 
 SEED = int(os.environ.get("NVLINK_SEED", "1"))
@@ -19,7 +20,7 @@ PATIENCE_S = 1200
 
 def production(hosts):
     return options.Options(
-        options.hgx(hosts),
+        examples.hgx(hosts),
         production=True,
         # Every request must reach the schedulers.
         middleware=False,

@@ -4,7 +4,8 @@ import datetime
 import importlib.util
 import sys
 
-from nvlink_sched.sandbox import configs, options
+from nvlink_sched.sandbox import configs
+from nvlink_sched.topology import examples
 from tests.sandbox import base
 from tests.sandbox.queueing import steps
 
@@ -35,7 +36,7 @@ auth_type = password
 
 
 class TestBlazar(steps.Steps, base.SandboxTestCase):
-    options = steps.with_queue(options.hgx(), controller_conf=FILTERS)
+    options = steps.with_queue(examples.hgx(), controller_conf=FILTERS)
 
     @classmethod
     def setUpClass(cls):

@@ -89,7 +89,6 @@ class TestPhases(testtools.TestCase):
         (self.tmp / "nova_cell1.conf").write_text("[DEFAULT]\n")
         (self.tmp / "calls").touch()
         shutil.copy(configs.packaged("nova/api-paste.ini"), self.tmp)
-        self.drop_in = self.tmp / "systemd" / "devstack@n-cpu.service.d" / "nvlink-sched.conf"
 
     def stack(self, *phases, exits=0, services="n-api,n-sch,n-cond,n-cpu", **settings):
         localrc = {
@@ -101,7 +100,6 @@ class TestPhases(testtools.TestCase):
             "NOVA_API_PASTE_INI": self.tmp / "api-paste.ini",
             "NOVA_NUM_CELLS": 1,
             "HORIZON_DIR": self.tmp / "horizon",
-            "SYSTEMD_DIR": self.tmp / "systemd",
             "NVLINK_SCHED_TOPOLOGY": ROOT / "etc" / "topologies" / "hgx-h100.yaml",
             "NVLINK_SCHED_HOST": "hgx-1",
             "NVLINK_QUEUE_CONF": self.tmp / "queue" / "queue.conf",
@@ -158,7 +156,6 @@ class TestPhases(testtools.TestCase):
             self.assertEqual(["true"], self.values("filter_scheduler", "pci_in_placement", file))
         self.assertEqual(["True"], self.values("DEFAULT", "debug"))
         self.assertEqual(["true"], self.values("nvlink", "compute_plugin"))
-        self.assertFalse(self.drop_in.exists())
         self.assertEqual(8, len(script.read(hook).modules))
 
         before = self.values("pci", "device_spec")
@@ -171,10 +168,7 @@ class TestPhases(testtools.TestCase):
         self.assertIn("keystonecontext nvlink osapi", pipeline)
         self.assertIn("middleware:filter_factory", paste["filter:nvlink"]["paste.filter_factory"])
 
-        self.drop_in.parent.mkdir(parents=True)
-        self.drop_in.touch()
         self.stack("unstack", "clean", **fabric)
-        self.assertFalse(self.drop_in.exists())
         expected = [
             f"setup_develop {self.tmp}/nvlink-sched",
             "restart_service libvirtd",

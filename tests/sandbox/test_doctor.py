@@ -2,11 +2,12 @@
 
 from nvlink_sched import exceptions
 from nvlink_sched.sandbox import cloud, options
+from nvlink_sched.topology import examples
 from tests.sandbox import base
 
 
 class TestDoctor(base.SandboxTestCase):
-    options = options.Options(options.hgx(hosts=1), cpu_hosts=1)
+    options = options.Options(examples.hgx(hosts=1), cpu_hosts=1)
 
     def doctor(self, exits):
         files = self.sandbox.layout

@@ -1,7 +1,8 @@
 """Servers of real Nova activate and free their partitions."""
 
 from nvlink_sched.sandbox import cloud, fmpm, fmpm_host
-from nvlink_sched.sandbox.options import Options, hgx
+from nvlink_sched.sandbox.options import Options
+from nvlink_sched.topology.examples import hgx
 from tests.sandbox import base
 
 HOST = "hgx-1"

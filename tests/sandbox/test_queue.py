@@ -1,4 +1,4 @@
-from nvlink_sched.sandbox import options
+from nvlink_sched.topology import examples
 from tests.sandbox import base
 from tests.sandbox.queueing import (
     admitting,
@@ -18,16 +18,16 @@ class TestWaiting(waiting.Waiting, steps.Steps, base.SandboxTestCase):
 
 
 class TestTime(giving_back.GivingBack, booking.Booking, steps.Steps, base.SandboxTestCase):
-    options = steps.with_queue(options.hgx(), "lease_seconds = 2")
+    options = steps.with_queue(examples.hgx(), "lease_seconds = 2")
 
 
 class TestNothingIsLost(keeping.Keeping, steps.Steps, base.SandboxTestCase):
-    options = steps.with_queue(options.hgx(), steps.IMPATIENT)
+    options = steps.with_queue(examples.hgx(), steps.IMPATIENT)
 
 
 class TestGpusComeBack(recovering.Recovering, steps.Steps, base.SandboxTestCase):
-    options = steps.with_queue(options.hgx(), steps.IMPATIENT)
+    options = steps.with_queue(examples.hgx(), steps.IMPATIENT)
 
 
 class TestSharedCloud(sharing.Sharing, admitting.Admitting, steps.Steps, base.SandboxTestCase):
-    options = steps.with_queue(options.hgx(), steps.IMPATIENT, neutron=base.has_neutron())
+    options = steps.with_queue(examples.hgx(), steps.IMPATIENT, neutron=base.has_neutron())

@@ -13,7 +13,7 @@ import time
 
 from nvlink_sched import exceptions
 from nvlink_sched.model.topology import Topology
-from nvlink_sched.sandbox import options
+from nvlink_sched.topology import examples
 from tests.sandbox import base
 from tests.sandbox.queueing import actors, keeping, oracle, steps
 
@@ -27,7 +27,7 @@ SETTINGS = steps.IMPATIENT + "interval_seconds = 1\nopen_hold_seconds = 5\nuploa
 
 class TestModel(steps.Steps, base.SandboxTestCase):
     options = steps.with_queue(
-        Topology((*options.hgx(1).kinds, base.topology("mig").kinds[0])), SETTINGS
+        Topology((*examples.hgx(1).kinds, base.topology("mig").kinds[0])), SETTINGS
     )
     published = True
 

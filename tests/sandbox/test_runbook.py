@@ -6,11 +6,12 @@ import yaml
 
 from nvlink_sched.model.topology import Topology
 from nvlink_sched.sandbox import options
+from nvlink_sched.topology import examples
 from nvlink_sched.topology import file as topology_file
 from tests import runbook
 from tests.sandbox import base
 
-(HGX,) = options.hgx().kinds
+(HGX,) = examples.hgx().kinds
 (BRIDGED,) = base.topology("pcie-bridged").kinds
 GPU_2 = "0000:3a:00.0"
 

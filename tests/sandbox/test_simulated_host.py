@@ -5,6 +5,7 @@ import json
 
 from nvlink_sched.model.topology import Companion, NicSpec, Topology
 from nvlink_sched.sandbox import options
+from nvlink_sched.topology import examples
 from tests.sandbox import base
 
 NIC = NicSpec("0000:19:00.0", "cx7", "15b3", "1021", rail=0, numa_node=0)
@@ -12,7 +13,7 @@ AUDIO = Companion("0000:18:00.1", "10de", "22ba")
 
 
 def _options():
-    (kind,) = options.hgx(1).kinds
+    (kind,) = examples.hgx(1).kinds
     gpus = (dataclasses.replace(kind.gpus[0], companions=(AUDIO,), rail=0), *kind.gpus[1:])
     lines = ["[pci]"]
     for name, device in (("nic", NIC), ("audio", AUDIO)):

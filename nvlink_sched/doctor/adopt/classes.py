@@ -11,7 +11,7 @@ import dataclasses
 import re
 from typing import Iterator, NamedTuple
 
-from nvlink_sched.doctor import Evidence
+from nvlink_sched.doctor.evidence import Evidence
 from nvlink_sched.fleet.snapshot import Device, Host, Snapshot
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import GpuSpec, HostKind, Topology

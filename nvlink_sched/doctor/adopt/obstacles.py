@@ -7,7 +7,8 @@ from typing import Iterator
 from nvlink_sched import exceptions
 from nvlink_sched.doctor import Evidence, Finding, Service, aliases, devices
 from nvlink_sched.doctor.adopt.classes import Member
-from nvlink_sched.doctor.evidence import CONTROLLERS, listed
+from nvlink_sched.doctor.evidence import CONTROLLERS
+from nvlink_sched.files.lists import listed
 from nvlink_sched.novaconf import options, parsing, render
 
 # Stock Nova runs with these, and no step makes them worse.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
-from nvlink_sched.doctor import Evidence
 from nvlink_sched.doctor.adopt.classes import Member
+from nvlink_sched.doctor.evidence import Evidence
 from nvlink_sched.fleet.snapshot import Flavor, Host
 from nvlink_sched.model import hosts
 from nvlink_sched.novaconf.entries import Entry

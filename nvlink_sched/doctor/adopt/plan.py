@@ -8,7 +8,8 @@ from typing import Iterable, Iterator, NamedTuple
 
 from nvlink_sched.doctor import Evidence, Service, aliases, controllers, flavors, wiring
 from nvlink_sched.doctor.adopt import classes, obstacles, old_flavors
-from nvlink_sched.doctor.evidence import CONTROLLERS, listed
+from nvlink_sched.doctor.evidence import CONTROLLERS
+from nvlink_sched.files.lists import listed
 from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.model import specs
 from nvlink_sched.model.topology import Topology

@@ -26,7 +26,7 @@ class Run:
         self,
         servers: Servers,
         tell: Callable[[str], None],
-        keep_console: Callable[[Result, str], None] = lambda result, console: None,
+        keep_console: Callable[[Result, str], None],
     ) -> None:
         self.servers = servers
         self.tell = tell

@@ -42,8 +42,8 @@ class Servers:
         cloud: Connection,
         snapshot: Snapshot,
         image: str,
-        networks: Sequence[str] = (),
-        timeout_s: float = 1800,
+        networks: Sequence[str],
+        timeout_s: float,
     ) -> None:
         """``timeout_s`` is for a server to become active, and again for it to report."""
         self._cloud = cloud

@@ -37,7 +37,7 @@ class Readiness:
         flavors: Mapping[str, Flavor],
         snapshot: Snapshot,
         now: float,
-        afresh: bool = False,
+        afresh: bool,
     ) -> list[Job]:
         """Those of some jobs in line that are not ready. Each of them is paused, or has failed.
 

@@ -99,7 +99,7 @@ def gpu_seconds(
     start: float,
     end: float,
     at_half_price: Collection[str],
-    slices_per_gpu: Mapping[str, int] | None = None,
+    slices_per_gpu: Mapping[str, int],
 ) -> dict[str, float]:
     """By project. ``at_half_price`` are server ids. A slice counts as its part of a GPU."""
     keys = (_ROW.project_id, _ROW.server_id, _ROW.model)
@@ -107,7 +107,7 @@ def gpu_seconds(
     rows: Iterable[Any] = connection.execute(query)
     found: dict[str, float] = {}
     for project, server, model, seconds in rows:
-        parts = (slices_per_gpu or {}).get(model, 1) * (1 + (server in at_half_price))
+        parts = slices_per_gpu.get(model, 1) * (1 + (server in at_half_price))
         found[project] = found.get(project, 0) + float(seconds) / parts
     return found
 

@@ -14,6 +14,7 @@ from nvlink_sched.cloud import availability, writes
 from nvlink_sched.operations import launch
 from nvlink_sched.sandbox import options
 from nvlink_sched.sandbox.cloud import Sandbox
+from nvlink_sched.topology import examples
 from tests.sandbox import base
 
 
@@ -145,7 +146,7 @@ class Launching:
         scratch = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
         west = Sandbox(scratch / "west")
         self.addCleanup(west.down)
-        west.up(options.Options(options.hgx(1), middleware=False, fabric_hook=False))
+        west.up(options.Options(examples.hgx(1), middleware=False, fabric_hook=False))
         clouds = yaml.safe_load(self.clouds_yaml.read_text())["clouds"]
         others = yaml.safe_load(west.layout.clouds_yaml.read_text())["clouds"]
         clouds.update(east=clouds[base.ALICE], west=others[base.ALICE])

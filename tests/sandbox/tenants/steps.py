@@ -6,6 +6,7 @@ import functools
 from nvlink_sched.cloud import connection
 from nvlink_sched.model.topology import Topology
 from nvlink_sched.sandbox import options
+from nvlink_sched.topology import examples
 from tests import shell
 from tests.sandbox import base
 
@@ -16,7 +17,7 @@ def topology():
     (tray,) = base.topology("nvl72").kinds
     cliques = {"tray-1": "big", "tray-2": "big", "tray-3": "small"}
     trays = dataclasses.replace(tray, hosts=tuple(cliques), cliques=cliques)
-    return Topology((*options.hgx().kinds, trays))
+    return Topology((*examples.hgx().kinds, trays))
 
 
 class Steps:

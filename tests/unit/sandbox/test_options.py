@@ -6,13 +6,13 @@ import testtools
 from nvlink_sched import exceptions
 from nvlink_sched.model.topology import Topology
 from nvlink_sched.sandbox import options
-from nvlink_sched.topology import file
+from nvlink_sched.topology import examples, file
 
 EXAMPLES = pathlib.Path(__file__).resolve().parents[3] / "etc" / "topologies"
 
 
 def hgx_named(*hosts):
-    return Topology((dataclasses.replace(options.hgx().kinds[0], hosts=hosts),))
+    return Topology((dataclasses.replace(examples.hgx().kinds[0], hosts=hosts),))
 
 
 class TestOptions(testtools.TestCase):
@@ -24,7 +24,7 @@ class TestOptions(testtools.TestCase):
 
     def test_refusals(self):
         for said, wanted in (
-            ("1 to 32 hosts", {"topology": options.hgx(33)}),
+            ("1 to 32 hosts", {"topology": examples.hgx(33)}),
             ("1 to 32 hosts", {"cpu_hosts": 10**12}),
             ("1 to 32 hosts", {"cpu_hosts": -1}),
             ("Two hosts are named cpu-1", {"topology": hgx_named("cpu-1"), "cpu_hosts": 1}),
