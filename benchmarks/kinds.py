@@ -21,7 +21,7 @@ from nova.scheduler.filters import io_ops_filter, num_instances_filter
 
 from benchmarks import timing
 from nvlink_sched.model import specs
-from nvlink_sched.scheduler import memory
+from nvlink_sched.scheduler.placement import candidate_cache
 
 STREAM = 5
 AT_ONCE = 20
@@ -102,7 +102,7 @@ class Bench(bench.Bench):
 
         def fail_the_best():
             one()
-            worker = memory.of(self.ours.host_manager)
+            worker = candidate_cache.of_worker(self.ours.host_manager)
             (answer,) = worker._kept.values()
             worker.amend(answer)
             demand = next(iter(answer.hosts.values())).demand

@@ -6,9 +6,9 @@ import heapq
 import json
 import random
 
-from nvlink_sched.model import choice, fit, stock
+from nvlink_sched.model import choice, fit, inventory
 from nvlink_sched.model.demand import Demand
-from nvlink_sched.model.providers import Device
+from nvlink_sched.model.providers import Provider
 from tests import machines
 
 MIXES = {
@@ -17,18 +17,17 @@ MIXES = {
     "mostly large": {1: 15, 2: 15, 4: 35, 8: 35},
 }
 LOADS = (0.80, 0.88, 0.95)
-GPUS = stock.in_order(
-    Device(str(gpu.index), frozenset(machines.HGX.gpu_traits(gpu)), 1, 1)
-    for gpu in machines.HGX.gpus
-)
+GPUS = [Provider(str(g.index), frozenset(machines.HGX.gpu_traits(g))) for g in machines.HGX.gpus]
+EMPTY = inventory.HostInventory.build("host", {"GPU": GPUS})
 
 
 @functools.lru_cache(maxsize=None)
 def offer(policy, free, count):
     """A host's (rank, group) under a policy. All four hand out only valid groups."""
-    gpus = tuple(gpu._replace(id=bit, spare=free >> bit & 1) for bit, gpu in enumerate(GPUS))
-    demand, host = Demand({"GPU": count}, {}), stock.Stock("host", {"GPU": gpus})
-    options = choice.free_groups(host.wiring("GPU").layout, free, count, tuple(range(8)))
+    numbered = enumerate(EMPTY.devices["GPU"])
+    gpus = tuple(gpu._replace(id=bit, used=~free >> bit & 1) for bit, gpu in numbered)
+    demand, host = Demand({"GPU": count}, {}), inventory.HostInventory("host", {"GPU": gpus})
+    options = choice.free_groups(host.groups("GPU").masks, free, count, tuple(range(8)))
     if not options:
         return None
     if policy == "ours":

@@ -15,7 +15,7 @@ import tempfile
 import msgspec
 
 from benchmarks import timing
-from nvlink_sched.queue import conf, watch
+from nvlink_sched.queue import conf, watcher
 from nvlink_sched.queue.engine.snapshot import QueueSnapshot
 from nvlink_sched.queue.policy import decide, order, outlook
 from nvlink_sched.queue.simulate import policies, replay, summary
@@ -23,8 +23,8 @@ from nvlink_sched.queue.store import records, rows
 from nvlink_sched.queue.store.database import Database
 from nvlink_sched.topology import examples
 from tests.unit.fleet import fleets
-from tests.unit.queue import boards
-from tests.unit.queue.boards import NOW
+from tests.unit.queue import clusters
+from tests.unit.queue.clusters import NOW
 
 SIZES = ((1, 1), (1, 1), (2, 1), (4, 1), (8, 1), (8, 2), (8, 4), (8, 16))
 """GPUs of a server, and servers."""
@@ -41,7 +41,7 @@ def jobs_of(snapshot, waiting, preemptible):
         owner, since = f"p{rng.randrange(50)}", NOW - rng.uniform(0, 86400)
         progress = records.Progress(rng.uniform(600, 86400), running_since=NOW - 600, **progress)
         gpus = count * sum(flavor.aliases.values())
-        return records.Job(name, name, owner, "user", name, since, gpus, terms, progress)
+        return records.JobRecord(name, name, owner, "user", name, since, gpus, terms, progress)
 
     running = [job(each.id, each.flavor, 1, servers=[each.id]) for each in snapshot.servers]
     for each in running:
@@ -55,11 +55,11 @@ def jobs_of(snapshot, waiting, preemptible):
 
 
 def decision(snapshot, jobs, settings):
-    queue = QueueSnapshot(watch.View(snapshot, (), 0), jobs, settings, NOW)
+    queue = QueueSnapshot(watcher.View(snapshot, (), 0), jobs, settings, NOW)
     waiting = [queue.waiting(job) for job in jobs if job.phase in records.IN_LINE]
-    made = decide.decide(queue.board, waiting, {f"p{n}": n for n in range(50)}, {})
-    told = outlook.of(queue.board, made, order.Weights())
-    victims = sum(len(each.plan.victims) for each in made.keeps)
+    made = decide.decide(queue.state, waiting, {f"p{n}": n for n in range(50)}, {})
+    told = outlook.of(queue.state, made, order.Weights())
+    victims = sum(len(each.plan.victims) for each in made.planned_starts)
     return f"{len(made.starts)} start, {len(told)} wait, {victims} are preempted"
 
 
@@ -105,7 +105,7 @@ def time_decisions(hosts, waiting, repeats):
 
 def follow_shares(hosts=8, days=14):
     cluster = replay.Cluster(examples.hgx().kinds[0], hosts)
-    entries = boards.saturating("ab", cluster.gpus, days, seed=1)
+    entries = clusters.saturating("ab", cluster.gpus, days, seed=1)
     for share in (1, 2, 3, 9):
         result = replay.Replay(cluster, policies.queue, {"a": share}).run(entries)
         had = summary.by_team("queue", result)[0].contended_percent

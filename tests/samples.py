@@ -5,7 +5,8 @@ import pathlib
 import re
 import unittest
 
-from nvlink_sched.topology import assemble, fleet, readers, survey
+from nvlink_sched.topology import readers, survey
+from nvlink_sched.topology.assembly import assemble, host_kinds
 
 FOLDER = pathlib.Path(__file__).resolve().parents[2] / "shared" / "samples"
 HGX_LSPCI = "hosts/hgx-h100-lspci-vvv.txt"
@@ -37,6 +38,6 @@ def hgx_h100(*hosts):
     found = survey.Survey(warn=lambda message: None)
     for name, text in zip((HGX_LSPCI, HGX_QUERY), hgx_h100_outputs()):
         readers.read(text, name, found)
-    return fleet.collapse(
+    return host_kinds.collapse(
         assemble.kind(found, host, assemble.Choices()) for host in hosts or ("hgx-1",)
     )

@@ -9,7 +9,7 @@ from nvlink_sched import conf
 from nvlink_sched.cli import main
 from nvlink_sched.conf import policies
 from nvlink_sched.queue import conf as queue_conf
-from nvlink_sched.queue.api import app, rules
+from nvlink_sched.queue.api import app, openapi, rules
 
 PACKAGE = pathlib.Path(conf.__file__).parents[1]
 
@@ -76,8 +76,8 @@ def options(module, group):
 
 def queue_routes():
     yield "| Route | Does |\n|---|---|"
-    for route in app.ROUTES:
-        yield f"| `{route.method} {route.path}` | {cell(route.description)} |"
+    for route in openapi.routes(app.with_routes()):
+        yield f"| `{route.method} {route.path}` | {cell(route.endpoint.description)} |"
 
 
 def policy_rules(module):

@@ -6,7 +6,7 @@ import nova.conf
 from nova import exception, objects
 from oslo_log import log as logging
 
-from nvlink_sched.api import ask, looks, policy, stock
+from nvlink_sched.api import capacity, policy
 from nvlink_sched.conf import policies
 from nvlink_sched.model import refusals
 from nvlink_sched.nova_common import reads
@@ -19,12 +19,12 @@ _QUEUE_ONLY = refusals.Refusal(refusals.Code.QUEUE_ONLY, refusals.QUEUE_ONLY)
 
 
 def index(
-    reader: stock.Reader,
+    reader: capacity.PlacementReader,
     context: Context,
     zone: str | None,
-    shared: reads.SharedReads[looks.Look],
+    shared: reads.SharedReads[capacity.FleetRead],
 ) -> dict[str, object]:
-    fleet = looks.Looks(reader, shared)
+    fleet = capacity.FleetReads(reader, shared)
     policy.allows(context, policies.AVAILABILITY, context.project_id)
     if zone and not _is_zone(context, zone):
         raise exception.Invalid("The requested availability zone is not available")
@@ -33,14 +33,14 @@ def index(
     entries = []
     for flavor in usable:
         try:
-            wanted = ask.read(context, flavor, zone)
+            wanted = capacity.gpu_request(context, flavor, zone)
         except (exception.NovaException, ValueError) as error:
             LOG.warning("Flavor %s is left out of GPU availability: %s", flavor.name, error)
             continue
         if wanted is not None:
-            look = fleet.recent(wanted)
-            found = look.judge(wanted)
-            if wanted.demand.queue_only and not look.has_hold_for(wanted):
+            read = fleet.recent(wanted)
+            found = read.judge(wanted)
+            if wanted.demand.queue_only and not read.has_hold_for(wanted):
                 found = found._replace(servers=0, servers_in_one_clique=0, refusal=_QUEUE_ONLY)
             entries.append(
                 {

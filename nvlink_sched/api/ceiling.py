@@ -13,7 +13,7 @@ from typing import NamedTuple, Sequence
 import nova.conf
 from nova import exception, objects
 
-from nvlink_sched.api import ask, policy, stock
+from nvlink_sched.api import capacity, policy
 from nvlink_sched.conf import policies
 from nvlink_sched.model import slices, specs, traits
 from nvlink_sched.nova_common import reads
@@ -30,7 +30,10 @@ class Ceiling(NamedTuple):
 
 
 def show(
-    reader: stock.Reader, context: Context, flavor_id: str, shared: reads.SharedReads[Ceiling]
+    reader: capacity.PlacementReader,
+    context: Context,
+    flavor_id: str,
+    shared: reads.SharedReads[Ceiling],
 ) -> dict[str, object]:
     policy.allows(context, policies.AVAILABILITY, context.project_id)
     try:
@@ -38,7 +41,7 @@ def show(
         flavor = objects.Flavor.get_by_flavor_id(context, flavor_id)
     except exception.FlavorNotFound:
         raise exception.Invalid("Give the id of a flavor that you may use as 'flavor'.") from None
-    wanted, model = ask.read(context, flavor, None), flavor.extra_specs.get(specs.MODEL)
+    wanted, model = capacity.gpu_request(context, flavor, None), flavor.extra_specs.get(specs.MODEL)
     described = flavor.extra_specs.get(specs.RESOURCE_CLASS)
     may_lack_our_trait = described in CONF.nvlink.resource_classes
     if not (wanted and model) or list(wanted.demand.gpus) != [described] or may_lack_our_trait:
@@ -50,7 +53,7 @@ def show(
     return {"ceiling": found.value._asdict()}
 
 
-def _count(reader: stock.Reader, model: str, gpus: int, one_clique: bool) -> Ceiling:
+def _count(reader: capacity.PlacementReader, model: str, gpus: int, one_clique: bool) -> Ceiling:
     def in_use(prefix: str) -> list[str]:
         return list(reader.get("/traits", name=f"startswith:{prefix}", associated="true")["traits"])
 

@@ -11,7 +11,7 @@ from nova.image import glance
 from oslo_log import log as logging
 from oslo_serialization import jsonutils
 
-from nvlink_sched.api import ask
+from nvlink_sched.api import capacity
 from nvlink_sched.model import published, specs
 from nvlink_sched.nova_common.types import Context, HttpRequest
 
@@ -23,7 +23,7 @@ class HalfMade(Exception):
 
 
 class Create(NamedTuple):
-    wanted: ask.Wanted
+    wanted: capacity.GpuRequest
     least: int
     """It fails unless this many fit. Quota may cut a request down to its minimum."""
     most: int
@@ -62,7 +62,9 @@ def _read(request: HttpRequest, context: Context, document: Any) -> Create | Non
     least = int(server.get("min_count", 1))
     most = int(server.get("max_count", least))
     volume_backed = not server.get("imageRef")
-    wanted = ask.read(context, flavor, zone, volume_backed, lambda: _image(context, server))
+    wanted = capacity.gpu_request(
+        context, flavor, zone, volume_backed, lambda: _image(context, server)
+    )
     if wanted is None or not 1 <= least <= most:
         return None
     hints = document.get("os:scheduler_hints") or document.get("OS-SCH-HNT:scheduler_hints")

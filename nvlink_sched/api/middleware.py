@@ -10,6 +10,7 @@ import nova.conf
 import webob
 import webob.dec
 import webob.exc
+from keystoneauth1 import exceptions as keystone
 from nova import exception
 from nova.api.openstack import wsgi
 from oslo_log import log as logging
@@ -18,16 +19,15 @@ from nvlink_sched import conf
 from nvlink_sched.api import (
     alias_list,
     availability,
+    capacity,
     ceiling,
     cell_list,
     create,
-    looks,
     seam,
     servers,
-    stock,
 )
 from nvlink_sched.model import jobs, refusals, verdict
-from nvlink_sched.nova_common import reads
+from nvlink_sched.nova_common import reads, survey
 from nvlink_sched.nova_common.types import Context, HttpRequest, PlacementClient
 
 CONF = nova.conf.CONF
@@ -51,14 +51,14 @@ def filter_factory(_global_conf: Any, **_local_conf: Any) -> Callable[[Any], Mid
 class Middleware:
     def __init__(self, application: Any) -> None:
         self.application = application
-        self._shared = looks.shared_reads()
+        self._shared = capacity.shared_reads()
         self._ceilings: reads.SharedReads[ceiling.Ceiling] = reads.SharedReads()
         self._emptiest: dict[tuple[object, ...], str] = {}
         """For each kind of request, the host that last held the most. It only saves time."""
 
     @functools.cached_property
     def _placement(self) -> PlacementClient:
-        return stock.connect()
+        return capacity.connect()
 
     @webob.dec.wsgify(RequestClass=wsgi.Request)  # type: ignore[untyped-decorator]
     def __call__(self, request: HttpRequest) -> Any:
@@ -95,7 +95,7 @@ class Middleware:
             return alias_list.index(context)
         if route["resource"] == "nvlink/cells":
             return cell_list.index(context)
-        reader = stock.Reader(self._placement, context)
+        reader = capacity.PlacementReader(self._placement, context)
         if route["resource"] == "nvlink/ceiling":
             return ceiling.show(reader, context, request.GET.get("flavor", ""), self._ceilings)
         if route["id"]:
@@ -111,8 +111,11 @@ class Middleware:
             refusal = self._refusal(context, asked) if asked else None
         except create.HalfMade:
             refusal = refusals.Refusal(refusals.Code.HALF_MADE, refusals.HALF_MADE)
-        except Exception as error:
+        except (survey.Unavailable, keystone.ClientException) as error:
             LOG.warning("Leaving a create to the scheduler, as its check failed: %r", error)
+            return self.application
+        except Exception:
+            LOG.exception("Leaving a create to the scheduler, as its check failed unexpectedly.")
             return self.application
         if refusal is None:
             return self.application
@@ -123,8 +126,8 @@ class Middleware:
 
     def _refusal(self, context: Context, asked: create.Create) -> refusals.Refusal | None:
         """Only for a create that certainly cannot fit."""
-        reader = stock.Reader(self._placement, context)
-        fleet, wanted = looks.Looks(reader, self._shared), asked.wanted
+        reader = capacity.PlacementReader(self._placement, context)
+        fleet, wanted = capacity.FleetReads(reader, self._shared), asked.wanted
 
         if wanted.demand.queue_only and not fleet.fresh(wanted).has_hold_for(wanted):
             return refusals.Refusal(refusals.Code.QUEUE_ONLY, refusals.QUEUE_ONLY)
@@ -135,12 +138,12 @@ class Middleware:
         # One host's answer is quick at any fleet size, and the scheduler fills this one last.
         kind = (wanted.demand.devices, wanted.member_of)
         likely = self._emptiest.get(kind)
-        if likely and may_fit(looks.ceilings(wanted, reader.stocks(wanted, likely))):
+        if likely and may_fit(capacity.ceilings(wanted, reader.inventories(wanted, likely))):
             return None
-        for take_look in (fleet.recent, fleet.fresh):
-            look = take_look(wanted)
-            if counts := look.ceilings(wanted):
+        for get_read in (fleet.recent, fleet.fresh):
+            read = get_read(wanted)
+            if counts := read.ceilings(wanted):
                 self._emptiest[kind] = max(counts, key=lambda each: (each.servers, each.host)).host
             if may_fit(counts):
                 return None
-        return look.judge(wanted, asked.most).refusal
+        return read.judge(wanted, asked.most).refusal

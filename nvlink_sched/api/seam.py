@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nvlink_sched import aliases
-from nvlink_sched.api import ask
+from nvlink_sched.api import capacity
 from nvlink_sched.nova_common import checks, jobs
 
 _CALLS = {
@@ -23,7 +23,8 @@ _CALLS = {
     "nova.scheduler.utils:ResourceRequest.merged_resources": "self",
     "nova.utils:get_ksa_adapter": "service_type",
     **{
-        f"nova.scheduler.request_filter:{name}": "ctxt request_spec" for name in ask.SCOPING_FILTERS
+        f"nova.scheduler.request_filter:{name}": "ctxt request_spec"
+        for name in capacity.SCOPING_FILTERS
     },
     **aliases.CALLS,
     **jobs.CALLS,

@@ -8,14 +8,14 @@ from nova import exception, objects
 from nova.compute import api as compute
 
 from nvlink_sched import aliases
-from nvlink_sched.api import policy, stock
+from nvlink_sched.api import capacity, policy
 from nvlink_sched.conf import policies
-from nvlink_sched.model import attached, slices, traits
+from nvlink_sched.model import attached, providers
 from nvlink_sched.nova_common import jobs
 from nvlink_sched.nova_common.types import Context, Server
 
 
-def show(reader: stock.Reader, context: Context, server_id: str) -> dict[str, object]:
+def show(reader: capacity.PlacementReader, context: Context, server_id: str) -> dict[str, object]:
     # With the caller's context, Nova does not find another project's server.
     server = compute.API().get(context, server_id)
     policy.allows(context, policies.SERVER, server.project_id)
@@ -32,7 +32,9 @@ def show(reader: stock.Reader, context: Context, server_id: str) -> dict[str, ob
     return {"server": attached.as_json(found)}
 
 
-def _devices(reader: stock.Reader, node: str, held: Any) -> Iterator[attached.Device]:
+def _devices(
+    reader: capacity.PlacementReader, node: str, held: Any
+) -> Iterator[attached.AttachedDevice]:
     """Those on the server's own host: an evacuated server also holds devices on its old one."""
     for root in reader.get("/resource_providers", name=node)["resource_providers"]:
         for provider in reader.tree(root["uuid"]):
@@ -40,14 +42,14 @@ def _devices(reader: stock.Reader, node: str, held: Any) -> Iterator[attached.De
                 own = frozenset(
                     reader.get(f"/resource_providers/{provider['uuid']}/traits")["traits"]
                 )
-                address = slices.gpu_address(own) or traits.provider_address(provider["name"])
+                address = providers.pci_address(provider["name"], own)
                 for name, amount in held[provider["uuid"]]["resources"].items():
                     is_gpu = aliases.is_managed([name], own)
                     if ":" in address:  # Otherwise it is no PCI device, but perhaps bandwidth.
-                        yield from [attached.Device(address, name, own, is_gpu)] * amount
+                        yield from [attached.AttachedDevice(address, name, own, is_gpu)] * amount
 
 
-def _clique(reader: stock.Reader, allocations: Any) -> str | None:
+def _clique(reader: capacity.PlacementReader, allocations: Any) -> str | None:
     held = jobs.holdings(allocations, reader.get)
     if len(held) > 1:  # It was evacuated.
         held = [each for each in held if each.host not in reader.down] or held

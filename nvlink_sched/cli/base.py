@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Iterable, Sequence
 from cliff import command, lister, show
 
 from nvlink_sched import exceptions
-from nvlink_sched.cli import cells
+from nvlink_sched.cli.common import escaping
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
@@ -89,7 +89,7 @@ class Command(command.Command):
 
     def note(self, message: str) -> None:
         """Tell the person something without disturbing ``-f json``."""
-        print(cells.printable(message), file=self.app.stderr)
+        print(escaping.printable(message), file=self.app.stderr)
 
     def run(self, parsed_args: argparse.Namespace) -> int:
         if isinstance(self.app.stdout, io.TextIOWrapper):
@@ -134,7 +134,7 @@ class Lister(Command, lister.Lister):
     def produce_output(
         self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
     ) -> int:
-        rows = [[cells.show(value, parsed_args.formatter) for value in row] for row in data]
+        rows = [[escaping.show(value, parsed_args.formatter) for value in row] for row in data]
         return super().produce_output(parsed_args, column_names, rows)
 
 
@@ -144,5 +144,5 @@ class ShowOne(Command, show.ShowOne):
     def produce_output(
         self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
     ) -> int:
-        values = [cells.show(value, parsed_args.formatter) for value in data]
+        values = [escaping.show(value, parsed_args.formatter) for value in data]
         return super().produce_output(parsed_args, column_names, values)

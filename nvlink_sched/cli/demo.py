@@ -6,8 +6,11 @@ import argparse
 import functools
 from typing import TYPE_CHECKING, Any
 
-from nvlink_sched.cli import base, defrag, job, publish, queue
+from nvlink_sched.cli import base
 from nvlink_sched.cli import sandbox as sandbox_cli
+from nvlink_sched.cli.flavors import publish
+from nvlink_sched.cli.maintenance import defrag
+from nvlink_sched.cli.queue import job, queue_admin
 
 if TYPE_CHECKING:
     from nvlink_sched.sandbox.cloud import Sandbox
@@ -16,7 +19,7 @@ _COMMANDS: dict[str, type[base.Command]] = {
     "flavor publish": publish.Publish,
     "job submit": job.Submit,
     "job show": job.Show,
-    "queue show": queue.Show,
+    "queue show": queue_admin.Show,
     "defrag": defrag.Defrag,
 }
 

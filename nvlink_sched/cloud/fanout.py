@@ -29,7 +29,7 @@ class Target(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Answer(Generic[T]):
+class CloudAnswer(Generic[T]):
     target: Target
     connection: Connection
     value: T
@@ -44,7 +44,7 @@ def ask(
     targets: Sequence[Target],
     connect: Callable[[Target], Connection],
     question: Callable[[Connection], T],
-) -> tuple[list[Answer[T]], list[Failure]]:
+) -> tuple[list[CloudAnswer[T]], list[Failure]]:
     """The answers and the failures, each in the order of ``targets``."""
     failures = {}
     pending = {}
@@ -64,13 +64,15 @@ def ask(
     return answers, [failures[target] for target in targets if target in failures]
 
 
-def _answer(target: Target, cloud: Connection, question: Callable[[Connection], T]) -> Answer[T]:
+def _answer(
+    target: Target, cloud: Connection, question: Callable[[Connection], T]
+) -> CloudAnswer[T]:
     session = cloud.session
     patience = session.timeout
     session.timeout = min(patience or LOGIN_TIMEOUT_S, LOGIN_TIMEOUT_S)
     session.get_auth_headers()
     session.timeout = patience
-    return Answer(target, cloud, question(cloud))
+    return CloudAnswer(target, cloud, question(cloud))
 
 
 def _failure(target: Target, error: Exception) -> Failure:

@@ -11,14 +11,17 @@ from openstack import exceptions as sdk
 from nvlink_sched import exceptions
 from nvlink_sched.cloud import read_nova
 from nvlink_sched.cloud.calls import Calls
-from nvlink_sched.fleet.lives import Action, Life, Period
+from nvlink_sched.fleet.server_history import Action, Period, ServerHistory
 
 CELL_DOWN = "A cell of Nova is down, so usage would be too low. Try again."
 
 
 def read(
-    calls: Calls, period: Period, wanted: Callable[[Life], bool], only_changed: bool = False
-) -> list[Life]:
+    calls: Calls,
+    period: Period,
+    wanted: Callable[[ServerHistory], bool],
+    only_changed: bool = False,
+) -> list[ServerHistory]:
     """The wanted servers that existed in the period: two lists, and one call for each.
 
     :param only_changed: leave out those that have not changed since the period began.
@@ -41,7 +44,7 @@ def read(
     return calls.each(lambda life: _with_actions(calls, life), filter(wanted, lives))
 
 
-def read_some(calls: Calls, server_ids: Iterable[str]) -> list[Life]:
+def read_some(calls: Calls, server_ids: Iterable[str]) -> list[ServerHistory]:
     """Those of some servers that exist."""
     bodies = read_nova.server_bodies(calls, server_ids)
     if any("flavor" not in body or body["status"] == "UNKNOWN" for body in bodies):
@@ -54,11 +57,11 @@ def time_of(text: str) -> datetime.datetime:
     return datetime.datetime.fromisoformat(text[:19]).replace(tzinfo=datetime.timezone.utc)
 
 
-def _life(body: Any) -> Life:
+def _life(body: Any) -> ServerHistory:
     ended = body["OS-SRV-USG:terminated_at"]
     if body["status"] == "DELETED":
         ended = ended or body["updated"]
-    return Life(
+    return ServerHistory(
         id=body["id"],
         project_id=body["tenant_id"],
         flavor=read_nova.flavor_of(body["flavor"]),
@@ -72,7 +75,7 @@ def _life(body: Any) -> Life:
     )
 
 
-def _with_actions(calls: Calls, life: Life) -> Life:
+def _with_actions(calls: Calls, life: ServerHistory) -> ServerHistory:
     path = f"/servers/{life.id}/os-instance-actions"
     try:
         listed = calls.pages(path, "instanceActions")

@@ -9,7 +9,7 @@ from openstack.connection import Connection
 
 from nvlink_sched.cloud import limit_stash
 from nvlink_sched.cloud.calls import Calls, from_keystone, proxy
-from nvlink_sched.fleet.snapshot import Limit
+from nvlink_sched.fleet.snapshot import Limit, limits_in_force
 from nvlink_sched.model import versions
 
 UNLIMITED = -1
@@ -91,6 +91,14 @@ class Limits:
     def get(self, project_id: str | None, resource_class: str) -> int | None:
         entry = self._entries.get((project_id, _CLASS + resource_class))
         return entry.limit if entry else None
+
+    def in_force(self, project_id: str | None, resource_class: str) -> Limit | None:
+        limits = (
+            Limit(resource_class, limit, owner)
+            for owner in (None, project_id)
+            if (limit := self.get(owner, resource_class)) is not None
+        )
+        return limits_in_force(limits, project_id).get(resource_class)
 
     def projects(self, resource_class: str) -> set[str]:
         """Those with a limit of their own."""

@@ -12,7 +12,7 @@ from openstack.connection import Connection
 from nvlink_sched import exceptions
 from nvlink_sched.cloud import read_nova
 from nvlink_sched.cloud.calls import Calls
-from nvlink_sched.fleet.snapshot import Flavor
+from nvlink_sched.fleet.snapshot import Flavor, limits_in_force
 
 _NOVAS_LIMITS = {
     "instances": "maxTotalInstances",
@@ -82,13 +82,12 @@ def own(cloud: Connection) -> Quota:
 
 def _own(cloud: Connection) -> Quota:
     found, known = without_gpus(cloud), read_nova.all_limits(Calls(cloud))
+    in_force = limits_in_force(known.on_classes() if known else (), cloud.current_project_id)
     limits = {
-        each.resource_class: each.limit
-        for owner in (None, cloud.current_project_id)
-        for each in (known.on_classes() if known else ())
-        if each.project_id == owner and each.resource_class.startswith("CUSTOM_")
+        name: each.limit
+        for name, each in in_force.items()
+        if name.startswith("CUSTOM_") and each.limit >= 0
     }
-    limits = {name: limit for name, limit in limits.items() if limit >= 0}
     if not (known and limits) or any(known.why_ignored()):
         return found
     return found.with_gpus(limits, own_usage(cloud) or {})

@@ -185,6 +185,13 @@ def migrations(calls: Calls) -> tuple[snapshot.Migration, ...]:
     return tuple(found.values())
 
 
+def project_names(cloud: Connection) -> dict[str, str]:
+    """By id: every project for an administrator, and their own for a member."""
+    auth: Any = cloud.session.auth
+    access = auth.get_access(cloud.session)
+    return {access.project_id: access.project_name, **projects(Calls(cloud))}
+
+
 def projects(calls: Calls) -> dict[str, str]:
     try:
         identity = proxy(calls.connection, "identity")

@@ -15,7 +15,7 @@ from openstack.connection import Connection
 from nvlink_sched.cloud import middleware, read_nova, read_placement
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.files import lists
-from nvlink_sched.fleet import records, units
+from nvlink_sched.fleet import findings, slice_units
 from nvlink_sched.fleet.snapshot import Consumer, Host, Server, ServerGroup, Snapshot
 from nvlink_sched.model import slices
 from nvlink_sched.topology import lookup
@@ -118,7 +118,7 @@ def _read(calls: Calls, earlier: Snapshot) -> Snapshot:
         alias_traits={name: alias.required for name, alias in aliases.items()},
         gpu_classes=frozenset(each.resource_class for each in aliases.values() if each.is_gpu),
     )
-    return units.seated(snapshot)
+    return slice_units.assign_slices(snapshot)
 
 
 def _unchanged_consumers(
@@ -127,7 +127,7 @@ def _unchanged_consumers(
     """What an earlier read found for the servers that have rested since."""
     used = {gpu.id for host in hosts for gpu in host.gpus if gpu.used}
     return {
-        server.id: units.by_provider(earlier.consumer_by_id[server.id])
+        server.id: slice_units.by_provider(earlier.consumer_by_id[server.id])
         for server in servers
         if server == earlier.server_by_id.get(server.id)
         and earlier.at_rest(server)
@@ -147,7 +147,7 @@ def _groups(calls: Calls) -> tuple[ServerGroup, ...] | None:
 
 def _look_again(calls: Calls, snapshot: Snapshot) -> Snapshot:
     """A read is not atomic, so records that disagree count only if they do so twice."""
-    doubted = sorted({finding.consumer for finding in records.disagreements(snapshot)})
+    doubted = sorted({finding.consumer for finding in findings.disagreements(snapshot)})
     if not doubted:
         return snapshot
     time.sleep(SETTLE_S)
@@ -156,7 +156,7 @@ def _look_again(calls: Calls, snapshot: Snapshot) -> Snapshot:
     moving = {each.id for each in migrations} | {each.server_id for each in migrations}
     servers = calls.each(lambda server_id: read_nova.server(calls, server_id), doubted)
     consumers = read_placement.consumers(calls, doubted)
-    before = {each.id: units.by_provider(each) for each in snapshot.consumers}
+    before = {each.id: slice_units.by_provider(each) for each in snapshot.consumers}
     changing = frozenset(
         each
         for each, server in zip(doubted, servers)

@@ -142,7 +142,7 @@ class Domain:
             no_io = {"name": "io-reserve", "type": "unsigned", "value": "0"}
             etree.SubElement(frontend, f"{{{_QEMU}}}property", no_io)
 
-    def apply(self, wanted: layout.Layout) -> None:
+    def apply(self, wanted: layout.GuestLayout) -> None:
         for controller in wanted.controllers:
             element = self._add_controller(controller)
             if self.is_uefi and controller.model in (layout.ROOT_PORT, layout.DOWNSTREAM_PORT):

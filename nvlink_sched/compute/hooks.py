@@ -52,8 +52,9 @@ def _around(original: Callable[..., Any], hook: Hook) -> Callable[..., Any]:
         bound = signature.bind(*args, **kwargs)
 
         def call(**changed: Any) -> Any:
-            bound.arguments.update(changed)
-            return original(*bound.args, **bound.kwargs)
+            this_call = signature.bind(*args, **kwargs)
+            this_call.arguments.update(changed)
+            return original(*this_call.args, **this_call.kwargs)
 
         return hook.function(call, *(bound.arguments.get(name) for name in read))
 

@@ -26,7 +26,7 @@ SLOTS = 32
 """On one bus."""
 
 
-class Device(NamedTuple):
+class GuestDevice(NamedTuple):
     """A host's PCI device that goes to the guest."""
 
     address: str
@@ -58,13 +58,15 @@ class Controller(NamedTuple):
     """The guest NUMA node of an expander."""
 
 
-class Layout(NamedTuple):
+class GuestLayout(NamedTuple):
     controllers: list[Controller]
     positions: dict[str, Position]
     """By the host address of each device and companion."""
 
 
-def mirror(devices: Iterable[Device], cells: Mapping[int, int], first_index: int) -> Layout:
+def mirror(
+    devices: Iterable[GuestDevice], cells: Mapping[int, int], first_index: int
+) -> GuestLayout:
     """Lay devices out as their host has them.
 
     :param cells: the guest NUMA node that each host node backs. An expander for any other host
@@ -85,14 +87,14 @@ def mirror(devices: Iterable[Device], cells: Mapping[int, int], first_index: int
             "one that does not ask for the layout."
         )
 
-    layout = Layout([], {})
+    layout = GuestLayout([], {})
 
     def add(model: str, position: Position | None = None, **expander: int | None) -> int:
         number = first_index + len(layout.controllers)
         layout.controllers.append(Controller(number, model, position, **expander))
         return number
 
-    def plug(device: Device, port: int) -> None:
+    def plug(device: GuestDevice, port: int) -> None:
         layout.positions[device.address] = Position(port, multifunction=bool(device.companions))
         for function, address in enumerate(device.companions, start=1):
             layout.positions[address] = Position(port, function=function)
@@ -115,18 +117,20 @@ def mirror(devices: Iterable[Device], cells: Mapping[int, int], first_index: int
     return layout
 
 
-def _grouped(devices: Iterable[Device], key: Callable[[Device], object]) -> list[list[Device]]:
+def _grouped(
+    devices: Iterable[GuestDevice], key: Callable[[GuestDevice], object]
+) -> list[list[GuestDevice]]:
     """Devices with equal keys together, all in the order of their host addresses."""
-    groups: dict[object, list[Device]] = {}
+    groups: dict[object, list[GuestDevice]] = {}
     for device in sorted(devices, key=lambda each: each.address):
         groups.setdefault(key(device), []).append(device)
     return list(groups.values())
 
 
-def _branches(devices: Iterable[Device]) -> list[list[Device]]:
+def _branches(devices: Iterable[GuestDevice]) -> list[list[GuestDevice]]:
     """What goes under each root port: the devices of a rail, or one device that has none."""
     return _grouped(devices, lambda each: each.address if each.rail is None else each.rail)
 
 
-def _buses(branch: Sequence[Device]) -> int:
+def _buses(branch: Sequence[GuestDevice]) -> int:
     return 1 if branch[0].rail is None else 2 + len(branch)

@@ -165,7 +165,7 @@ def _describe(
     context: Context,
     instance: protocols.Instance,
     domain: Domain,
-) -> list[layout.Device]:
+) -> list[layout.GuestDevice]:
     """The flavor's devices. A companion is part of its GPU, even if the flavor asks for it."""
     devices = sorted(_aliased_devices(instance), key=lambda device: device.address)
     gpus = [device for device in devices if _is_gpu(driver, device)]
@@ -191,7 +191,7 @@ def _describe(
                 found.setdefault(gpu.address, []).append(function.address)
     in_a_slot = {address for addresses in found.values() for address in addresses}
     return [
-        layout.Device(
+        layout.GuestDevice(
             device.address,
             device.numa_node,
             traits.numbered(traits.RAIL, _traits(driver, device)),

@@ -93,7 +93,9 @@ class Evidence:
         """The resource classes that are ours, by any of the evidence."""
         found = {gpu.placement_class for gpu in self.gpu_specs}
         if self.snapshot:
-            found.update(name for host in self.snapshot.gpu_hosts for name in host.pools)
+            found.update(
+                name for host in self.snapshot.gpu_hosts for name in host.inventory.managed_groups
+            )
         for service in self.services:
             ours = (a for a in service.alias_by_name.values() if traits.MANAGED in a.traits)
             found.update(alias.alias_class for alias in ours)

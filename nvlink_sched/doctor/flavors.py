@@ -105,12 +105,16 @@ def _servable(flavor: Flavor, gpus: Mapping[str, int], snapshot: Snapshot) -> _F
         yield "flavor-slice", problem, "Give it one slice, or only whole GPUs."
         return
     for name, count in gpus.items():
-        pools = [host.pools[name] for host in snapshot.gpu_hosts if name in host.pools]
-        if not any(count in pool.emptied().sizes() for pool in pools):
-            sizes = sorted({size for pool in pools for size in pool.emptied().sizes()})
+        groups_by_host = [
+            host.inventory.managed_groups[name]
+            for host in snapshot.gpu_hosts
+            if name in host.inventory.managed_groups
+        ]
+        if not any(count in groups.sizes() for groups in groups_by_host):
+            sizes = sorted({size for groups in groups_by_host for size in groups.sizes()})
             problem = f"No host has an NVLink group of {count} {name}, so it can never land."
             yield "flavor-size", problem, f"Groups have {listed(map(str, sizes), 16)} GPUs."
-        elif clique == "same" and not any(pool.clique for pool in pools):
+        elif clique == "same" and not any(groups.clique for groups in groups_by_host):
             problem = f"It asks for one clique, and no host with {name} is in any."
             yield "flavor-clique", problem, command("unset", flavor, specs.CLIQUE)
 

@@ -11,7 +11,7 @@ from nvlink_sched.files.lists import listed
 from nvlink_sched.fleet.snapshot import Flavor, Host, Snapshot
 from nvlink_sched.model import facts, specs, traits
 from nvlink_sched.operations.publish import catalog, guest, numa, sizing
-from nvlink_sched.operations.publish.offer import Offer
+from nvlink_sched.operations.publish.draft import FlavorDraft
 
 DEFAULT_ADDRESS_BITS = 40
 """Upstream QEMU's."""
@@ -56,8 +56,10 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 def _gpu_flavors(evidence: Evidence, snapshot: Snapshot) -> Iterator[_GpuFlavor]:
     for flavor, gpus in flavors.gpu_counts(evidence):
         for name, count in gpus.items():
-            pools = ((host, host.pools.get(name)) for host in snapshot.gpu_hosts)
-            hosts = [host for host, pool in pools if pool and count in pool.emptied().sizes()]
+            groups_by_host = (
+                (host, host.inventory.managed_groups.get(name)) for host in snapshot.gpu_hosts
+            )
+            hosts = [host for host, groups in groups_by_host if groups and count in groups.sizes()]
             if hosts:
                 yield _GpuFlavor(flavor, name, count, hosts)
 
@@ -75,7 +77,11 @@ def _bits_needed(each: _GpuFlavor) -> int:
     The windows go above the RAM, and aligning them can waste as much again. OVMF also keeps them
     within an eighth of the address space.
     """
-    gpus = {gpu.traits for host in each.hosts for gpu in host.pools[each.resource_class].gpus}
+    gpus = {
+        gpu.traits
+        for host in each.hosts
+        for gpu in host.inventory.managed_groups[each.resource_class].gpus
+    }
     memory_mib = max(facts.of_traits("", [own]).memory_mib or USUAL_BAR_MIB for own in gpus)
     bars_mib = each.gpus << (memory_mib - 1).bit_length()
     return (max(each.flavor.ram_mib + 2 * bars_mib, 8 * bars_mib) << 20).bit_length()
@@ -153,7 +159,7 @@ def _host_memory(each: _GpuFlavor) -> Iterator[Finding]:
 def _numa_nodes(offered: Sequence[_GpuFlavor], snapshot: Snapshot) -> Iterator[Finding]:
     """Only where ``flavor publish`` would give nodes: elsewhere they would cost capacity."""
     offers = {
-        Offer(
+        FlavorDraft(
             catalog.Entry(),
             traits.model_name(each.resource_class),
             each.resource_class,
@@ -184,7 +190,7 @@ def _hosts(offered: Sequence[_GpuFlavor], evidence: Evidence) -> Iterator[Findin
             if needs_bits and not guest.takes_address_mode(host) and (mode or not has_host_cpu):
                 too_old.add(host.name)
             mirrors = specs.wants_mirrored_layout(each.flavor.extra_specs)
-            if mirrors and not host.pools[each.resource_class].pins_moves:
+            if mirrors and not host.inventory.managed_groups[each.resource_class].pins_moves:
                 flat[host.name].append(each.flavor.name)
 
     for name in sorted(too_old):

@@ -42,8 +42,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         if host.gpus and evidence.topology:
             problem = "This host has NVLink GPUs, and is not in the topology."
             yield Finding("host-unlisted", host.name, problem, "Add it to the topology file.")
-        for pool in host.pools.values():
-            for problem in pool.problems:
+        for groups in host.inventory.managed_groups.values():
+            for problem in groups.problems:
                 yield Finding("group-broken", host.name, f"Out of service: {problem}.", _LOOK)
 
 

@@ -14,7 +14,7 @@ from nvlink_sched.model import slices, versions
 from nvlink_sched.model.topology import HostKind, SlicedGpu
 from nvlink_sched.novaconf import mediated
 from nvlink_sched.novaconf.entries import Entry
-from nvlink_sched.operations import convert
+from nvlink_sched.operations.maintenance import convert_plan
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -33,7 +33,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         if not (snapshot and found and host.gpus):
             continue
         kind = by_name[found[0].name]
-        for change in convert.changes(kind, found[1], host):
+        for change in convert_plan.changes(kind, found[1], host):
             if change.gpu.slicing or (change.slot and change.slot.state(host) == slots.SLICED):
                 command = f"nvlink-sched gpu convert TOPOLOGY {shlex.quote(host.name)}"
                 problem = (

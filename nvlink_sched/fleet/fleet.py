@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import difflib
 from functools import cached_property
 from typing import Iterable, Mapping, Sequence, TypeVar
@@ -11,10 +12,18 @@ from nvlink_sched import exceptions
 from nvlink_sched.files.text import quote
 from nvlink_sched.fleet import slots
 from nvlink_sched.fleet.demand import Demands
-from nvlink_sched.fleet.room import HostRoom, Occupant, stock_of
-from nvlink_sched.fleet.snapshot import Aggregate, Device, Flavor, Host, Server, Snapshot
+from nvlink_sched.fleet.snapshot import (
+    Aggregate,
+    Device,
+    Flavor,
+    Host,
+    Server,
+    Snapshot,
+    limits_in_force,
+)
 from nvlink_sched.model import fit, traits
 from nvlink_sched.model.demand import Demand
+from nvlink_sched.model.inventory import HostInventory, Occupant
 
 Named = TypeVar("Named", Flavor, Host, Server)
 
@@ -74,7 +83,7 @@ class Fleet:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.demands = Demands(snapshot)
-        self._open: dict[Demand, list[HostRoom]] = {}
+        self._open: dict[Demand, list[HostInventory]] = {}
 
     @cached_property
     def gpus(self) -> Mapping[str, tuple[Host, Device]]:
@@ -123,19 +132,22 @@ class Fleet:
         return "+".join(self.demands.models[name] for name in demand.gpus)
 
     @cached_property
-    def rooms(self) -> Mapping[str, HostRoom]:
-        """By host id, in the order of host names."""
+    def inventories(self) -> Mapping[str, HostInventory]:
+        """Those of ``hosts``, with their occupants. By host id, in the order of host names."""
         occupants = self._occupants()
-        return {host.id: self._room(host, occupants[host.id]) for host in self.hosts}
+        return {host.id: self._inventory(host, occupants[host.id]) for host in self.hosts}
 
     @cached_property
-    def rooms_without_gpus(self) -> list[HostRoom]:
+    def _inventories_without_gpus(self) -> list[HostInventory]:
         """The other hosts that have CPUs to spare, without their occupants."""
-        others = (host for host in self.snapshot.hosts if host.id not in self.rooms)
-        return [self._room(host) for host in others if host.inventories]
+        others = (host for host in self.snapshot.hosts if host.id not in self.inventories)
+        return [self._inventory(host, ()) for host in others if host.inventories]
 
-    def _room(self, host: Host, occupants: Iterable[Occupant] = ()) -> HostRoom:
-        return HostRoom(host, stock_of(host, self._aggregates[host.name]), tuple(occupants))
+    def _inventory(self, host: Host, occupants: Iterable[Occupant]) -> HostInventory:
+        aggregates = {each.name: each.metadata for each in self._aggregates[host.name]}
+        return dataclasses.replace(
+            host.inventory, aggregates=aggregates, occupants=tuple(occupants)
+        )
 
     @cached_property
     def _aggregates(self) -> Mapping[str, list[Aggregate]]:
@@ -163,7 +175,8 @@ class Fleet:
         for server in snapshot.servers:
             if server.host in ids and server.id not in snapshot.consumer_by_id:
                 resources = self.demand(server).resources
-                found[ids[server.host]].append(Occupant(server.id, frozenset(), resources, server))
+                occupant = Occupant(server.id, frozenset(), resources, is_running=server.is_running)
+                found[ids[server.host]].append(occupant)
         return found
 
     def _occupant(
@@ -176,15 +189,16 @@ class Fleet:
             for name, amount in held[provider].items():
                 resources[name] = resources.get(name, 0) + amount
                 devices += [provider] * amount if provider != root else []
-        return Occupant(
-            consumer, gpus, resources, self.snapshot.server_of(consumer), tuple(devices)
-        )
+        server = self.snapshot.server_of(consumer)
+        is_running = server is None or server.is_running
+        return Occupant(consumer, gpus, resources, tuple(devices), is_running)
 
-    def open_to(self, demand: Demand) -> list[HostRoom]:
+    def open_to(self, demand: Demand) -> list[HostInventory]:
         """The hosts that would take such a server, given room."""
         if demand not in self._open:
-            rooms = [*self.rooms.values(), *(() if demand.gpus else self.rooms_without_gpus)]
-            self._open[demand] = [r for r in rooms if fit.barrier(demand, r.stock) is None]
+            others = () if demand.gpus else self._inventories_without_gpus
+            hosts = [*self.inventories.values(), *others]
+            self._open[demand] = [each for each in hosts if fit.barrier(demand, each) is None]
         return self._open[demand]
 
     def check_zone(self, zone: str | None) -> None:
@@ -208,13 +222,10 @@ class Fleet:
     def gpu_limits(self, project_id: str) -> dict[str, int]:
         """By resource class, for the models of which Nova limits a project's GPUs."""
         counted = self.snapshot.counted_in_quota(self.demands.models)
-        limits = {
-            limit.resource_class: limit.limit
-            for owner in (None, project_id)
-            for limit in self.snapshot.limits
-            if limit.project_id == owner and limit.resource_class in counted
+        limits = limits_in_force(self.snapshot.limits, project_id)
+        return {
+            name: each.limit for name, each in limits.items() if name in counted and each.limit >= 0
         }
-        return {name: limit for name, limit in limits.items() if limit >= 0}
 
     def allowance(self, project_id: str, demand: Demand) -> int | None:
         """How many more such servers a project's GPU limits allow; None for any number."""

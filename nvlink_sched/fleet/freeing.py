@@ -13,26 +13,25 @@ from __future__ import annotations
 import itertools
 from typing import Callable, Iterator, Sequence
 
-from nvlink_sched.fleet.room import HostRoom, Occupant
 from nvlink_sched.model import fit
 from nvlink_sched.model.demand import Demand
-from nvlink_sched.model.hosts import HostGpus
+from nvlink_sched.model.inventory import HostInventory, Occupant
 
 MAX_TRIES = 2000
 """Combinations tried for one group, before the occupants that supply the most are taken."""
 
 
 def least(
-    room: HostRoom, demand: Demand, may_leave: Callable[[Occupant], bool] = lambda _: True
+    inventory: HostInventory, demand: Demand, may_leave: Callable[[Occupant], bool] = lambda _: True
 ) -> tuple[Occupant, ...] | None:
     """None if no choice of occupants would do."""
-    if fit.fits(demand, room.stock):
+    if fit.fits(demand, inventory):
         return ()
-    able = sorted(filter(may_leave, room.occupants), key=lambda each: cost([each]))
-    usable = frozenset(room.usable(frozenset().union(*(each.gpus for each in able))))
-    short = fit.shortfall(demand, room.stock)
+    able = sorted(filter(may_leave, inventory.occupants), key=lambda each: cost([each]))
+    usable = {gpu for each in able for gpu in each.gpus if inventory.comes_free(gpu)}
+    short = fit.shortfall(demand, inventory)
     found = []
-    by_model = (_groups(room.stock.pool(name), count) for name, count in demand.gpus.items())
+    by_model = (_groups(inventory, name, count) for name, count in demand.gpus.items())
     for groups in itertools.product(*by_model):
         supplies = [
             [len(each.gpus & usable & gpus) for gpus, _ in groups]
@@ -43,26 +42,26 @@ def least(
         if chosen is not None:
             found.append(tuple(able[index] for index in chosen))
     fewest = min(found, key=cost, default=None)
-    if fewest is None or _is_enough(room, demand, fewest):
+    if fewest is None or _is_enough(inventory, demand, fewest):
         return fewest
-    return _by_trial(room, demand, able, len(fewest))
+    return _by_trial(inventory, demand, able, len(fewest))
 
 
-def _is_enough(room: HostRoom, demand: Demand, leaving: Sequence[Occupant]) -> bool:
-    return fit.fits(demand, room.without(*leaving).stock)
+def _is_enough(inventory: HostInventory, demand: Demand, leaving: Sequence[Occupant]) -> bool:
+    return fit.fits(demand, inventory.without(*leaving))
 
 
 def _by_trial(
-    room: HostRoom, demand: Demand, able: Sequence[Occupant], at_least: int
+    inventory: HostInventory, demand: Demand, able: Sequence[Occupant], at_least: int
 ) -> tuple[Occupant, ...] | None:
-    if not _is_enough(room, demand, able):
+    if not _is_enough(inventory, demand, able):
         return None
     holders = [each for each in able if each.gpus or each.other_devices]
     candidates = [*holders, *(each for each in able if each not in holders)]
     sizes = range(at_least, len(able) + 1)
     every = (each for size in sizes for each in itertools.combinations(candidates, size))
     tries = itertools.chain(itertools.islice(every, MAX_TRIES), [tuple(able)])
-    return next(leaving for leaving in tries if _is_enough(room, demand, leaving))
+    return next(leaving for leaving in tries if _is_enough(inventory, demand, leaving))
 
 
 def cost(leaving: Sequence[Occupant]) -> tuple[int, int, int]:
@@ -74,15 +73,18 @@ def cost(leaving: Sequence[Occupant]) -> tuple[int, int, int]:
     )
 
 
-def _groups(pool: HostGpus, count: int) -> Iterator[tuple[frozenset[str], int]]:
+def _groups(
+    inventory: HostInventory, name: str, count: int
+) -> Iterator[tuple[frozenset[str], int]]:
     """The groups that could serve ``count``, each with how many free GPUs it lacks for that."""
+    groups = inventory.groups(name)
     candidates = [
         group.gpus
-        for group in pool.groups
+        for group in groups.all
         if len(group.gpus) == count or (group.kind == "mesh" and len(group.gpus) > count)
     ]
-    for gpus in [frozenset(gpu.id for gpu in pool.gpus)] if count == 1 else candidates:
-        yield gpus, count - len(gpus.intersection(pool.free_ids))
+    for gpus in [frozenset(gpu.id for gpu in groups.gpus)] if count == 1 else candidates:
+        yield gpus, count - len(gpus & inventory.free_gpu_ids)
 
 
 def _cover(needs: Sequence[int], supplies: Sequence[Sequence[int]]) -> list[int] | None:

@@ -7,10 +7,10 @@ import heapq
 from typing import Collection, Iterator, Mapping, NamedTuple, Sequence
 
 from nvlink_sched.fleet.fleet import Fleet
-from nvlink_sched.fleet.room import HostRoom, Occupant, stock_of
 from nvlink_sched.fleet.snapshot import Device, Host, Server, ServerGroup
 from nvlink_sched.model import fit, holds
 from nvlink_sched.model.demand import Demand
+from nvlink_sched.model.inventory import HostInventory, Occupant
 
 MOVABLE = ("ACTIVE", "SHUTOFF")
 
@@ -26,20 +26,20 @@ class Move(NamedTuple):
     """An earlier run started it, so it is only checked and confirmed."""
 
 
-class State(NamedTuple):
+class FleetAfterMoves(NamedTuple):
     """A fleet after some moves."""
 
     moves: tuple[Move, ...] = ()
-    changed: Mapping[str, HostRoom] = {}
+    changed: Mapping[str, HostInventory] = {}
     """By host id."""
     whereabouts: Mapping[str, str] = {}
     """The new host's name, by server id."""
 
 
-START = State()
+NO_MOVES = FleetAfterMoves()
 
 
-class Leeway(NamedTuple):
+class MovePermissions(NamedTuple):
     """Which servers the operator lets a plan move."""
 
     spared_projects: frozenset[str] = frozenset()
@@ -48,39 +48,51 @@ class Leeway(NamedTuple):
     running: bool = True
 
 
-USUAL = Leeway()
+DEFAULT_PERMISSIONS = MovePermissions()
 
 
-class Rules:
-    def __init__(self, fleet: Fleet, closed: Collection[str] = (), leeway: Leeway = USUAL) -> None:
+class MoveRules:
+    def __init__(
+        self,
+        fleet: Fleet,
+        closed: Collection[str] = (),
+        permissions: MovePermissions = DEFAULT_PERMISSIONS,
+    ) -> None:
         """:param closed: the ids of hosts to which nothing may move."""
         self.fleet = fleet
-        self._leeway = leeway
+        self._permissions = permissions
         self._closed = closed
-        self._by_name = {room.host.name: room for room in fleet.rooms.values()}
+        self._by_name = {inventory.name: inventory for inventory in fleet.inventories.values()}
         self._groups = {m: group for group in fleet.snapshot.groups for m in group.members}
-        self._takers: dict[tuple[Demand, str, frozenset[str]], list[HostRoom]] = {}
+        self._takers: dict[tuple[Demand, str, frozenset[str]], list[HostInventory]] = {}
 
-    def room(self, state: State, host: Host) -> HostRoom:
-        return state.changed.get(host.id) or self.fleet.rooms[host.id]
+    def inventory(self, state: FleetAfterMoves, host: Host) -> HostInventory:
+        return state.changed.get(host.id) or self.fleet.inventories[host.id]
 
-    def source(self, server: Server) -> HostRoom | None:
+    def host(self, inventory: HostInventory) -> Host:
+        return self.fleet.snapshot.host_by_id[inventory.id]
+
+    def server(self, occupant: Occupant) -> Server:
+        """Of an occupant that ``may_leave``."""
+        return self.fleet.snapshot.server_by_id[occupant.id]
+
+    def source(self, server: Server) -> HostInventory | None:
         return self._by_name.get(server.host or "")
 
     def immovable(self, server: Server) -> str | None:
         """Why a server must stay where it is."""
         group, source = self._groups.get(server.id), self.source(server)
-        if server.project_id in self._leeway.spared_projects:
+        if server.project_id in self._permissions.spared_projects:
             return "belongs to a project that is left alone"
-        if server.locked and not self._leeway.locked:
+        if server.locked and not self._permissions.locked:
             return "is locked"
-        if server.status == "ACTIVE" and not self._leeway.running:
+        if server.status == "ACTIVE" and not self._permissions.running:
             return "is running"
         if server.status not in MOVABLE:
             return f"is {server.status}, not ACTIVE or SHUTOFF"
         if not self.fleet.snapshot.at_rest(server):
             return f"is busy ({server.task_state or 'being moved'})"
-        if source and not source.host.up:
+        if source and source.state == "down":
             return "is on a host that is down, and can only be evacuated"
         if group and group.policy == "affinity":
             # Nova counts the server's own host as the group's, even for its only member.
@@ -89,105 +101,129 @@ class Rules:
 
     def may_leave(self, occupant: Occupant) -> bool:
         """No plan can foresee the room for a server that has only devices other than our GPUs."""
-        server = occupant.server
+        server = self.fleet.snapshot.server_by_id.get(occupant.id)
         return (
             server is not None
-            and server.id == occupant.id
             and bool(self.fleet.demand(server).gpus if occupant.gpus else not server.flavor.aliases)
             and self.immovable(server) is None
         )
 
-    def bar(self, server: Server, room: HostRoom, state: State = START) -> str | None:
+    def bar(
+        self, server: Server, inventory: HostInventory, state: FleetAfterMoves = NO_MOVES
+    ) -> str | None:
         """Why a server's zone, cell, clique or server group keeps it off a host."""
         demand, source = self.fleet.demand(server), self.source(server)
-        zone = source.host.zone if source else server.zone
-        if zone and room.host.zone != zone:
+        zone = source.zone if source else server.zone
+        if zone and inventory.zone != zone:
             return f"is not in zone {zone}"
-        if source and source.host.cell and room.host.cell not in ("", source.host.cell):
+        cell = self.host(source).cell if source else ""
+        if cell and self.host(inventory).cell not in ("", cell):
             return "is in another cell"
         group = self._groups.get(server.id)
         peers = self._peers(server, group, state) if group else {}
         cliques = self.cliques(server, state) if demand.one_clique else set()
         if len(cliques) > 1:
             return "cannot be chosen while the job's other servers are in several cliques"
-        if cliques and fit.clique(demand, room.stock) not in cliques:
+        if cliques and fit.clique(demand, inventory) not in cliques:
             return "is in another clique"
-        here = peers.get(room.host.name, 0)
+        here = peers.get(inventory.name, 0)
         if group and group.policy == "anti-affinity" and here >= group.max_per_host:
             return f"has a member of the anti-affinity group {group.name}"
         if group and group.policy == "affinity" and (source or peers) and not here:
             return f"is not the host of the affinity group {group.name}"
         return None
 
-    def cliques(self, server: Server, state: State = START) -> set[str]:
+    def cliques(self, server: Server, state: FleetAfterMoves = NO_MOVES) -> set[str]:
         """Those of its job's other servers, or else its own. Hosts that are up count first."""
         demand = self.fleet.demand(server)
         of_others: dict[bool, set[str]] = {True: set(), False: set()}
         own: dict[bool, set[str]] = {True: set(), False: set()}
         for member in self.fleet.snapshot.job_of(server):
-            room = self._by_name.get(state.whereabouts.get(member.id, member.host or ""))
-            if room and (clique := fit.clique(demand, room.stock)):
-                (own if member.id == server.id else of_others)[room.host.up].add(clique)
+            inventory = self._by_name.get(state.whereabouts.get(member.id, member.host or ""))
+            if inventory and (clique := fit.clique(demand, inventory)):
+                (own if member.id == server.id else of_others)[inventory.state != "down"].add(
+                    clique
+                )
         return of_others[True] or own[True] or of_others[False] or own[False]
 
-    def _peers(self, server: Server, group: ServerGroup, state: State) -> Mapping[str, int]:
+    def _peers(
+        self, server: Server, group: ServerGroup, state: FleetAfterMoves
+    ) -> Mapping[str, int]:
         """How many of a group's other members each host has."""
         known = self.fleet.snapshot.server_by_id
         others = (known[each] for each in group.members if each != server.id and each in known)
         hosts = (state.whereabouts.get(peer.id, peer.host) for peer in others)
         return collections.Counter(host for host in hosts if host)
 
-    def takers(self, server: Server, source: Host) -> list[HostRoom]:
+    def takers(self, server: Server, source: Host) -> list[HostInventory]:
         """The hosts of its zone that had room for a server before any move, best first."""
         demand = self.fleet.demand(server)
         key = (demand, source.zone, holds.move_tags_among(server.tags))
         if key not in self._takers:
-            rooms = (room for room in self.fleet.open_to(demand) if room.host.zone == source.zone)
-            fitting = (room for room in rooms if fit.admits_move(demand, room.stock_for(server)))
-            self._takers[key] = sorted(fitting, key=lambda room: _rank(demand, room, server))
+            inventories = (
+                inventory
+                for inventory in self.fleet.open_to(demand)
+                if inventory.zone == source.zone
+            )
+            fitting = (
+                inventory
+                for inventory in inventories
+                if fit.admits_move(demand, inventory.opened_for_move(server.tags))
+            )
+            self._takers[key] = sorted(
+                fitting, key=lambda inventory: _rank(demand, inventory, server)
+            )
         return self._takers[key]
 
-    def destinations(self, state: State, server: Server, source: Host) -> Iterator[HostRoom]:
+    def destinations(
+        self, state: FleetAfterMoves, server: Server, source: Host
+    ) -> Iterator[HostInventory]:
         """Where a server may go next, in the scheduler's order of preference."""
         demand = self.fleet.demand(server)
         changed = [
-            room
-            for room in state.changed.values()
-            if fit.barrier(demand, room.stock) is None
-            and fit.admits_move(demand, room.stock_for(server))
+            inventory
+            for inventory in state.changed.values()
+            if fit.barrier(demand, inventory) is None
+            and fit.admits_move(demand, inventory.opened_for_move(server.tags))
         ]
-        same = (room for room in self.takers(server, source) if room.host.id not in state.changed)
+        same = (
+            inventory
+            for inventory in self.takers(server, source)
+            if inventory.id not in state.changed
+        )
 
-        def rank(room: HostRoom) -> fit.Rank:
-            return _rank(demand, room, server)
+        def rank(inventory: HostInventory) -> fit.Rank:
+            return _rank(demand, inventory, server)
 
-        for room in heapq.merge(sorted(changed, key=rank), same, key=rank):
-            is_open = room.host.id != source.id and room.host.id not in self._closed
-            if is_open and self.bar(server, room, state) is None:
-                yield room
+        for inventory in heapq.merge(sorted(changed, key=rank), same, key=rank):
+            is_open = inventory.id != source.id and inventory.id not in self._closed
+            if is_open and self.bar(server, inventory, state) is None:
+                yield inventory
 
-    def has_way_out(self, state: State, occupant: Occupant, source: Host) -> bool:
-        assert occupant.server is not None
-        return any(self.destinations(state, occupant.server, source))
+    def has_way_out(self, state: FleetAfterMoves, occupant: Occupant, source: Host) -> bool:
+        return any(self.destinations(state, self.server(occupant), source))
 
-    def after(self, state: State, occupant: Occupant, source: Host, destination: HostRoom) -> State:
-        server = occupant.server
-        assert server is not None
-        landed = destination.place(self.fleet.demand(server), server.id, server)
-        gpus = tuple(landed.addresses(landed.occupants[-1].gpus))
-        left = self.room(state, source).without(occupant)
-        return State(
-            (*state.moves, Move(server, source, landed.host, gpus)),
-            {**state.changed, source.id: left, landed.host.id: landed},
-            {**state.whereabouts, server.id: landed.host.name},
+    def after(
+        self, state: FleetAfterMoves, occupant: Occupant, source: Host, destination: HostInventory
+    ) -> FleetAfterMoves:
+        server = self.server(occupant)
+        demand = self.fleet.demand(server)
+        landed = fit.place(demand, destination, server.id, server.tags, server.is_running)
+        gpus = tuple(landed.addresses_of(landed.occupants[-1].gpus))
+        left = self.inventory(state, source).without(occupant)
+        return FleetAfterMoves(
+            (*state.moves, Move(server, source, self.host(landed), gpus)),
+            {**state.changed, source.id: left, landed.id: landed},
+            {**state.whereabouts, server.id: landed.name},
         )
 
 
-def _rank(demand: Demand, room: HostRoom, server: Server) -> fit.Rank:
+def _rank(demand: Demand, inventory: HostInventory, server: Server) -> fit.Rank:
     """A server without GPUs goes where it keeps the fewest GPUs from their CPUs and RAM."""
     if demand.gpus:
-        return fit.best_rank(demand, room.stock_for(server))
-    return fit.Rank(free_gpus=sum(1 + len(pool.free_ids) for pool in room.pools.values()))
+        return fit.best_rank(demand, inventory.opened_for_move(server.tags))
+    models = inventory.managed_groups.values()
+    return fit.Rank(free_gpus=sum(1 + len(each.among(inventory.free_gpu_ids)) for each in models))
 
 
 def fault(
@@ -200,7 +236,7 @@ def fault(
         own = [(at, gpu) for at, gpu in held if gpu.resource_class == name and at.name == host]
         if len(own) != count:
             return f"holds {len(own)} GPUs on {host}, not {count}"
-        if not stock_of(own[0][0], ()).pool(name).is_group(gpu.id for _, gpu in own):
+        if not own[0][0].inventory.groups(name).is_group(gpu.id for _, gpu in own):
             listed = ", ".join(sorted(gpu.address for _, gpu in own))
             return f"got {listed} on {host}, which are not one NVLink group"
     return None

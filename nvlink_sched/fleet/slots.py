@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple, Sequence
+from typing import NamedTuple
 
 from nvlink_sched.fleet.snapshot import Device, Host
-from nvlink_sched.model import roster, slices, traits
+from nvlink_sched.model import roster, slices
 
 MISSING = "missing"
 SLICED = "sliced"
@@ -34,7 +34,7 @@ class Slot(NamedTuple):
     def state(self, host: Host) -> str:
         if self.slices:
             return SLICED
-        return host.gpu_state(self.gpu) if self.gpu else MISSING
+        return host.inventory.device_state(self.gpu.id) if self.gpu else MISSING
 
 
 def of(host: Host) -> list[Slot]:
@@ -43,10 +43,29 @@ def of(host: Host) -> list[Slot]:
     Without a roster, GPUs are numbered in that order. If a broken set then shows that one is
     missing, no number is given, as any after the gap would be wrong.
     """
-    by_class: dict[str, list[Device]] = {}
+    inventory = host.inventory
+    numbers = {
+        name: roster.numbers({gpu.traits for gpu in groups.gpus})
+        for name, groups in inventory.managed_groups.items()
+    }
+    at_address: dict[tuple[str, str], list[Device]] = {}
     for gpu in host.gpus:
-        by_class.setdefault(gpu.resource_class, []).append(gpu)
-    found = [slot for gpus in by_class.values() for slot in _of_one_model(gpus)]
+        at_address.setdefault((gpu.resource_class, gpu.address), []).append(gpu)
+
+    found = [Slot(**each._asdict()) for each in inventory.missing_gpus]
+    for (name, address), (first, *others) in at_address.items():
+        cut_into = slices.on_its_gpu(first.traits)
+        found.append(
+            Slot(
+                number=numbers[name].get(address),
+                address=address,
+                resource_class=name,
+                model=first.model,
+                gpu=first,
+                slices=(first, *others) if cut_into else (),
+                cut_into=cut_into,
+            )
+        )
     found.sort(key=lambda slot: (slot.address is None, (slot.address or "").zfill(16)))
     if all(slot.gpu and slot.number is None for slot in found):
         return [slot._replace(number=number) for number, slot in enumerate(found)]
@@ -54,24 +73,4 @@ def of(host: Host) -> list[Slot]:
 
 
 def missing(host: Host) -> list[Slot]:
-    return [slot for slot in of(host) if slot.gpu is None]
-
-
-def _of_one_model(gpus: Sequence[Device]) -> Iterator[Slot]:
-    kinds = {gpu.traits for gpu in gpus}
-    numbers = roster.numbers(kinds)
-    what = (gpus[0].resource_class, gpus[0].model)
-    by_address: dict[str, list[Device]] = {}
-    for gpu in gpus:
-        by_address.setdefault(gpu.address, []).append(gpu)
-    for address, own in by_address.items():
-        cut_into = slices.on_its_gpu(own[0].traits)
-        parts = tuple(own) if cut_into else ()
-        yield Slot(numbers.get(address), address, *what, own[0], parts, cut_into)
-    if numbers:
-        gone = set(numbers).difference(gpu.address for gpu in gpus)
-        cut_into = slices.on_its_gpu(gpus[0].traits)
-        yield from (Slot(numbers[each], each, *what, cut_into=cut_into) for each in gone)
-    else:
-        largest_set = max(traits.set_size(trait) or 0 for trait in frozenset().union(*kinds))
-        yield from [Slot(None, None, *what)] * (largest_set - len(gpus))
+    return [slot for slot in of(host) if slot.gpu is None] if host.inventory.missing_gpus else []

@@ -10,9 +10,9 @@ from functools import cached_property
 from typing import Callable, FrozenSet, Iterable, Mapping, Optional, Tuple
 
 from nvlink_sched.model import cordons, providers, published, slices, specs, traits, versions
-from nvlink_sched.model import hosts as model
 from nvlink_sched.model.holds import Hold, on_providers
 from nvlink_sched.model.holds import parse as parse_hold
+from nvlink_sched.model.inventory import Bounds, HostInventory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Inventory:
 
 @dataclasses.dataclass(frozen=True)
 class Device:
-    """The provider of a GPU of ours, a NIC or others' vGPUs; or one slice: see ``units``."""
+    """The provider of a GPU of ours, a NIC or others' vGPUs; or one slice: see ``slice_units``."""
 
     id: str
     address: str
@@ -54,10 +54,6 @@ class Device:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "traits", providers.shared_traits(frozenset(self.traits)))
-
-    @property
-    def spare(self) -> int:
-        return max(0, self.capacity - self.used)
 
     @property
     def model(self) -> str:
@@ -103,9 +99,44 @@ class Host:
         """By PCI address."""
         return cordons.notes(self.traits)
 
+    @property
+    def failures(self) -> list[cordons.Note]:
+        """The devices that nova-compute has cordoned."""
+        return sorted(note for note in self.cordon_notes.values() if note.failed)
+
     @cached_property
-    def holds(self) -> Mapping[str, Hold]:
-        """By device id. A read of the cloud leaves out those that have lapsed."""
+    def inventory(self) -> HostInventory:
+        """Ask this about the state of the host and its devices.
+
+        That of ``Fleet.inventories`` also has the host's aggregates and occupants.
+        """
+        by_class: dict[str, list[providers.Provider]] = {}
+        for each in self.devices:
+            provider = providers.Provider(each.id, each.traits, each.capacity, each.used)
+            by_class.setdefault(each.resource_class, []).append(provider)
+        return HostInventory.build(
+            self.id,
+            by_class,
+            root_traits=self.traits,
+            addresses={each.id: each.address for each in self.devices},
+            is_up=self.up,
+            is_enabled=self.enabled,
+            name=self.name,
+            zone=self.zone,
+            spare={name: each.capacity - each.used for name, each in self.inventories.items()},
+            bounds={
+                name: Bounds(each.min_unit, min(each.max_unit, each.capacity), each.step_size)
+                for name, each in self.inventories.items()
+            },
+            holds=self._holds_by_device(),
+        )
+
+    @property
+    def state(self) -> str:
+        return self.inventory.state
+
+    def _holds_by_device(self) -> dict[str, list[Hold]]:
+        """A hold names a provider, and here each slice of a provider is a device of its own."""
 
         def units_of(provider: str) -> list[Device]:
             return [each for each in self.devices if slices.provider_of(each.id) == provider]
@@ -113,48 +144,15 @@ class Host:
         def list_consumers(provider: str) -> list[str]:
             return [each.consumer for each in units_of(provider) if each.consumer]
 
-        found: dict[str, Hold] = {}
+        found: dict[str, list[Hold]] = {}
         ids = (each.id for each in self.devices)
+        # No time is given, since a read of the cloud leaves out the holds that have lapsed.
         for provider, own in on_providers(self.traits, ids, list_consumers=list_consumers).items():
             units = units_of(provider)
-            # From the last one down: servers are seated from the first one up.
+            # Holds go from the last slice down, as servers are assigned from the first one up.
             idle_first = sorted(units, key=lambda each: (each.used, -units.index(each)))
-            found.update(zip((each.id for each in idle_first), own))
+            found.update((unit.id, [hold]) for unit, hold in zip(idle_first, own))
         return found
-
-    @property
-    def failures(self) -> list[cordons.Note]:
-        """The devices that nova-compute has cordoned."""
-        return sorted(note for note in self.cordon_notes.values() if note.failed)
-
-    @property
-    def state(self) -> str:
-        """``up``, ``down`` or ``disabled``."""
-        if not self.up:
-            return "down"
-        return "up" if self.enabled and "COMPUTE_STATUS_DISABLED" not in self.traits else "disabled"
-
-    def gpu_state(self, gpu: Device) -> str:
-        """``used``, ``cordoned``, ``reserved``, ``held`` or ``free``, whatever the host's state.
-
-        A pool of virtual functions that are not slices counts as reserved: nothing places it.
-        """
-        if gpu.used:
-            return "used"
-        if gpu.address in self.cordoned:
-            return "cordoned"
-        if gpu.capacity != 1:
-            return "reserved"
-        return "held" if gpu.id in self.holds else "free"
-
-    @cached_property
-    def pools(self) -> Mapping[str, model.HostGpus]:
-        """Its GPUs by resource class, as the scheduler sees them."""
-        found: dict[str, list[model.Gpu]] = {}
-        for gpu in self.gpus:
-            free = self.gpu_state(gpu) == "free"
-            found.setdefault(gpu.resource_class, []).append(model.Gpu(gpu.id, gpu.traits, free))
-        return {name: model.HostGpus.of(gpus) for name, gpus in sorted(found.items())}
 
     @cached_property
     def slices_per_gpu(self) -> Mapping[str, int]:
@@ -223,6 +221,10 @@ class Server:
     tags: Tuple[str, ...] = ()
     created_at: str = ""
 
+    @property
+    def is_running(self) -> bool:
+        return self.status != "SHUTOFF"
+
 
 @dataclasses.dataclass(frozen=True)
 class ServerGroup:
@@ -269,6 +271,13 @@ class Limit:
     """None for the registered default."""
 
 
+def limits_in_force(limits: Iterable[Limit], project_id: str | None) -> dict[str, Limit]:
+    """By resource class, a project's own limit where it has one, and otherwise the default."""
+    applying = (each for each in limits if each.project_id in (None, project_id))
+    defaults_first = sorted(applying, key=lambda each: each.project_id is not None)
+    return {each.resource_class: each for each in defaults_first}
+
+
 @dataclasses.dataclass(frozen=True)
 class Snapshot:
     """A cloud's hosts, flavors, servers and allocations at one moment."""
@@ -305,7 +314,7 @@ class Snapshot:
     """What the read could not see, as sentences."""
 
     def without_holds(self, chosen: Callable[[Hold], bool]) -> Snapshot:
-        """As those see it for whom some holds are."""
+        """The cloud as it would be if the chosen holds were lifted."""
 
         def stays(trait: str) -> bool:
             parsed = parse_hold(trait) if trait.startswith(traits.HOLD) else None
@@ -313,7 +322,7 @@ class Snapshot:
 
         hosts = (
             dataclasses.replace(host, traits=frozenset(filter(stays, host.traits)))
-            if host.holds
+            if host.inventory.holds
             else host
             for host in self.hosts
         )
@@ -359,6 +368,10 @@ class Snapshot:
     def _mediated_classes(self) -> set[str]:
         gpus = (gpu for _, gpu in self.gpus.values())
         return {gpu.resource_class for gpu in gpus if traits.MEDIATED in gpu.traits}
+
+    @cached_property
+    def host_by_id(self) -> Mapping[str, Host]:
+        return {host.id: host for host in self.hosts}
 
     @cached_property
     def server_by_id(self) -> Mapping[str, Server]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import collections
 from typing import Any, Iterable, NamedTuple, Sequence
 
-from nvlink_sched.model import hosts, roster, slices, traits
+from nvlink_sched.model import roster, slices, traits
+from nvlink_sched.model.gpu_groups import GpuGroups
+from nvlink_sched.model.providers import Provider
 
 
-class Device(NamedTuple):
+class AttachedDevice(NamedTuple):
     address: str
     resource_class: str
     traits: frozenset[str]
@@ -41,23 +43,21 @@ class Description(NamedTuple):
 
 
 def describe(
-    devices: Iterable[Device], job_cliques: Sequence[str | None], host: str | None
+    devices: Iterable[AttachedDevice], job_cliques: Sequence[str | None], host: str | None
 ) -> Description:
     """:param job_cliques: the clique of each placed server of the job, this one too."""
     ordered = sorted(devices, key=lambda device: (not device.is_gpu, device.address))
     named = dict(zip(_names(ordered), ordered))
     gpus = {name: device for name, device in named.items() if device.is_gpu}
-    pools = [
-        hosts.HostGpus.of(
-            hosts.Gpu(name, gpu.traits, True)
-            for name, gpu in gpus.items()
-            if gpu.resource_class == resource_class
+    models = [
+        GpuGroups(
+            [Provider(key, gpu.traits) for key, gpu in gpus.items() if gpu.resource_class == name]
         )
-        for resource_class in sorted({gpu.resource_class for gpu in gpus.values()})
+        for name in sorted({gpu.resource_class for gpu in gpus.values()})
     ]
-    linked = [group for pool in pools for group in _fully_linked(pool)]
+    linked = [group for groups in models for group in _fully_linked(groups)]
 
-    def row(name: str, device: Device) -> Row:
+    def row(name: str, device: AttachedDevice) -> Row:
         others = [other for other in named if other != name]
         places = set(traits.places(device.traits))
         return Row(
@@ -71,11 +71,11 @@ def describe(
 
     return Description(
         devices=[row(name, device) for name, device in named.items()],
-        one_group=all(pool.is_group(pool.free_ids) for pool in pools) if pools else None,
+        one_group=all(each.is_group(each.among(gpus)) for each in models) if models else None,
         job_servers=len(job_cliques),
         job_shares_clique=len(set(job_cliques)) == 1 and None not in job_cliques,
         host=host,
-        clique=next((pool.clique for pool in pools), None),
+        clique=next((each.clique for each in models), None),
     )
 
 
@@ -89,7 +89,7 @@ def as_json(found: Description) -> dict[str, Any]:
     return {**found._asdict(), "devices": [row._asdict() for row in found.devices]}
 
 
-def _names(devices: Iterable[Device]) -> Iterable[str]:
+def _names(devices: Iterable[AttachedDevice]) -> Iterable[str]:
     counts: collections.Counter[str] = collections.Counter()
     for device in devices:
         on_rail = (traits.tie(device.traits) or "").startswith(traits.RAIL)
@@ -99,11 +99,11 @@ def _names(devices: Iterable[Device]) -> Iterable[str]:
         counts[kind] += 1
 
 
-def _fully_linked(pool: hosts.HostGpus) -> list[frozenset[str]]:
+def _fully_linked(groups: GpuGroups) -> list[frozenset[str]]:
     """The groups in which each GPU reaches every other.
 
     Where GPUs are in meshes, those are the links. A set that joins several meshes, as the whole
     of a DGX-1 does, is only a way to take them together.
     """
-    meshes = [group.gpus for group in pool.groups if group.kind == "mesh"]
-    return meshes or [group.gpus for group in pool.groups]
+    meshes = [group.gpus for group in groups.all if group.kind == "mesh"]
+    return meshes or [group.gpus for group in groups.all]

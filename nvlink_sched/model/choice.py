@@ -14,14 +14,14 @@ import functools
 import itertools
 from typing import Hashable, Iterator, Mapping, NamedTuple, Sequence, Tuple
 
-Damage = Tuple[Tuple[int, int], ...]
+GroupsLost = Tuple[Tuple[int, int], ...]
 """(group size, free groups of that size lost), largest size first. Less is better."""
 
 MAX_SUBSETS = 4096
 """Unlike subsets weighed for one mesh. Past it the choice is valid, but may not be the best."""
 
 
-class Layout(NamedTuple):
+class GroupMasks(NamedTuple):
     """The groups of one host's GPUs of one model."""
 
     sets: tuple[int, ...] = ()
@@ -30,8 +30,8 @@ class Layout(NamedTuple):
     """The GPUs that are not offered singly."""
 
 
-class Option(NamedTuple):
-    damage: Damage
+class FreeGroup(NamedTuple):
+    groups_lost: GroupsLost
     mask: int
 
 
@@ -43,39 +43,39 @@ def bits(mask: int) -> list[int]:
     return [bit for bit in range(mask.bit_length()) if mask >> bit & 1]
 
 
-def is_group(layout: Layout, mask: int) -> bool:
+def is_group(group_masks: GroupMasks, mask: int) -> bool:
     if size(mask) < 2:
-        return mask & ~layout.never_alone != 0
-    return mask in layout.sets or any(mask & mesh == mask for mesh in layout.meshes)
+        return mask & ~group_masks.never_alone != 0
+    return mask in group_masks.sets or any(mask & mesh == mask for mesh in group_masks.meshes)
 
 
-def sizes(layout: Layout, free: int) -> frozenset[int]:
+def sizes(group_masks: GroupMasks, free: int) -> frozenset[int]:
     """Every GPU count that the free GPUs can serve."""
-    found = {size(group) for group in layout.sets if group & free == group}
-    widest = max((size(mesh & free) for mesh in layout.meshes), default=0)
-    singles = [1] if free & ~layout.never_alone else []
+    found = {size(group) for group in group_masks.sets if group & free == group}
+    widest = max((size(mesh & free) for mesh in group_masks.meshes), default=0)
+    singles = [1] if free & ~group_masks.never_alone else []
     return frozenset(found.union(singles, range(2, widest + 1)))
 
 
 @functools.lru_cache(maxsize=64)
-def _whole(layout: Layout, free: int) -> Mapping[int, int]:
+def _whole(group_masks: GroupMasks, free: int) -> Mapping[int, int]:
     """How many free groups there are of each size worth keeping.
 
     In a mesh those are the mesh itself and the powers of two, which flavors come in.
     """
     counts: dict[int, int] = {}
-    for group in layout.sets:
+    for group in group_masks.sets:
         if group & free == group:
             counts[size(group)] = counts.get(size(group), 0) + 1
-    for mesh in filter(None, layout.meshes):
+    for mesh in filter(None, group_masks.meshes):
         full = size(mesh)
         for width in {full, *(1 << power for power in range(1, full.bit_length()))}:
             counts[width] = counts.get(width, 0) + size(mesh & free) // width
     return counts
 
 
-def damage(layout: Layout, free: int, mask: int) -> Damage:
-    before, after = _whole(layout, free), _whole(layout, free & ~mask)
+def groups_lost(group_masks: GroupMasks, free: int, mask: int) -> GroupsLost:
+    before, after = _whole(group_masks, free), _whole(group_masks, free & ~mask)
     lost = ((width, had - after.get(width, 0)) for width, had in sorted(before.items())[::-1])
     return tuple(item for item in lost if item[1])
 
@@ -97,8 +97,8 @@ def subsets(count: int, classes: Sequence[Sequence[int]]) -> Iterator[int]:
 
 @functools.lru_cache(maxsize=8192)
 def free_groups(
-    layout: Layout, free: int, count: int, kinds: tuple[Hashable, ...] = ()
-) -> tuple[Option, ...]:
+    group_masks: GroupMasks, free: int, count: int, kinds: tuple[Hashable, ...] = ()
+) -> tuple[FreeGroup, ...]:
     """The free groups of ``count`` GPUs, least damage first.
 
     GPUs that are in the same groups and of the same kind are interchangeable, and subsets that
@@ -108,34 +108,34 @@ def free_groups(
     """
     if count < 1:
         return ()
-    groups = layout.sets + layout.meshes
-    masks = {group for group in layout.sets if size(group) == count and group & free == group}
-    for mesh in (~layout.never_alone,) if count == 1 else layout.meshes:
+    groups = group_masks.sets + group_masks.meshes
+    masks = {group for group in group_masks.sets if size(group) == count and group & free == group}
+    for mesh in (~group_masks.never_alone,) if count == 1 else group_masks.meshes:
         alike: dict[Hashable, list[int]] = {}
         for bit in bits(mesh & free):
             memberships = tuple(group >> bit & 1 for group in groups)
             alike.setdefault((memberships, kinds and kinds[bit]), []).append(bit)
         masks.update(itertools.islice(subsets(count, list(alike.values())), MAX_SUBSETS))
 
-    found = [Option(damage(layout, free, mask), mask) for mask in masks]
+    found = [FreeGroup(groups_lost(group_masks, free, mask), mask) for mask in masks]
     # Equals are taken from the lowest GPU up. Racing requests that would break the same large
     # group then collide in Placement, and the loser fills the gap instead of breaking another.
-    return tuple(sorted(found, key=lambda option: (option.damage, bits(option.mask))))
+    return tuple(sorted(found, key=lambda option: (option.groups_lost, bits(option.mask))))
 
 
-def slack(layout: Layout, free: int, mask: int) -> int:
+def slack(group_masks: GroupMasks, free: int, mask: int) -> int:
     """How many GPUs stay free in the fullest mesh that a group is part of."""
-    left = (size(mesh & free & ~mask) for mesh in layout.meshes if mask & mesh == mask)
+    left = (size(mesh & free & ~mask) for mesh in group_masks.meshes if mask & mesh == mask)
     return min(left, default=0)
 
 
-def most_groups(layout: Layout, free: int, count: int) -> int:
+def most_groups(group_masks: GroupMasks, free: int, count: int) -> int:
     """An upper bound on the disjoint free groups of a size. It is exact unless groups overlap."""
     if count == 1:
-        return size(free & ~layout.never_alone)
-    whole = [group for group in layout.sets if size(group) == count and group & free == group]
+        return size(free & ~group_masks.never_alone)
+    whole = [group for group in group_masks.sets if size(group) == count and group & free == group]
     counted, usable = 0, 0
-    for members in [*whole, *(mesh & free for mesh in layout.meshes)]:
+    for members in [*whole, *(mesh & free for mesh in group_masks.meshes)]:
         if size(members) >= count:
             counted += size(members) // count
             usable |= members

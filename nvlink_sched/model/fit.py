@@ -1,19 +1,20 @@
 """The one answer to "does this server fit on this host, and if not, why".
 
-A ``Demand`` and a ``Stock`` go in. Choices, a count or an obstacle come out. The scheduler, the
-middleware and the tool each build those two from what they can see, and decide nothing themselves.
-``verdict`` sums the answers of many hosts up for a tenant.
+A ``Demand`` and a ``HostInventory`` go in. Choices, a count or an obstacle come out. The scheduler,
+the middleware and the tool each build those two from what they can see, and decide nothing
+themselves. ``verdict`` sums the answers of many hosts up for a tenant.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import sys
-from typing import Hashable, Mapping, NamedTuple
+from typing import Hashable, Iterable, Mapping, NamedTuple
 
 from nvlink_sched.model import choice, providers, selection, traits
 from nvlink_sched.model.demand import Demand, DeviceNeed
-from nvlink_sched.model.stock import Stock
+from nvlink_sched.model.inventory import HostInventory, Occupant
 
 MAX_CHOICES = 256
 """Unlike choices on one host. NUMA nodes and NICs make a few dozen."""
@@ -57,7 +58,7 @@ _MIXED = Obstacle(Cause.MIXED, "gives a slice only to a server that has no other
 class Choice(NamedTuple):
     """One way to give a server its devices."""
 
-    damage: choice.Damage
+    groups_lost: choice.GroupsLost
     providers: tuple[tuple[str, ...], ...]
     """For each of the demand's ``devices``, the provider of each unit, request by request."""
     kind: Hashable
@@ -73,23 +74,25 @@ class Choice(NamedTuple):
 class Rank(NamedTuple):
     """Orders the hosts that fit, lowest first. See ``selection.Cost``; then the fullest wins."""
 
-    damage: choice.Damage = ()
+    groups_lost: choice.GroupsLost = ()
     slack: int = 0
     extra_nodes: int = 0
     free_gpus: int = 0
 
 
-def choices(demand: Demand, stock: Stock, limit: int = MAX_CHOICES) -> list[Choice]:
+def choices(demand: Demand, inventory: HostInventory, limit: int = MAX_CHOICES) -> list[Choice]:
     """The best free devices of each kind that Nova's filters can tell apart, best first.
 
     Those filters test every candidate, and see only a device's NUMA node and tags. Two choices
     that agree in both get the same verdict, so offering the second would only cost time.
     """
-    members = [stock.devices.get(need.resource_class, ()) for need in demand.devices]
-    found = selection.selections(demand.devices, _shelves(demand, stock), demand.isolate, limit)
+    members = [inventory.devices.get(need.resource_class, ()) for need in demand.devices]
+    found = selection.selections(
+        demand.devices, _devices_by_need(demand, inventory), demand.isolate, limit
+    )
     return [
         Choice(
-            each.cost.damage,
+            each.cost.groups_lost,
             tuple(tuple(own[at].id for at in taken) for own, taken in zip(members, each.positions)),
             each.kind,
             each.cost.slack,
@@ -99,29 +102,58 @@ def choices(demand: Demand, stock: Stock, limit: int = MAX_CHOICES) -> list[Choi
     ]
 
 
-def best(demand: Demand, stock: Stock) -> Choice | None:
-    return next(iter(choices(demand, stock, limit=1)), None)
+def best(demand: Demand, inventory: HostInventory) -> Choice | None:
+    return next(iter(choices(demand, inventory, limit=1)), None)
 
 
-def rank(demand: Demand, stock: Stock, chosen: Choice) -> Rank:
-    return Rank(chosen.damage, chosen.slack, chosen.extra_nodes, free_gpus(demand, stock))
+def rank(demand: Demand, inventory: HostInventory, chosen: Choice) -> Rank:
+    return Rank(chosen.groups_lost, chosen.slack, chosen.extra_nodes, free_gpus(demand, inventory))
 
 
-def best_rank(demand: Demand, stock: Stock) -> Rank:
+def best_rank(demand: Demand, inventory: HostInventory) -> Rank:
     """The rank of a host that has a choice."""
-    chosen = best(demand, stock)
+    chosen = best(demand, inventory)
     assert chosen is not None
-    return rank(demand, stock, chosen)
+    return rank(demand, inventory, chosen)
 
 
-def take(demand: Demand, stock: Stock, chosen: Choice) -> Stock:
-    return stock.taken(chosen.units, charged(demand, stock))
+def take(demand: Demand, inventory: HostInventory, chosen: Choice) -> HostInventory:
+    return inventory.with_taken(chosen.units, charged(demand, inventory))
 
 
-def count(demand: Demand, stock: Stock) -> int:
+def place(
+    demand: Demand,
+    inventory: HostInventory,
+    occupant_id: str = "",
+    server_tags: Iterable[str] = (),
+    is_running: bool = True,
+) -> HostInventory:
+    """The host after the scheduler's choice for a server that fits, which is its last occupant.
+
+    :param server_tags: of a server that is moved. They can open a reservation to it.
+    """
+    opened = inventory.opened_for_move(server_tags)
+    chosen = best(demand, opened)
+    assert chosen is not None
+    models = len(demand.gpu_needs)
+    other_needs = {need.resource_class: need.amount for need in demand.devices[models:]}
+    new = Occupant(
+        id=occupant_id,
+        gpus=frozenset().union(*chosen.providers[:models]),
+        resources={**charged(demand, inventory), **other_needs},
+        other_devices=tuple(unit for of_need in chosen.providers[models:] for unit in of_need),
+        is_running=is_running,
+    )
+    left = dataclasses.replace(take(demand, opened, chosen), occupants=(*inventory.occupants, new))
+    return left if opened is inventory else left.with_holds_closed()
+
+
+def count(demand: Demand, inventory: HostInventory) -> int:
     """How many such servers land one after another, on a host that has no ``barrier``."""
-    by_devices = selection.how_many(demand.devices, _shelves(demand, stock), demand.isolate)
-    return min(by_devices, times(charged(demand, stock), stock.spare))
+    by_devices = selection.how_many(
+        demand.devices, _devices_by_need(demand, inventory), demand.isolate
+    )
+    return min(by_devices, times(charged(demand, inventory), inventory.spare))
 
 
 def times(asked: Mapping[str, int], spare: Mapping[str, int]) -> int:
@@ -130,109 +162,115 @@ def times(asked: Mapping[str, int], spare: Mapping[str, int]) -> int:
     return max(0, min(counts, default=sys.maxsize))
 
 
-def charged(demand: Demand, stock: Stock) -> Mapping[str, int]:
+def charged(demand: Demand, inventory: HostInventory) -> Mapping[str, int]:
     """What one server takes of this host, other than PCI devices."""
     asked = demand.host_resources
-    if demand.unpinned is not None and "PCPU" not in stock.spare:
+    if demand.unpinned is not None and "PCPU" not in inventory.spare:
         asked = demand.unpinned
-    if "DISK_GB" in stock.spare:
+    if "DISK_GB" in inventory.spare:
         return asked
     # A host without a disk of its own uses a provider that it shares with others.
     return {name: amount for name, amount in asked.items() if name != "DISK_GB"}
 
 
-def shortfall(demand: Demand, stock: Stock) -> dict[str, int]:
+def shortfall(demand: Demand, inventory: HostInventory) -> dict[str, int]:
     """How much is missing of each resource other than GPUs."""
-    lacks = {name: n - stock.spare.get(name, 0) for name, n in charged(demand, stock).items()}
+    lacks = {
+        name: n - inventory.spare.get(name, 0) for name, n in charged(demand, inventory).items()
+    }
     for need in demand.devices[len(demand.gpu_needs) :]:
-        lacks[need.resource_class] = need.amount - _spare_units(need, stock)
+        lacks[need.resource_class] = need.amount - _spare_units(need, inventory)
     return {name: amount for name, amount in lacks.items() if amount > 0}
 
 
-def free_gpus(demand: Demand, stock: Stock) -> int:
+def free_gpus(demand: Demand, inventory: HostInventory) -> int:
     """GPUs or slices of the demand's models, whether or not they are in a free group."""
-    members = (gpu for name in demand.gpus for gpu in stock.devices.get(name, ()))
-    return sum(map(providers.free_units, members))
+    members = (gpu for name in demand.gpus for gpu in inventory.devices.get(name, ()))
+    return sum(gpu.free_gpus for gpu in members)
 
 
-def free_sizes(need: DeviceNeed, stock: Stock) -> frozenset[int]:
+def free_sizes(need: DeviceNeed, inventory: HostInventory) -> frozenset[int]:
     """The sizes of the free groups among the GPUs that a need accepts."""
-    return choice.sizes(*selection.usable_gpus(need, stock.devices.get(need.resource_class, ())))
+    return choice.sizes(
+        *selection.usable_gpus(need, inventory.devices.get(need.resource_class, ()))
+    )
 
 
-def clique(demand: Demand, stock: Stock) -> str | None:
-    cliques = {stock.wiring(name).clique for name in demand.gpus}
+def clique(demand: Demand, inventory: HostInventory) -> str | None:
+    cliques = {inventory.groups(name).clique for name in demand.gpus}
     return cliques.pop() if len(cliques) == 1 else None
 
 
-def pins_moves(demand: Demand, stock: Stock) -> bool:
+def pins_moves(demand: Demand, inventory: HostInventory) -> bool:
     """Whether nova-compute there gives a moved server the devices that it was allocated."""
-    gpus = (gpu for name in demand.gpus for gpu in stock.devices.get(name, ()))
-    return all(traits.PINNED_MOVES in gpu.traits for gpu in gpus)
+    return all(inventory.groups(name).pins_moves for name in demand.gpus)
 
 
-def is_tied(need: DeviceNeed, stock: Stock) -> bool:
+def is_tied(need: DeviceNeed, inventory: HostInventory) -> bool:
     """Whether it matters which of a need's devices a server gets on this host."""
-    members = stock.devices.get(need.resource_class, ())
+    members = inventory.devices.get(need.resource_class, ())
     return need.is_gpu or any(traits.tie(device.traits) for device in members)
 
 
-def fits(demand: Demand, stock: Stock) -> bool:
+def fits(demand: Demand, inventory: HostInventory) -> bool:
     """Whether one such server lands on a host that has no ``barrier``."""
-    return best(demand, stock) is not None and times(charged(demand, stock), stock.spare) > 0
+    return (
+        best(demand, inventory) is not None
+        and times(charged(demand, inventory), inventory.spare) > 0
+    )
 
 
-def admits_move(demand: Demand, stock: Stock) -> bool:
+def admits_move(demand: Demand, inventory: HostInventory) -> bool:
     """Whether a server fits, and is sure to get its allocated devices when it moves here.
 
     Without our compute part, nova-compute takes any free devices, so it must have no others.
     """
-    return fits(demand, stock) and (
-        pins_moves(demand, stock)
+    return fits(demand, inventory) and (
+        pins_moves(demand, inventory)
         or all(
-            sum(device.spare for device in stock.devices.get(need.resource_class, ()))
+            sum(device.spare for device in inventory.devices.get(need.resource_class, ()))
             == need.amount
             for need in demand.devices
-            if is_tied(need, stock)
+            if is_tied(need, inventory)
         )
     )
 
 
-def has_model(demand: Demand, stock: Stock) -> bool:
-    return all(name in stock.devices for name in demand.gpus)
+def has_model(demand: Demand, inventory: HostInventory) -> bool:
+    return all(name in inventory.devices for name in demand.gpus)
 
 
-def mixes_slices(demand: Demand, stock: Stock) -> bool:
-    return selection.mixes_slices([stock.devices.get(name, ()) for name in demand.gpus])
+def mixes_slices(demand: Demand, inventory: HostInventory) -> bool:
+    return selection.mixes_slices([inventory.devices.get(name, ()) for name in demand.gpus])
 
 
-def barrier(demand: Demand, stock: Stock) -> Obstacle | None:
+def barrier(demand: Demand, inventory: HostInventory) -> Obstacle | None:
     """Why the host would not take such a server even if it were empty."""
-    if not has_model(demand, stock):
+    if not has_model(demand, inventory):
         return Obstacle(Cause.NO_MODEL, "has no GPUs of this model")
-    if mixes_slices(demand, stock):
+    if mixes_slices(demand, inventory):
         return _MIXED
-    if stock.state != "up":
-        return Obstacle(Cause.OUT_OF_SERVICE, f"is {stock.state}")
-    if demand.one_clique and clique(demand, stock) is None:
+    if inventory.state != "up":
+        return Obstacle(Cause.OUT_OF_SERVICE, f"is {inventory.state}")
+    if demand.one_clique and clique(demand, inventory) is None:
         return Obstacle(Cause.NO_CLIQUE, "is in no clique")
-    if found := set_aside(demand, stock):
+    if found := set_aside(demand, inventory):
         return found
-    for trait in sorted(demand.required - stock.traits - {traits.INTERLOCK}):
+    for trait in sorted(demand.required - inventory.traits - {traits.INTERLOCK}):
         return Obstacle(Cause.TRAIT, f"lacks the trait {trait}")
-    for trait in sorted(demand.forbidden & stock.traits):
+    for trait in sorted(demand.forbidden & inventory.traits):
         return Obstacle(Cause.TRAIT, f"has the forbidden trait {trait}")
     for key, value in demand.aggregate_specs.items():
-        listed = ",".join(metadata.get(key, "") for metadata in stock.aggregates.values())
+        listed = ",".join(metadata.get(key, "") for metadata in inventory.aggregates.values())
         if value not in map(str.strip, listed.split(",")):
             return Obstacle(Cause.AGGREGATE, f"is in no aggregate with {key}={value}")
-    return _too_small(demand, stock)
+    return _too_small(demand, inventory)
 
 
-def set_aside(demand: Demand, stock: Stock) -> Obstacle | None:
+def set_aside(demand: Demand, inventory: HostInventory) -> Obstacle | None:
     """Nova keeps a request off an isolated aggregate unless it requires the aggregate's traits."""
     required = demand.required | demand.alias_traits
-    for name, metadata in stock.aggregates.items():
+    for name, metadata in inventory.aggregates.items():
         for key, value in metadata.items():
             prefix, _, trait = key.partition(":")
             if (prefix, value) == ("trait", "required") and trait not in required:
@@ -241,13 +279,13 @@ def set_aside(demand: Demand, stock: Stock) -> Obstacle | None:
     return None
 
 
-def _too_small(demand: Demand, stock: Stock) -> Obstacle | None:
+def _too_small(demand: Demand, inventory: HostInventory) -> Obstacle | None:
     for need in demand.devices:
-        if need.resource_class not in stock.devices:
+        if need.resource_class not in inventory.devices:
             return Obstacle(Cause.TOO_SMALL, f"has no {need.resource_class}")
-    for name, amount in charged(demand, stock).items():
-        bounds, unit = stock.bounds.get(name), _UNITS.get(name, name)
-        if name not in stock.spare:
+    for name, amount in charged(demand, inventory).items():
+        bounds, unit = inventory.bounds.get(name), _UNITS.get(name, name)
+        if name not in inventory.spare:
             return Obstacle(Cause.TOO_SMALL, f"has no {unit}")
         if bounds and amount > bounds.most:
             text = f"can give a server at most {bounds.most} {unit}, not {amount}"
@@ -257,46 +295,46 @@ def _too_small(demand: Demand, stock: Stock) -> Obstacle | None:
     return None
 
 
-def shortage(demand: Demand, stock: Stock) -> Obstacle | None:
+def shortage(demand: Demand, inventory: HostInventory) -> Obstacle | None:
     """Why a host without a ``barrier`` cannot take such a server now."""
-    if found := device_shortage(demand, stock):
+    if found := device_shortage(demand, inventory):
         return found
-    for name, amount in shortfall(demand, stock).items():
+    for name, amount in shortfall(demand, inventory).items():
         return Obstacle(Cause.SHORT, f"is short of {amount} {_UNITS.get(name, name)}")
     return None
 
 
-def device_shortage(demand: Demand, stock: Stock) -> Obstacle | None:
+def device_shortage(demand: Demand, inventory: HostInventory) -> Obstacle | None:
     """Why there is no choice of devices."""
-    if best(demand, stock) is not None:
+    if best(demand, inventory) is not None:
         return None
-    if mixes_slices(demand, stock):
+    if mixes_slices(demand, inventory):
         return _MIXED
     for need in demand.gpu_needs:
-        if best(Demand.of([need]), stock) is None:
-            return Obstacle(Cause.NO_GROUP, _why_no_group(need, stock))
+        if best(Demand.of([need]), inventory) is None:
+            return Obstacle(Cause.NO_GROUP, _why_no_group(need, inventory))
     for need in demand.devices[len(demand.gpu_needs) :]:
-        missing = need.amount - _spare_units(need, stock)
-        if missing > 0 and not is_tied(need, stock):
+        missing = need.amount - _spare_units(need, inventory)
+        if missing > 0 and not is_tied(need, inventory):
             return Obstacle(Cause.NO_DEVICE, f"is short of {missing} {need.resource_class}")
-    tied = [need for need in demand.devices if not need.is_gpu and is_tied(need, stock)]
+    tied = [need for need in demand.devices if not need.is_gpu and is_tied(need, inventory)]
     if not tied:
         return Obstacle(Cause.NO_DEVICE, "has too few free devices that the aliases can take")
     wanted = " and ".join(f"{need.amount} free {need.alias}" for need in tied)
     return Obstacle(Cause.OFF_RAIL, f"has no free group of GPUs with {wanted} beside them")
 
 
-def _why_no_group(need: DeviceNeed, stock: Stock) -> str:
-    members = stock.devices.get(need.resource_class, ())
-    layout, usable = selection.usable_gpus(need, members)
+def _why_no_group(need: DeviceNeed, inventory: HostInventory) -> str:
+    members = inventory.devices.get(need.resource_class, ())
+    group_masks, usable = selection.usable_gpus(need, members)
     free = choice.size(usable)
     if providers.are_slices(members):
         return "has no free slice" if need.amount == 1 else "gives a server only one slice"
     if any(gpu.capacity > 1 for gpu in members) and not free:
         return "offers these GPUs as pools of virtual functions, which are placed only as slices"
-    if need.amount not in choice.sizes(layout, (1 << len(members)) - 1):
+    if need.amount not in choice.sizes(group_masks, (1 << len(members)) - 1):
         return f"has no NVLink group of {need.amount}"
-    if need.amount in stock.pool(need.resource_class).sizes():
+    if need.amount in inventory.groups(need.resource_class).sizes(inventory.free_gpu_ids):
         return f"has no free group of {need.amount} with the traits of the alias {need.alias}"
     if not free:
         return "has no free GPU"
@@ -305,10 +343,10 @@ def _why_no_group(need: DeviceNeed, stock: Stock) -> str:
     return f"has {free} free GPUs, but no free group of {need.amount}"
 
 
-def _spare_units(need: DeviceNeed, stock: Stock) -> int:
-    members = stock.devices.get(need.resource_class, ())
+def _spare_units(need: DeviceNeed, inventory: HostInventory) -> int:
+    members = inventory.devices.get(need.resource_class, ())
     return sum(device.spare for device in members if any(need.accepts(device.traits)))
 
 
-def _shelves(demand: Demand, stock: Stock) -> selection.Shelves:
-    return tuple(stock.anonymous.get(need.resource_class, ()) for need in demand.devices)
+def _devices_by_need(demand: Demand, inventory: HostInventory) -> selection.DevicesByNeed:
+    return tuple(inventory.anonymous.get(need.resource_class, ()) for need in demand.devices)

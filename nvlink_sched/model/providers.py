@@ -1,55 +1,60 @@
-"""Hosts and their devices, from the ``provider_summaries`` of a Placement answer."""
+"""The resource providers of a host's PCI devices."""
 
 from __future__ import annotations
 
 import functools
-from typing import AbstractSet, Any, Hashable, Iterable, Mapping, NamedTuple, Sequence
+from typing import Any, Hashable, Mapping, NamedTuple, Sequence
 
-from nvlink_sched.model import hosts, slices, traits
+from nvlink_sched.model import slices, traits
 
 Summaries = Mapping[str, Mapping[str, Any]]
+"""The ``provider_summaries`` of a Placement answer."""
 
 ROOT_CLASSES = ("VCPU", "PCPU", "MEMORY_MB")
 """Only a host's root provider has these. A disk may be another provider's."""
 
 
-class Device(NamedTuple):
-    """One provider's inventory of one resource class."""
+class Provider(NamedTuple):
+    """One provider's inventory of one resource class.
+
+    A GPU or a NIC is one unit. A sliced GPU or a pool of virtual functions has several.
+    """
 
     id: str
     traits: frozenset[str]
-    capacity: int
-    spare: int
-    """In units: 1 for a free GPU or NIC, and more for a pool of virtual functions."""
+    capacity: int = 1
+    used: int = 0
+    held: int = 0
+    """How many units are held, whether idle or still in use. ``HostInventory`` sets this."""
+    is_cordoned: bool = False
     kind: Hashable = None
-    """All that Nova's filters judge it by. Only the scheduler knows it."""
+    """All that Nova's filters judge the device by. Only the scheduler knows it."""
     tracked_node: int | None = None
-    """Its NUMA node according to Nova's PCI tracker."""
+    """The NUMA node according to Nova's PCI tracker."""
+
+    @property
+    def spare(self) -> int:
+        """How many units a new server could get."""
+        return 0 if self.is_cordoned else max(0, self.capacity - self.used - self.held)
+
+    @property
+    def free_gpus(self) -> int:
+        """How many servers can get a GPU or a slice of this provider.
+
+        Several units that are not our slices are virtual functions of unknown size, and count as 0.
+        """
+        return self.spare if self.capacity == 1 or slices.on_its_gpu(self.traits) else 0
 
     @property
     def node(self) -> int | None:
-        """Its NUMA node, where that is known."""
+        """The NUMA node, where that is known."""
         if self.tracked_node is not None:
             return self.tracked_node
         return traits.numbered(traits.NUMA, self.traits)
 
 
-def free_units(device: Device) -> int:
-    """How many servers a GPU's provider can still serve.
-
-    One with several units that are not our slices is a pool of virtual functions of unknown size.
-    """
-    if slices.on_its_gpu(device.traits):
-        return max(0, device.spare)
-    return int(device.capacity == device.spare == 1)
-
-
-def is_free_gpu(device: Device) -> bool:
-    return free_units(device) > 0
-
-
-def are_slices(members: Sequence[Device]) -> bool:
-    """:param members: a host's devices of one class."""
+def are_slices(members: Sequence[Provider]) -> bool:
+    """:param members: a host's providers of one class."""
     return bool(members) and slices.on_its_gpu(members[0].traits) > 0
 
 
@@ -59,17 +64,9 @@ def shared_traits(names: frozenset[str]) -> frozenset[str]:
     return names
 
 
-def devices(summaries: Summaries, resource_class: str) -> dict[str, list[Device]]:
-    """The providers of a class, by the UUID of their host's root provider."""
-    found: dict[str, list[Device]] = {}
-    for uuid, summary in summaries.items():
-        held = summary["resources"].get(resource_class)
-        if held is not None:
-            spare = max(0, held["capacity"] - held["used"])
-            own = shared_traits(frozenset(summary["traits"]))
-            device = Device(uuid, own, held["capacity"], spare)
-            found.setdefault(summary["root_provider_uuid"], []).append(device)
-    return found
+def pci_address(provider_name: str, own_traits: frozenset[str]) -> str:
+    """The address by which a device is shown and cordoned. A slice has its GPU's."""
+    return slices.gpu_address(own_traits) or traits.provider_address(provider_name)
 
 
 def is_known_class(resource_class: str, listing: Mapping[str, Any]) -> bool:
@@ -78,23 +75,3 @@ def is_known_class(resource_class: str, listing: Mapping[str, Any]) -> bool:
     :param listing: the answer to ``GET /resource_classes``.
     """
     return any(each["name"] == resource_class for each in listing["resource_classes"])
-
-
-def host_gpus(found: Iterable[Device], cordoned: AbstractSet[str] = frozenset()) -> hosts.HostGpus:
-    """``cordoned`` holds provider UUIDs: see ``cordoned_ids``."""
-    return hosts.HostGpus.of(
-        hosts.Gpu(gpu.id, gpu.traits, is_free_gpu(gpu) and gpu.id not in cordoned) for gpu in found
-    )
-
-
-def cordoned_ids(root_traits: Iterable[str], tree: Iterable[Mapping[str, Any]]) -> frozenset[str]:
-    """The providers that a root's traits cordon.
-
-    Summaries carry no names, so ``tree`` comes from ``GET /resource_providers?in_tree=``.
-    """
-    addresses = traits.cordoned(root_traits)
-    return frozenset(
-        provider["uuid"]
-        for provider in tree
-        if traits.provider_address(provider["name"]) in addresses
-    )

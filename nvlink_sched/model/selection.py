@@ -20,18 +20,18 @@ import functools
 import itertools
 from typing import Hashable, Iterable, Iterator, NamedTuple, Sequence, Tuple
 
-from nvlink_sched.model import choice, hosts, providers, sharing, traits
+from nvlink_sched.model import choice, gpu_groups, providers, sharing, traits
 from nvlink_sched.model.demand import DeviceNeed
-from nvlink_sched.model.providers import Device
+from nvlink_sched.model.providers import Provider
 
-Shelves = Tuple[Tuple[Device, ...], ...]
+DevicesByNeed = Tuple[Tuple[Provider, ...], ...]
 """For each need, the host's devices of its class, with their ids left empty."""
 
 
 class Cost(NamedTuple):
     """What taking some GPUs gives up. Less is better, field by field."""
 
-    damage: choice.Damage = ()
+    groups_lost: choice.GroupsLost = ()
     slack: int = 0
     """What stays free in the mesh, or on the sliced GPU, that they come from."""
     extra_nodes: int = 0
@@ -56,11 +56,11 @@ class _Part(NamedTuple):
 
 @functools.lru_cache(maxsize=16384)
 def selections(
-    needs: tuple[DeviceNeed, ...], shelves: Shelves, isolate: bool, limit: int
+    needs: tuple[DeviceNeed, ...], devices_by_need: DevicesByNeed, isolate: bool, limit: int
 ) -> tuple[Selection, ...]:
     """The best selection of each kind, best first. ``needs`` has the GPUs first."""
     found: dict[Hashable, Selection] = {}
-    for selection in _all(needs, shelves, isolate):
+    for selection in _all(needs, devices_by_need, isolate):
         found.setdefault(selection.kind, selection)
         if len(found) == limit:
             break
@@ -68,46 +68,48 @@ def selections(
 
 
 @functools.lru_cache(maxsize=16384)
-def how_many(needs: tuple[DeviceNeed, ...], shelves: Shelves, isolate: bool) -> int:
+def how_many(needs: tuple[DeviceNeed, ...], devices_by_need: DevicesByNeed, isolate: bool) -> int:
     """How many servers land one after another, each on the best selection."""
     servers = 0
-    while needs and (found := selections(needs, shelves, isolate, 1)):
+    while needs and (found := selections(needs, devices_by_need, isolate, 1)):
         servers += 1
-        shelves = tuple(
+        devices_by_need = tuple(
             tuple(
-                each._replace(spare=each.spare - taken.count(at)) for at, each in enumerate(shelf)
+                each._replace(used=each.used + taken.count(at)) for at, each in enumerate(devices)
             )
-            for shelf, taken in zip(shelves, found[0].positions)
+            for devices, taken in zip(devices_by_need, found[0].positions)
         )
     return servers
 
 
-def usable_gpus(need: DeviceNeed, shelf: Sequence[Device]) -> tuple[choice.Layout, int]:
+def usable_gpus(need: DeviceNeed, devices: Sequence[Provider]) -> tuple[choice.GroupMasks, int]:
     """The GPUs' groups, and the mask of those that are free and have the traits asked for."""
-    free = (providers.is_free_gpu(gpu) and any(need.accepts(gpu.traits)) for gpu in shelf)
+    free = (gpu.free_gpus > 0 and any(need.accepts(gpu.traits)) for gpu in devices)
     mask = sum(1 << bit for bit, usable in enumerate(free) if usable)
-    return hosts.wiring(tuple(gpu.traits for gpu in shelf)).layout, mask
+    return gpu_groups.GpuGroups(devices).masks, mask
 
 
-def mixes_slices(gpu_shelves: Sequence[Sequence[Device]]) -> bool:
+def mixes_slices(gpus_by_need: Sequence[Sequence[Provider]]) -> bool:
     """Whether a server would have a slice beside GPUs or slices of another model."""
-    return len(gpu_shelves) > 1 and any(map(providers.are_slices, gpu_shelves))
+    return len(gpus_by_need) > 1 and any(map(providers.are_slices, gpus_by_need))
 
 
-def _all(needs: tuple[DeviceNeed, ...], shelves: Shelves, isolate: bool) -> Iterator[Selection]:
-    gpu_needs = [(need, shelf) for need, shelf in zip(needs, shelves) if need.is_gpu]
-    other_needs = list(zip(needs, shelves))[len(gpu_needs) :]
-    if mixes_slices([shelf for _, shelf in gpu_needs]):
+def _all(
+    needs: tuple[DeviceNeed, ...], devices_by_need: DevicesByNeed, isolate: bool
+) -> Iterator[Selection]:
+    gpu_needs = [(need, devices) for need, devices in zip(needs, devices_by_need) if need.is_gpu]
+    other_needs = list(zip(needs, devices_by_need))[len(gpu_needs) :]
+    if mixes_slices([devices for _, devices in gpu_needs]):
         return
     supplies = _supplies(other_needs, name_places=len(gpu_needs) > 1)
-    by_model = [_gpu_parts(need, shelf, supplies) for need, shelf in gpu_needs]
+    by_model = [_gpu_parts(need, devices, supplies) for need, devices in gpu_needs]
     combinations = itertools.islice(itertools.product(*by_model), choice.MAX_SUBSETS)
 
     for gpu_parts in sorted(combinations, key=_total_cost):
         gpus = [
-            shelf[at] for (_, shelf), part in zip(gpu_needs, gpu_parts) for at in part.positions
+            devices[at] for (_, devices), part in zip(gpu_needs, gpu_parts) for at in part.positions
         ]
-        by_class = [_other_parts(need, shelf, gpus, isolate) for need, shelf in other_needs]
+        by_class = [_other_parts(need, devices, gpus, isolate) for need, devices in other_needs]
         for other_parts in itertools.product(*by_class):
             parts = (*gpu_parts, *other_parts)
             yield Selection(
@@ -119,14 +121,14 @@ def _all(needs: tuple[DeviceNeed, ...], shelves: Shelves, isolate: bool) -> Iter
 
 def _total_cost(parts: Sequence[_Part]) -> Cost:
     return Cost(
-        tuple(sorted((loss for part in parts for loss in part.cost.damage), reverse=True)),
+        tuple(sorted((loss for part in parts for loss in part.cost.groups_lost), reverse=True)),
         sum(part.cost.slack for part in parts),
         sum(part.cost.extra_nodes for part in parts),
     )
 
 
 def _supplies(
-    other_needs: Iterable[tuple[DeviceNeed, Sequence[Device]]], name_places: bool
+    other_needs: Iterable[tuple[DeviceNeed, Sequence[Provider]]], name_places: bool
 ) -> dict[str, Hashable]:
     """For each rail and card, a description of the other devices that it can still give.
 
@@ -134,22 +136,22 @@ def _supplies(
     That is needed where GPUs of two models may meet on one rail.
     """
     found = collections.defaultdict(list)
-    for need, shelf in other_needs:
-        for device in shelf:
+    for need, devices in other_needs:
+        for device in devices:
             if device.spare and (place := traits.tie(device.traits)):
                 found[place].append((need.resource_class, device.spare, _kind(need, device)))
     return {place: (name_places and place, _bag(devices)) for place, devices in found.items()}
 
 
 def _gpu_parts(
-    need: DeviceNeed, shelf: Sequence[Device], supplies: dict[str, Hashable]
+    need: DeviceNeed, devices: Sequence[Provider], supplies: dict[str, Hashable]
 ) -> list[_Part]:
     """The free groups, best first. Of those that nothing tells apart, only the best is kept."""
-    layout, free = usable_gpus(need, shelf)
-    if providers.are_slices(shelf):
-        return _slice_parts(need, shelf, free)
-    nodes = [gpu.node for gpu in shelf]
-    rails = [traits.rail(gpu.traits) for gpu in shelf]
+    group_masks, free = usable_gpus(need, devices)
+    if providers.are_slices(devices):
+        return _slice_parts(need, devices, free)
+    nodes = [gpu.node for gpu in devices]
+    rails = [traits.rail(gpu.traits) for gpu in devices]
     free_on_rail = collections.Counter(rails[bit] for bit in choice.bits(free))
     likeness = tuple(
         (
@@ -158,38 +160,44 @@ def _gpu_parts(
             free_on_rail[rail] > 1 and rail,  # A rail's name matters only where GPUs share it.
             tuple(supplies.get(place) for place in traits.places(gpu.traits)),
         )
-        for gpu, node, rail in zip(shelf, nodes, rails)
+        for gpu, node, rail in zip(devices, nodes, rails)
     )
 
-    def cost(option: choice.Option) -> Cost:
+    def cost(option: choice.FreeGroup) -> Cost:
         spanned, _ = _span(nodes, option.mask, free)
-        return Cost(option.damage, choice.slack(layout, free, option.mask), max(0, spanned - 1))
+        return Cost(
+            option.groups_lost, choice.slack(group_masks, free, option.mask), max(0, spanned - 1)
+        )
 
-    def preference(option: choice.Option) -> tuple[Cost, int, int, int]:
+    def preference(option: choice.FreeGroup) -> tuple[Cost, int, int, int]:
         rail_count, left_on_rails = _span(rails, option.mask, free)
         # Filling a node or a rail that is begun keeps the others whole for later pairs.
         return cost(option), rail_count, _span(nodes, option.mask, free)[1], left_on_rails
 
     found: dict[Hashable, _Part] = {}
-    for option in sorted(choice.free_groups(layout, free, need.amount, likeness), key=preference):
+    for option in sorted(
+        choice.free_groups(group_masks, free, need.amount, likeness), key=preference
+    ):
         places = collections.Counter(
-            place for bit in choice.bits(option.mask) for place in traits.places(shelf[bit].traits)
+            place
+            for bit in choice.bits(option.mask)
+            for place in traits.places(devices[bit].traits)
         )
         within_reach = _bag((supplies[at], gpus) for at, gpus in places.items() if at in supplies)
-        for positions, kind in _assignments(need, shelf, choice.bits(option.mask)):
+        for positions, kind in _assignments(need, devices, choice.bits(option.mask)):
             found.setdefault((kind, within_reach), _Part(cost(option), positions, kind))
     return list(found.values())
 
 
-def _slice_parts(need: DeviceNeed, shelf: Sequence[Device], free: int) -> list[_Part]:
+def _slice_parts(need: DeviceNeed, devices: Sequence[Provider], free: int) -> list[_Part]:
     """One slice of each kind, from the fullest GPU, so that the others stay empty."""
     left: dict[str | None, int] = collections.Counter()
-    for device in shelf:
+    for device in devices:
         left[traits.tie(device.traits)] += device.spare
     parts = (
-        _Part(Cost(slack=left[traits.tie(shelf[at].traits)] - 1), positions, kind)
+        _Part(Cost(slack=left[traits.tie(devices[at].traits)] - 1), positions, kind)
         for at in (choice.bits(free) if need.amount == 1 else ())
-        for positions, kind in _assignments(need, shelf, [at])
+        for positions, kind in _assignments(need, devices, [at])
     )
     found: dict[Hashable, _Part] = {}
     for part in sorted(parts, key=lambda part: part.cost):
@@ -204,7 +212,7 @@ def _span(places: Sequence[object], taken: int, free: int) -> tuple[int, int]:
 
 
 def _other_parts(
-    need: DeviceNeed, shelf: Sequence[Device], gpus: Sequence[Device], isolate: bool
+    need: DeviceNeed, devices: Sequence[Provider], gpus: Sequence[Provider], isolate: bool
 ) -> list[_Part]:
     """The ways to add a need's devices to some GPUs: one of each kind, the most even first.
 
@@ -212,14 +220,14 @@ def _other_parts(
     rails that ask for two NICs get one from each rail, and never both from one.
     """
     gpus_at = collections.Counter(place for gpu in gpus for place in traits.places(gpu.traits))
-    ties = [traits.tie(device.traits) for device in shelf]
+    ties = [traits.tie(device.traits) for device in devices]
     shares = {
         tie: need.amount if tie is None else -(-need.amount * gpus_at[tie] // max(len(gpus), 1))
         for tie in ties
     }
     units: list[int] = []
     alike: dict[tuple[str | None, Hashable], list[int]] = collections.defaultdict(list)
-    for at, (device, tie) in enumerate(zip(shelf, ties)):
+    for at, (device, tie) in enumerate(zip(devices, ties)):
         members = alike[tie, _kind(need, device)]
         for _ in range(min(device.spare, 1 if isolate else need.amount)):
             if any(need.accepts(device.traits)) and len(members) < shares[tie]:
@@ -237,23 +245,23 @@ def _other_parts(
 
     found: dict[Hashable, _Part] = {}
     for _, positions in sorted(subsets):
-        for assigned, kind in _assignments(need, shelf, positions):
+        for assigned, kind in _assignments(need, devices, positions):
             found.setdefault(kind, _Part(Cost(), assigned, kind))
     return list(found.values())
 
 
 def _assignments(
-    need: DeviceNeed, shelf: Sequence[Device], positions: Sequence[int]
+    need: DeviceNeed, devices: Sequence[Provider], positions: Sequence[int]
 ) -> Iterator[tuple[tuple[int, ...], Hashable]]:
     """The unlike ways to hand some units to a need's requests, each with its kind."""
-    kinds = [_kind(need, shelf[at]) for at in positions]
+    kinds = [_kind(need, devices[at]) for at in positions]
     amounts = [request.amount for request in need.requests]
     for shares in sharing.splits((1 << len(positions)) - 1, amounts, kinds):
         assigned = tuple(positions[bit] for share in shares for bit in share)
         yield assigned, tuple(_bag(kinds[bit] for bit in share) for share in shares)
 
 
-def _kind(need: DeviceNeed, device: Device) -> sharing.Kind:
+def _kind(need: DeviceNeed, device: Provider) -> sharing.Kind:
     return device.kind, need.accepts(device.traits)
 
 

@@ -24,6 +24,8 @@ SLICES = "CUSTOM_NVLINK_SLICES_"
 MEDIATED = "CUSTOM_NVLINK_MEDIATED"
 """On a provider of slices: they are mediated devices, which no PCI alias can ask for."""
 
+DISABLED = "COMPUTE_STATUS_DISABLED"
+"""Nova puts this on the root provider of a host whose service is disabled."""
 SET = "CUSTOM_NVLINK_SET_"
 MESH = "CUSTOM_NVLINK_MESH_"
 CLIQUE = "CUSTOM_NVLINK_CLIQUE_"

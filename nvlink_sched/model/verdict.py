@@ -18,8 +18,8 @@ from nvlink_sched.model import (
     traits,
 )
 from nvlink_sched.model.demand import Demand, DeviceNeed
+from nvlink_sched.model.inventory import HostInventory
 from nvlink_sched.model.refusals import Code, Refusal
-from nvlink_sched.model.stock import Stock
 
 _LACK_OF_GPUS = (Code.NO_GROUP, Code.OFF_RAIL, Code.TOO_MANY, Code.NO_CLIQUE)
 
@@ -33,23 +33,23 @@ class Verdict(NamedTuple):
     """Why the servers asked about do not fit."""
 
 
-def judge(demand: Demand, stocks: Sequence[Stock], servers: int = 1) -> Verdict:
-    """:param stocks: the enabled hosts that the request may go to, those that are down too."""
+def judge(demand: Demand, inventories: Sequence[HostInventory], servers: int = 1) -> Verdict:
+    """:param inventories: the enabled hosts that the request may go to, those that are down too."""
     anywhere = dataclasses.replace(demand, one_clique=False)
     counts = [
-        jobs.HostCount(stock.id, fit.clique(demand, stock), fit.count(demand, stock))
-        for stock in stocks
-        if fit.barrier(anywhere, stock) is None
+        jobs.HostCount(inventory.id, fit.clique(demand, inventory), fit.count(demand, inventory))
+        for inventory in inventories
+        if fit.barrier(anywhere, inventory) is None
     ]
     in_all, together = total(counts, one_clique=False), total(counts, one_clique=True)
     rule = jobs.CliqueRule() if demand.one_clique else None
     most = together if demand.one_clique else in_all
     found = None
     if most < servers:
-        found = refusal(demand, stocks, servers, most if in_all else None, rule)
+        found = refusal(demand, inventories, servers, most if in_all else None, rule)
     if demand.one_clique:
         in_all = sum(each.servers for each in counts if each.clique)
-    return Verdict(model_name(demand.gpu_needs[0], stocks), in_all, together, found)
+    return Verdict(model_name(demand.gpu_needs[0], inventories), in_all, together, found)
 
 
 def total(counts: Iterable[jobs.HostCount], one_clique: bool) -> int:
@@ -58,7 +58,7 @@ def total(counts: Iterable[jobs.HostCount], one_clique: bool) -> int:
 
 def refusal(
     demand: Demand,
-    stocks: Sequence[Stock],
+    inventories: Sequence[HostInventory],
     servers: int,
     most: int | None,
     rule: jobs.CliqueRule | None,
@@ -69,49 +69,51 @@ def refusal(
     :param most: how many of the servers fit; None where no host could take even one.
     :param causes: why the scheduler dropped hosts.
     """
-    found = _shortage(demand, stocks, servers, most, rule, causes)
-    kinds = _holds_in_the_way(demand, stocks, servers) if found.code in _LACK_OF_GPUS else ()
+    found = _shortage(demand, inventories, servers, most, rule, causes)
+    kinds = _holds_in_the_way(demand, inventories, servers) if found.code in _LACK_OF_GPUS else ()
     if not kinds:
         return found
     is_reserved = holds.Kind.RESERVATION in kinds or holds.Kind.DEFRAG in kinds
     return found._replace(message=refusals.because_of_holds(found.message, is_reserved))
 
 
-def _holds_in_the_way(demand: Demand, stocks: Sequence[Stock], servers: int) -> set[holds.Kind]:
+def _holds_in_the_way(
+    demand: Demand, inventories: Sequence[HostInventory], servers: int
+) -> set[holds.Kind]:
     """The kinds of the holds that close GPUs to a request which would fit without any hold."""
-    if not any(stock.held for stock in stocks):
+    if not any(inventory.closed_units for inventory in inventories):
         return set()
     kinds: set[holds.Kind] = set()
     counts = []
-    for stock in (each for each in stocks if fit.barrier(demand, each) is None):
-        count = fit.count(demand, stock.opened(stock.held))
-        counts.append(jobs.HostCount(stock.id, fit.clique(demand, stock), count))
-        if stock.held and count > fit.count(demand, stock):
-            kinds.update(stock.hold_by_key[key].kind for key in stock.held)
+    for inventory in (each for each in inventories if fit.barrier(demand, each) is None):
+        count = fit.count(demand, inventory.opened(inventory.closed_units))
+        counts.append(jobs.HostCount(inventory.id, fit.clique(demand, inventory), count))
+        if inventory.closed_units and count > fit.count(demand, inventory):
+            kinds.update(inventory.hold_by_key[key].kind for key in inventory.closed_units)
     return kinds if total(counts, demand.one_clique) >= servers else set()
 
 
 def _shortage(
     demand: Demand,
-    stocks: Sequence[Stock],
+    inventories: Sequence[HostInventory],
     servers: int,
     most: int | None,
     rule: jobs.CliqueRule | None,
     causes: Iterable[fit.Cause],
 ) -> Refusal:
-    has_slice = any(slices.name_of(model_name(need, stocks)) for need in demand.gpu_needs)
+    has_slice = any(slices.name_of(model_name(need, inventories)) for need in demand.gpu_needs)
     if has_slice and demand.size > 1:
         return Refusal(Code.MISCONFIGURED, refusals.ONE_SLICE)
     for need in reversed(demand.gpu_needs):
-        model = model_name(need, stocks)
-        sizes = frozenset().union(*(fit.free_sizes(need, stock) for stock in stocks))
+        model = model_name(need, inventories)
+        sizes = frozenset().union(*(fit.free_sizes(need, inventory) for inventory in inventories))
         if need.amount not in sizes:
             return Refusal(Code.NO_GROUP, refusals.no_group(model, need.amount, sizes))
 
     if most is None:
         lacking = {
             obstacle and obstacle.cause
-            for obstacle in (fit.device_shortage(demand, stock) for stock in stocks)
+            for obstacle in (fit.device_shortage(demand, inventory) for inventory in inventories)
         }
         if fit.Cause.OFF_RAIL in lacking and None not in lacking:
             return Refusal(Code.OFF_RAIL, refusals.off_rail(model, need.amount))
@@ -130,14 +132,18 @@ def _shortage(
     return Refusal(Code.NO_CLIQUE, refusals.no_clique(model, need.amount, job_size, most))
 
 
-def model_name(need: DeviceNeed, stocks: Iterable[Stock]) -> str:
+def model_name(need: DeviceNeed, inventories: Iterable[HostInventory]) -> str:
     """What the GPUs' traits call them, or else the alias."""
-    gpus = (gpu for stock in stocks for gpu in stock.devices.get(need.resource_class, ())[:1])
+    gpus = (
+        gpu
+        for inventory in inventories
+        for gpu in inventory.devices.get(need.resource_class, ())[:1]
+    )
     names = (name for gpu in gpus for name in traits.facts(traits.MODEL, gpu.traits))
     return next(names, need.alias)
 
 
-def ceiling(demand: Demand, stock: Stock) -> int:
+def ceiling(demand: Demand, inventory: HostInventory) -> int:
     """A number of servers that no scheduler could exceed on a host, so one to refuse by.
 
     It leaves out all that the image, a volume or a heartbeat could change: an image can turn
@@ -145,20 +151,22 @@ def ceiling(demand: Demand, stock: Stock) -> int:
     """
     # Another provider, such as a shared disk, could have any other trait.
     capabilities = {trait for trait in demand.required if trait.startswith("COMPUTE_")}
-    if not capabilities <= stock.traits or fit.best(demand, stock) is None:
+    if not capabilities <= inventory.traits or fit.best(demand, inventory) is None:
         return 0
     asked, spare = (
         {
             "cpus": amounts.get("VCPU", 0) + amounts.get("PCPU", 0),
             "memory": amounts.get("MEMORY_MB", 0),
         }
-        for amounts in (demand.unpinned or demand.host_resources, stock.spare)
+        for amounts in (demand.unpinned or demand.host_resources, inventory.spare)
     )
-    return min(fit.times(asked, spare), *(_most_groups(need, stock) for need in demand.gpu_needs))
+    return min(
+        fit.times(asked, spare), *(_most_groups(need, inventory) for need in demand.gpu_needs)
+    )
 
 
-def _most_groups(need: DeviceNeed, stock: Stock) -> int:
-    members = stock.devices[need.resource_class]
+def _most_groups(need: DeviceNeed, inventory: HostInventory) -> int:
+    members = inventory.devices[need.resource_class]
     if providers.are_slices(members):
-        return sum(map(providers.free_units, members))
+        return sum(each.free_gpus for each in members)
     return choice.most_groups(*selection.usable_gpus(need, members), need.amount)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Iterable, Protocol, Sequence
 
-from nvlink_sched.model import providers
+from nvlink_sched.model import providers, traits
 
 VERSION = "1.36"
-_ENABLED = "!COMPUTE_STATUS_DISABLED"
+_ENABLED = f"!{traits.DISABLED}"
 
 
 class Unavailable(Exception):

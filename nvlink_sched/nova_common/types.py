@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Dict, Iterable, Mapping, Protocol, Sequence
 
-Candidate = Dict[str, Any]
+AllocationRequest = Dict[str, Any]
 """One of Placement's allocation candidates: ``allocations`` and ``mappings``."""
 
 
@@ -164,7 +164,7 @@ class HostState(Protocol):
     instances: Mapping[str, object]
     numa_topology: object
     pci_stats: PciStats | None
-    allocation_candidates: list[Candidate]
+    allocation_candidates: list[AllocationRequest]
 
 
 class HostFilter(Protocol):
@@ -211,10 +211,15 @@ class PlacementClient(Protocol):
 
     def get_allocation_candidates(
         self, context: Context, resources: ResourceRequest
-    ) -> tuple[list[Candidate] | None, Mapping[str, Any], str | None] | None: ...
+    ) -> tuple[list[AllocationRequest] | None, Mapping[str, Any], str | None] | None: ...
 
     def claim_resources(
-        self, context: Context, server: str, candidate: Candidate, *args: object, **kwargs: object
+        self,
+        context: Context,
+        server: str,
+        candidate: AllocationRequest,
+        *args: object,
+        **kwargs: object,
     ) -> bool: ...
 
     def remove_provider_tree_from_instance_allocation(
@@ -236,7 +241,7 @@ class Selection(Protocol):
     service_host: str
     cell_uuid: str
     allocation_request: str
-    """A ``Candidate``, as JSON."""
+    """A ``AllocationRequest``, as JSON."""
 
 
 Selections = Sequence[Sequence[Selection]]

@@ -14,7 +14,8 @@ from nvlink_sched.files import atomic
 from nvlink_sched.model import topology as model
 from nvlink_sched.novaconf import neutron, options, render, slicing, vfio
 from nvlink_sched.novaconf.parsing import NovaConf
-from nvlink_sched.topology import lookup, products
+from nvlink_sched.topology import lookup
+from nvlink_sched.topology.hardware import gpu_products
 from nvlink_sched.topology.survey import Warn
 
 HEADER = "# Written by `nvlink-sched config render`. Edit the topology file and render again.\n"
@@ -65,8 +66,8 @@ class Renderer:
 
     def compute(self, host: str) -> str:
         kind = lookup.kind_of(self.topology, host)
-        if any(products.is_grace(gpu.vendor_id, gpu.product_id) for gpu in kind.gpus):
-            self.warn(f"{kind.name}: {products.GRACE_WARNING}")
+        if any(gpu_products.is_grace(gpu.vendor_id, gpu.product_id) for gpu in kind.gpus):
+            self.warn(f"{kind.name}: {gpu_products.GRACE_WARNING}")
         if self.format in _BINDINGS:
             return HEADER + self._binding(kind)
         if self.format in _SLICING:

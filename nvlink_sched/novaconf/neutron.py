@@ -5,7 +5,7 @@ from __future__ import annotations
 from nvlink_sched.model import topology as model
 from nvlink_sched.novaconf import devicespec
 from nvlink_sched.novaconf.parsing import NovaConf, Setting
-from nvlink_sched.topology import nicproducts
+from nvlink_sched.topology.hardware import nic_products
 from nvlink_sched.topology.survey import Warn
 
 
@@ -44,6 +44,6 @@ def _may_cover_card(entry: devicespec.Entry, nic: model.NicSpec) -> bool:
     product id of their own, so any id that is not known as another card's may be theirs.
     """
     product = str(entry.get("product_id", "*")).lower()
-    if product != nic.product_id and nicproducts.is_known(nic.vendor_id, product):
+    if product != nic.product_id and nic_products.is_known(nic.vendor_id, product):
         return False
     return devicespec.matches_bus({**entry, "product_id": "*"}, nic)

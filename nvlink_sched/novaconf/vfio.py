@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterable, Sequence
 
 from nvlink_sched.model import topology as model
-from nvlink_sched.topology import nicproducts, products
+from nvlink_sched.topology.hardware import gpu_products, nic_products
 
 _RIVALS = {"10de": ("nouveau", "nvidia", "nvidiafb"), "1002": ("amdgpu",)}
 _COMPANION_RIVALS = ("snd_hda_intel", "xhci_pci", "i2c_nvidia_gpu")
@@ -22,8 +22,8 @@ def modprobe(kind: model.HostKind) -> str:
     addresses: dict[str, list[str]] = {}
     rivals: dict[str, set[str]] = {}
     for gpu in kind.unsliced.gpus:
-        driver = products.vfio_driver(gpu.vendor_id, gpu.product_id)
-        if driver == products.VFIO_PCI and not kind.sliced:
+        driver = gpu_products.vfio_driver(gpu.vendor_id, gpu.product_id)
+        if driver == gpu_products.VFIO_PCI and not kind.sliced:
             ids.add(f"{gpu.vendor_id}:{gpu.product_id}")
         else:
             addresses.setdefault(driver, []).append(gpu.address)
@@ -31,11 +31,11 @@ def modprobe(kind: model.HostKind) -> str:
         for rival in _RIVALS.get(gpu.vendor_id, ()):
             rivals.setdefault(rival, set()).add(driver)
     if any(gpu.companions for gpu in kind.gpus):
-        rivals.update({rival: {products.VFIO_PCI} for rival in _COMPANION_RIVALS})
+        rivals.update({rival: {gpu_products.VFIO_PCI} for rival in _COMPANION_RIVALS})
     for nic in kind.nics:
-        addresses.setdefault(products.VFIO_PCI, []).append(nic.address)
-        if nic.vendor_id in nicproducts.DRIVERS:
-            rivals[nicproducts.DRIVERS[nic.vendor_id]] = {products.VFIO_PCI}
+        addresses.setdefault(gpu_products.VFIO_PCI, []).append(nic.address)
+        if nic.vendor_id in nic_products.DRIVERS:
+            rivals[nic_products.DRIVERS[nic.vendor_id]] = {gpu_products.VFIO_PCI}
 
     lines = [f"options vfio-pci ids={','.join(sorted(ids))}"] if ids else []
     lines += (_install(driver, members) for driver, members in addresses.items())
@@ -76,15 +76,15 @@ def behind_nvswitches(kind: model.HostKind) -> list[model.GpuSpec]:
         gpu
         for gpu in kind.switched_gpus
         if gpu.module_id is not None
-        or products.identify(gpu.vendor_id, gpu.product_id, None).sxm_links
+        or gpu_products.identify(gpu.vendor_id, gpu.product_id, None).sxm_links
     ]
 
 
 def _overrides(gpus: Sequence[model.GpuSpec], nics: Sequence[model.NicSpec]) -> str:
-    drivers = {gpu.address: products.vfio_driver(gpu.vendor_id, gpu.product_id) for gpu in gpus}
+    drivers = {gpu.address: gpu_products.vfio_driver(gpu.vendor_id, gpu.product_id) for gpu in gpus}
     for gpu in gpus:
-        drivers.update((companion.address, products.VFIO_PCI) for companion in gpu.companions)
-    drivers.update((nic.address, products.VFIO_PCI) for nic in nics)
+        drivers.update((companion.address, gpu_products.VFIO_PCI) for companion in gpu.companions)
+    drivers.update((nic.address, gpu_products.VFIO_PCI) for nic in nics)
     return "set -e\n" + "".join(
         f"driverctl set-override {address} {driver}\n" for address, driver in drivers.items()
     )

@@ -12,7 +12,7 @@ from openstack.connection import Connection
 from nvlink_sched import exceptions
 from nvlink_sched.cloud import calls, history
 from nvlink_sched.fleet.demand import Demands
-from nvlink_sched.fleet.lives import Life, Period
+from nvlink_sched.fleet.server_history import Period, ServerHistory
 from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.reports import usage
 
@@ -27,6 +27,10 @@ class Line(NamedTuple):
     gpu_hours: float
     price: float | None = None
     cost: float | None = None
+    user_id: str = ""
+    server_id: str = ""
+    server_name: str = ""
+    """Only the queue's ledger has these last three."""
 
 
 class Statement(NamedTuple):
@@ -53,15 +57,14 @@ def statement(
     snapshot: Snapshot,
     during: Period,
     project_id: str | None,
-    prices: Mapping[str, decimal.Decimal],
     progress: IO[str],
 ) -> Statement:
-    """A line for each project and model. ``prices`` are for one GPU-hour, by model."""
+    """From Nova's records, a line for each project and model."""
     if snapshot.unseen:
         raise exceptions.Error(history.CELL_DOWN)
     demands = Demands(snapshot)
 
-    def wanted(life: Life) -> bool:
+    def wanted(life: ServerHistory) -> bool:
         return project_id in (None, life.project_id) and bool(usage.gpus_of(life.flavor, demands))
 
     with contextlib.closing(calls.Calls(cloud, progress)) as reading:
@@ -73,14 +76,15 @@ def statement(
         if project_id in (None, project):
             name = snapshot.projects.get(project, "")
             shown = round(hours.get((project, model), 0.0), 4)
-            line = Line(project, name, model, held[project, model], shown)
-            lines.append(priced(line, prices))
-    lines.sort(key=lambda line: (line.project, line.project_id, line.model))
+            lines.append(Line(project, name, model, held[project, model], shown))
     return Statement(lines, usage.resized(lives, during))
 
 
 def priced(line: Line, prices: Mapping[str, decimal.Decimal]) -> Line:
-    """The cost is worked out from the hours as shown, so that anyone can check the line."""
+    """The cost is worked out from the hours as shown, so that anyone can check the line.
+
+    :param prices: of one GPU-hour, by model.
+    """
     if (price := prices.get(line.model)) is None:
         return line
     cost = decimal.Decimal(str(line.gpu_hours)) * price

@@ -156,7 +156,7 @@ def new_tag() -> str:
     return f"nvlink-job-{uuid.uuid4().hex[:16]}"
 
 
-class Attempt:
+class LaunchAttempt:
     """Its servers carry a tag of their own, so they are found even if Nova's answer is lost."""
 
     def __init__(self, cloud: Connection, job: Job, tell: Callable[[str], None]) -> None:

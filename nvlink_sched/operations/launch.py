@@ -18,7 +18,7 @@ from nvlink_sched.operations import allowance, jobs, offers
 FIRST_PAUSE_S = 5
 LONGEST_PAUSE_S = 120
 
-AskClouds = Callable[[Callable[[Connection], Any]], Sequence[fanout.Answer[Any]]]
+AskClouds = Callable[[Callable[[Connection], Any]], Sequence[fanout.CloudAnswer[Any]]]
 """Puts a question to each cloud that the job may run in."""
 
 # The jitter keeps jobs that wait for the same GPUs from colliding each time.
@@ -40,8 +40,8 @@ class Started(NamedTuple):
 class _Option(NamedTuple):
     """One flavor of one cloud."""
 
-    answer: fanout.Answer[Any]
-    offer: offers.Offer
+    answer: fanout.CloudAnswer[Any]
+    offer: offers.FlavorOffer
 
     @property
     def label(self) -> str:
@@ -94,7 +94,7 @@ def start(
     return rounds(one_round)
 
 
-def _shortage(offer: offers.Offer, job: jobs.Job) -> str | None:
+def _shortage(offer: offers.FlavorOffer, job: jobs.Job) -> str | None:
     """What the cloud's forecast has against a job."""
     together = job.segments[0]
     if offer.fits(together) is False:
@@ -111,7 +111,7 @@ def _offers(
     """Best first."""
     visible: list[Flavor] = []
 
-    def question(cloud: Connection) -> tuple[list[offers.Offer], dict[str, Any]]:
+    def question(cloud: Connection) -> tuple[list[offers.FlavorOffer], dict[str, Any]]:
         flavors = offers.flavors(cloud)
         visible.extend(flavors)
         return offers.read(cloud, selector, job.zone, flavors), jobs.request(cloud, job)
@@ -145,7 +145,7 @@ def _try_each(job: jobs.Job, options: Sequence[_Option], tell: Callable[[str], N
         if short := _shortage(offer, job):
             refusals.append(f"{label}: {offer.reason or short}")
             continue
-        attempt = jobs.Attempt(answer.connection, job, tell)
+        attempt = jobs.LaunchAttempt(answer.connection, job, tell)
         # Before any server exists, so that those of a killed run can be found.
         tell(f"Starting {job.count} x {label}, with the tag {attempt.tag}.")
         try:

@@ -16,7 +16,7 @@ from nvlink_sched.model import specs
 from nvlink_sched.operations import allowance
 
 
-class Offer(NamedTuple):
+class FlavorOffer(NamedTuple):
     gpu_flavor: selectors.GpuFlavor
     room: int | None
     """How many servers of one job fit now; None where the cloud does not tell."""
@@ -48,27 +48,27 @@ def read(
     selector: selectors.Selector,
     zone: str | None = None,
     among: Sequence[Flavor] | None = None,
-) -> list[Offer]:
+) -> list[FlavorOffer]:
     """Best first. :param among: what ``flavors`` gave, if it has been asked already."""
     return of(cloud, selector.select(flavors(cloud) if among is None else among), zone)
 
 
 def of(
     cloud: Connection, chosen: Sequence[selectors.GpuFlavor], zone: str | None = None
-) -> list[Offer]:
+) -> list[FlavorOffer]:
     known = _availability(cloud, zone) if chosen else {}
     found = []
     for each in chosen:
         told = known.get(each.flavor.id)
         if told is None:
-            found.append(Offer(each, None))
+            found.append(FlavorOffer(each, None))
         else:
             room = told.servers_in_one_clique if each.same_clique else told.servers
-            found.append(Offer(each, room, told.reason, told.servers))
+            found.append(FlavorOffer(each, room, told.reason, told.servers))
     return found
 
 
-def within_quota(cloud: Connection, found: Sequence[Offer]) -> list[Offer]:
+def within_quota(cloud: Connection, found: Sequence[FlavorOffer]) -> list[FlavorOffer]:
     """The offers, with what the caller's quota allows of each."""
     if not found:
         return []

@@ -96,7 +96,7 @@ def show_own(cloud: Connection, known: limits.Limits) -> list[Row]:
 
 def _limit(known: limits.Limits, project_id: str | None, resource_class: str) -> tuple[int, str]:
     """The limit that applies, and its source."""
-    if project_id and (own := known.get(project_id, resource_class)) is not None:
-        return own, "project"
-    default = known.get(None, resource_class)
-    return (limits.UNLIMITED, "unset") if default is None else (default, "default")
+    found = known.in_force(project_id, resource_class)
+    if found is None:
+        return limits.UNLIMITED, "unset"
+    return found.limit, "project" if found.project_id else "default"

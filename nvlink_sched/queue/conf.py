@@ -12,7 +12,7 @@ from nvlink_sched.queue.policy import decide, order, usage
 PROJECT = "nvlink-queue"
 LOGIN = "service_auth"
 _DAY = 86400
-_RULES = decide.Rules()
+_RULES = decide.PolicySettings()
 
 _API: list[cfg.Opt] = [
     cfg.HostAddressOpt("bind_host", default="127.0.0.1", help="Where the API listens."),
@@ -156,10 +156,10 @@ def load(argv: Sequence[str], conf: cfg.ConfigOpts | None = None) -> cfg.ConfigO
     return conf
 
 
-def rules(conf: cfg.ConfigOpts) -> decide.Rules:
+def policy_settings(conf: cfg.ConfigOpts) -> decide.PolicySettings:
     own = conf.queue
     weights = order.Weights(own.size_weight, own.brevity_weight, own.fair_share_weight)
-    return decide.Rules(
+    return decide.PolicySettings(
         weights=weights,
         min_run_s=own.min_run_seconds,
         preemption_s=own.notice_seconds + own.stop_seconds,

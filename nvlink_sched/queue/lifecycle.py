@@ -11,7 +11,7 @@ from typing import Any, Callable, Mapping, NamedTuple
 
 from nvlink_sched.queue import schema
 from nvlink_sched.queue.store import records
-from nvlink_sched.queue.store.records import Job, Phase, Setback
+from nvlink_sched.queue.store.records import JobRecord, Phase, Setback
 
 CANCELLED = "Cancelled."
 TIME_IS_UP = "Its time is up."
@@ -37,15 +37,15 @@ class Stage(NamedTuple):
     """What the API calls it."""
     sentence: str
     """What the tenant reads, after the job's own message on how it got here."""
-    deadlines: Callable[[Job, Any], list[Deadline]]
+    deadlines: Callable[[JobRecord, Any], list[Deadline]]
     """Takes the job, and the options of ``[queue]``."""
-    way_out: Callable[[Job, Any], Transition] | None
+    way_out: Callable[[JobRecord, Any], Transition] | None
     """Where a phase that stops servers leads, once they are off."""
     on_cancel: Phase | None
     """None where a cancel changes only where the way out leads, or the job is over."""
 
 
-def _in_line(job: Job, settings: Any) -> list[Deadline]:
+def _in_line(job: JobRecord, settings: Any) -> list[Deadline]:
     terms, progress, found = job.terms, job.progress, []
 
     def fails_at(at: float, why: str) -> None:
@@ -66,7 +66,7 @@ def _in_line(job: Job, settings: Any) -> list[Deadline]:
     return found
 
 
-def _asking(job: Job, settings: Any) -> list[Deadline]:
+def _asking(job: JobRecord, settings: Any) -> list[Deadline]:
     attempt = job.progress.attempt
     assert attempt is not None
     # A create that has been sent may still make its servers.
@@ -76,7 +76,7 @@ def _asking(job: Job, settings: Any) -> list[Deadline]:
     return [Deadline(at, Transition(Phase.UNDOING, why, Setback.CLOUD))]
 
 
-def _building(job: Job, _settings: Any) -> list[Deadline]:
+def _building(job: JobRecord, _settings: Any) -> list[Deadline]:
     attempt, timeout = job.progress.attempt, job.terms.start_timeout_s
     assert attempt is not None
     why = f"Its servers were not active after {timeout:g} s."
@@ -84,7 +84,7 @@ def _building(job: Job, _settings: Any) -> list[Deadline]:
     return [Deadline(at, Transition(Phase.UNDOING, why, Setback.BUILD))]
 
 
-def _running(job: Job, settings: Any) -> list[Deadline]:
+def _running(job: JobRecord, settings: Any) -> list[Deadline]:
     """The time limit, a preemption and a broken server all act through the notice."""
     progress, found = job.progress, []
     if progress.notice_for is not None:
@@ -104,7 +104,7 @@ def _running(job: Job, settings: Any) -> list[Deadline]:
     return found
 
 
-def _stopping(job: Job, settings: Any) -> list[Deadline]:
+def _stopping(job: JobRecord, settings: Any) -> list[Deadline]:
     """A guest that will not stop is left to the cleanup, which has locked it by then."""
     way_out = LIFE[job.phase].way_out
     assert way_out is not None
@@ -112,11 +112,11 @@ def _stopping(job: Job, settings: Any) -> list[Deadline]:
     return [Deadline(at, way_out(job, settings))]
 
 
-def _over(_job: Job, _settings: Any) -> list[Deadline]:
+def _over(_job: JobRecord, _settings: Any) -> list[Deadline]:
     return []
 
 
-def _after_a_failed_start(job: Job, settings: Any) -> Transition:
+def _after_a_failed_start(job: JobRecord, settings: Any) -> Transition:
     progress = job.progress
     if job.wants_cancel:
         return Transition(Phase.CANCELLED, CANCELLED)
@@ -127,7 +127,7 @@ def _after_a_failed_start(job: Job, settings: Any) -> Transition:
     return Transition(Phase.PREEMPTED if was_preempted else Phase.WAITING, progress.message)
 
 
-def _after_a_run(job: Job, _settings: Any) -> Transition:
+def _after_a_run(job: JobRecord, _settings: Any) -> Transition:
     progress = job.progress
     if job.wants_cancel:
         return Transition(Phase.CANCELLED, CANCELLED)
@@ -194,11 +194,11 @@ LIFE: Mapping[Phase, Stage] = {
 }
 
 
-def next_deadline(job: Job, settings: Any) -> Deadline | None:
+def next_deadline(job: JobRecord, settings: Any) -> Deadline | None:
     return min(LIFE[job.phase].deadlines(job, settings), key=lambda each: each.at, default=None)
 
 
-def last_start(job: Job, settings: Any) -> float:
+def last_start(job: JobRecord, settings: Any) -> float:
     """Of a job in a reservation: the time after which it could not start and stop within that."""
     return float((job.terms.not_after or 0) - settings.start_seconds - settings.stop_seconds)
 

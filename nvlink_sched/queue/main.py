@@ -18,7 +18,7 @@ from nvlink_sched.queue import conf as options
 if TYPE_CHECKING:
     from nvlink_sched.queue.logins import Logins
     from nvlink_sched.queue.store.database import Database
-    from nvlink_sched.queue.watch import Watcher
+    from nvlink_sched.queue.watcher import Watcher
 
 _FLAGS = [
     cfg.BoolOpt("sync-db", default=False, help="Create or upgrade the database, and exit."),
@@ -32,7 +32,7 @@ def connect(conf: cfg.ConfigOpts) -> tuple[Database, Logins, Watcher]:
 
     from nvlink_sched.queue.logins import Logins
     from nvlink_sched.queue.store.database import Database
-    from nvlink_sched.queue.watch import Watcher
+    from nvlink_sched.queue.watcher import Watcher
 
     logging.setup(conf, options.PROJECT)
     database, logins = Database(conf), Logins(conf)
@@ -53,7 +53,9 @@ def serve(conf: cfg.ConfigOpts, has_started: Callable[[], object] = lambda: None
     has_started()
     copy = f"{socket.gethostname()[:200]}:{os.getpid()}:{secrets.token_hex(2)}"
     try:
-        Engine(Context(conf.queue, database, logins, copy), options.rules(conf), watcher).run(stop)
+        Engine(
+            Context(conf.queue, database, logins, copy), options.policy_settings(conf), watcher
+        ).run(stop)
     finally:
         if server:
             server.stop()

@@ -186,7 +186,7 @@ def _check_room(what: str, wanted: int, used: int, most: int | None) -> str | No
     return f"{said}, of which {used} are in use."
 
 
-def check_shelved(cloud: Connection, found: Collection[servers.Server]) -> None:
+def check_shelved(cloud: Connection, found: Collection[servers.ServerStatus]) -> None:
     """Whether Nova can unshelve these servers. :param cloud: the queue's own login."""
     for server in found:
         if server.status == "ERROR":

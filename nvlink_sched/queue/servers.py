@@ -29,7 +29,7 @@ class LockHolder(enum.Enum):
 
 
 @dataclasses.dataclass(frozen=True)
-class Server:
+class ServerStatus:
     id: str
     name: str
     project_id: str
@@ -72,7 +72,7 @@ class Server:
         return self.status in ("BUILD", "ERROR") and not (self.launched_at or self.host)
 
 
-def look(cloud: Connection, server_ids: Collection[str]) -> dict[str, Server]:
+def read(cloud: Connection, server_ids: Collection[str]) -> dict[str, ServerStatus]:
     """Those of some servers that still exist, by id."""
     if not server_ids:
         return {}  # As for each healthy job in each cycle, which should cost no pool of threads.
@@ -87,11 +87,11 @@ def look(cloud: Connection, server_ids: Collection[str]) -> dict[str, Server]:
     return {body["id"]: _server(body, down) for body in bodies}
 
 
-def _server(body: Any, down_hosts: set[str]) -> Server:
+def _server(body: Any, down_hosts: set[str]) -> ServerStatus:
     # Nova can go on naming the host of a server that it has offloaded.
     is_shelved = body["status"] == SHELVED and not body.get("OS-EXT-STS:task_state")
     host = None if is_shelved else body.get("OS-EXT-SRV-ATTR:host")
-    return Server(
+    return ServerStatus(
         id=body["id"],
         name=body.get("name", ""),
         project_id=body.get("tenant_id", ""),
@@ -120,7 +120,7 @@ def hold_hints(cloud: Connection, server_id: str) -> list[str]:
     return list(hints.get(specs.HOLD_HINT, ()))
 
 
-def lock_holder(cloud: Connection, server: Server) -> LockHolder | None:
+def lock_holder(cloud: Connection, server: ServerStatus) -> LockHolder | None:
     """Nova does not show whose a lock is, but its record of actions does."""
     if not server.locked:
         return None
@@ -131,7 +131,7 @@ def lock_holder(cloud: Connection, server: Server) -> LockHolder | None:
     return LockHolder.OWNER if is_owners else LockHolder.ADMINISTRATOR
 
 
-def was_locked_on_the_shelf(cloud: Connection, server: Server) -> bool:
+def was_locked_on_the_shelf(cloud: Connection, server: ServerStatus) -> bool:
     """Whether an administrator locked a server after it was shelved, and so wants it left there."""
     if lock_holder(cloud, server) is not LockHolder.ADMINISTRATOR:
         return False
@@ -139,7 +139,7 @@ def was_locked_on_the_shelf(cloud: Connection, server: Server) -> bool:
     return next((name for name in names if name in ("lock", "shelve")), "lock") == "lock"
 
 
-def _actions(cloud: Connection, server: Server) -> list[Any]:
+def _actions(cloud: Connection, server: ServerStatus) -> list[Any]:
     """Newest first."""
     return Calls(cloud).pages(f"/servers/{server.id}/os-instance-actions", "instanceActions")
 
@@ -159,7 +159,7 @@ def shelf_images(cloud: Connection, server_id: str, project_id: str) -> list[Any
     ]
 
 
-def has_saved_disk(cloud: Connection, server: Server) -> bool:
+def has_saved_disk(cloud: Connection, server: ServerStatus) -> bool:
     """Whether a shelved server's root disk still exists."""
     if server.is_volume_backed:
         return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import AbstractSet, Iterator, Mapping
 
 from nvlink_sched.files.lists import listed
-from nvlink_sched.fleet.records import Finding, addresses_of, by_host, disagreements
+from nvlink_sched.fleet.findings import Finding, addresses_of, by_host, disagreements
 from nvlink_sched.fleet.snapshot import Device, Host, Server, Snapshot
 from nvlink_sched.model import holds, slices, specs, traits
 
@@ -22,9 +22,9 @@ def findings(snapshot: Snapshot) -> list[Finding]:
 
 
 def _split_models(host: Host, gpus: list[Device]) -> Iterator[list[Device]]:
-    for name, pool in host.pools.items():
+    for name, groups in host.inventory.managed_groups.items():
         own = [gpu for gpu in gpus if gpu.resource_class == name]
-        if own and not pool.is_group(gpu.id for gpu in own):
+        if own and not groups.is_group(gpu.id for gpu in own):
             yield own
 
 
@@ -67,7 +67,9 @@ def _split_jobs(snapshot: Snapshot) -> Iterator[Finding]:
 def _clique(snapshot: Snapshot, server: Server) -> str | None:
     """Where it runs. An evacuated server also holds GPUs on its old host."""
     held = (each for each in snapshot.held(server.id) if each[0].name == server.host)
-    return next((host.pools[gpu.resource_class].clique for host, gpu in held), None)
+    return next(
+        (host.inventory.managed_groups[gpu.resource_class].clique for host, gpu in held), None
+    )
 
 
 def abandoned_holds(snapshot: Snapshot, why: str) -> list[Finding]:
@@ -75,7 +77,8 @@ def abandoned_holds(snapshot: Snapshot, why: str) -> list[Finding]:
     remedy = "Start nvlink-queue and see its log, or run 'nvlink-sched queue release --apply'."
     found = []
     for host in snapshot.gpu_hosts:
-        kept = {key for key, hold in host.holds.items() if hold.kind is not holds.Kind.DEFRAG}
+        held = host.inventory.holds.items()
+        kept = {key for key, (hold, *_) in held if hold.kind is not holds.Kind.DEFRAG}
         if gpus := addresses_of(gpu for gpu in host.gpus if gpu.id in kept):
             problem = f"The queue holds these GPUs, and {why}."
             found.append(Finding("abandoned-hold", "", "", host.name, gpus, problem, remedy))

@@ -6,10 +6,10 @@ import collections
 from typing import Collection, Iterable, NamedTuple, Sequence
 
 from nvlink_sched.fleet.fleet import Fleet
-from nvlink_sched.fleet.room import HostRoom
-from nvlink_sched.fleet.snapshot import Device, Flavor, Host
+from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model import facts, fit, slices, traits
 from nvlink_sched.model.demand import Demand
+from nvlink_sched.model.inventory import HostInventory
 
 GPU_STATES = ("free", "used", "cordoned", "reserved", "offline", "held", "missing")
 """``offline`` is a GPU that would be free, on a host that is down or disabled."""
@@ -62,15 +62,10 @@ def _facts(fleet: Fleet, resource_class: str) -> facts.Facts:
     return facts.of_traits(fleet.demands.models[resource_class], marked or own)
 
 
-def state(host: Host, gpu: Device) -> str:
-    own = host.gpu_state(gpu)
-    return "offline" if own in ("free", "held") and host.state != "up" else own
-
-
-def _place(room: HostRoom, demand: Demand, by: str) -> str:
+def _place(inventory: HostInventory, demand: Demand, by: str) -> str:
     if by == "clique":
-        return fit.clique(demand, room.stock) or ""
-    return {"zone": room.host.zone, "host": room.host.name}.get(by, "")
+        return fit.clique(demand, inventory) or ""
+    return {"zone": inventory.zone, "host": inventory.name}.get(by, "")
 
 
 def by_flavor(
@@ -91,18 +86,18 @@ def by_flavor(
         if project_id and not (flavor.public or project_id in flavor.projects):
             continue
         demand = fleet.demands.of(flavor)
-        places: dict[str, list[HostRoom]] = {
-            _place(room, demand, by): []
-            for room in fleet.rooms.values()
-            if fit.has_model(demand, room.stock)
+        places: dict[str, list[HostInventory]] = {
+            _place(inventory, demand, by): []
+            for inventory in fleet.inventories.values()
+            if fit.has_model(demand, inventory)
         }
-        for room in fleet.open_to(demand):
-            places[_place(room, demand, by)].append(room)
+        for inventory in fleet.open_to(demand):
+            places[_place(inventory, demand, by)].append(inventory)
         allowed = fleet.allowance(project_id, demand) if project_id else None
-        for place, rooms in (places or {"": []}).items():
-            counts = cliques(rooms, demand)
+        for place, inventories in (places or {"": []}).items():
+            counts = cliques(inventories, demand)
             servers, largest = sum(counts.values()), max(counts.values(), default=0)
-            free = sum(fit.free_gpus(demand, room.stock) for room in rooms)
+            free = sum(fit.free_gpus(demand, inventory) for inventory in inventories)
             most = servers if allowed is None else min(servers, allowed)
             rows.append(
                 FlavorRow(
@@ -119,12 +114,12 @@ def by_flavor(
     return sorted(rows, key=lambda row: row.place)
 
 
-def cliques(rooms: Iterable[HostRoom], demand: Demand) -> dict[str | None, int]:
+def cliques(inventories: Iterable[HostInventory], demand: Demand) -> dict[str | None, int]:
     """How many servers fit in each clique, or under None where the flavor does not care."""
     counts: dict[str | None, int] = collections.Counter()
-    for room in rooms:
-        clique = fit.clique(demand, room.stock) if demand.one_clique else None
-        counts[clique] += fit.count(demand, room.stock)
+    for inventory in inventories:
+        clique = fit.clique(demand, inventory) if demand.one_clique else None
+        counts[clique] += fit.count(demand, inventory)
     return counts
 
 
@@ -132,24 +127,38 @@ def by_model(fleet: Fleet, classes: Collection[str] | None = None) -> list[Model
     """The GPUs of each model, by state."""
     reach: dict[tuple[str, str], int] = collections.Counter()
     for demand in {fleet.demands.of(flavor) for flavor in fleet.flavors}:
-        for room in fleet.open_to(demand):
-            servers = fit.count(demand, room.stock)
+        for inventory in fleet.open_to(demand):
+            servers = fit.count(demand, inventory)
             for name, count in demand.gpus.items():
-                reach[room.host.id, name] = max(reach[room.host.id, name], servers * count)
+                reach[inventory.id, name] = max(reach[inventory.id, name], servers * count)
 
     rows = []
     for name in sorted(fleet.demands.models if classes is None else classes):
         own = [each for each in fleet.gpus.values() if each[1].resource_class == name]
-        states = collections.Counter(state(host, gpu) for host, gpu in own)
+        states = collections.Counter(host.inventory.availability(gpu.id) for host, gpu in own)
         states["missing"] = sum(
             slot.cut_into or 1 for _, slot in fleet.missing if slot.resource_class == name
         )
         reached = sum(count for (_, of), count in reach.items() if of == name)
-        *counts, held, missing = (states[each] for each in GPU_STATES)
-        stranded = states["free"] - reached
-        figures = (len(own) + missing, *counts, stranded, held, missing)
-        slice_of = slices.gpu_model(own[0][1].model) if own[0][1].is_slice else None
-        rows.append(ModelRow._make([*_facts(fleet, name), *figures, slice_of]))
+        known = _facts(fleet, name)
+        rows.append(
+            ModelRow(
+                model=known.model,
+                vendor=known.vendor,
+                architecture=known.architecture,
+                gpu_memory_mib=known.memory_mib,
+                gpus=len(own) + states["missing"],
+                stranded=states["free"] - reached,
+                slice_of=slices.gpu_model(own[0][1].model) if own[0][1].is_slice else None,
+                free=states["free"],
+                used=states["used"],
+                cordoned=states["cordoned"],
+                reserved=states["reserved"],
+                offline=states["offline"],
+                held=states["held"],
+                missing=states["missing"],
+            )
+        )
     return rows
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import heapq
 from typing import Callable, NamedTuple, Sequence
 
-from nvlink_sched.fleet import freeing, standing
+from nvlink_sched.fleet import freeing, server_summary
 from nvlink_sched.fleet.fleet import Fleet
-from nvlink_sched.fleet.moves import Rules
-from nvlink_sched.fleet.room import HostRoom, Occupant
+from nvlink_sched.fleet.moves import MoveRules
 from nvlink_sched.fleet.snapshot import Flavor, Server
 from nvlink_sched.model import fit, jobs, verdict
 from nvlink_sched.model.demand import Demand
+from nvlink_sched.model.inventory import HostInventory, Occupant
 
 VERDICTS = ("current", "chosen", "fits", "full", "excluded")
 """A ``full`` host would fit if servers left it. An ``excluded`` one would not."""
@@ -40,7 +40,7 @@ class Explanation(NamedTuple):
 class _Request(NamedTuple):
     demand: Demand
     servers: int = 1
-    bar: Callable[[HostRoom], str | None] = lambda _: None
+    bar: Callable[[HostInventory], str | None] = lambda _: None
     """What keeps this request off a host, besides its flavor."""
     is_move: bool = False
     max_per_host: int | None = None
@@ -57,8 +57,8 @@ def flavor(
     """Where ``count`` servers of a flavor would land, or what is in the way."""
     demand = fleet.demands.of(wanted)
 
-    def bar(room: HostRoom) -> str | None:
-        return None if zone in (None, room.host.zone) else f"is not in zone {zone}"
+    def bar(inventory: HostInventory) -> str | None:
+        return None if zone in (None, inventory.zone) else f"is not in zone {zone}"
 
     found = _explain(fleet, _Request(demand, count, bar, max_per_host=1 if one_a_host else None))
     if not found.fits and not one_a_host:
@@ -78,105 +78,119 @@ def flavor(
 
 def _told_to_tenant(fleet: Fleet, demand: Demand, count: int, zone: str | None) -> list[str]:
     """The refusal goes by the hosts that Placement would list for this request."""
-    stocks = [
-        room.stock
-        for room in fleet.rooms.values()
-        if zone in (None, room.host.zone)
-        and room.host.enabled
-        and not fit.set_aside(demand, room.stock)
+    inventories = [
+        inventory
+        for inventory in fleet.inventories.values()
+        if zone in (None, inventory.zone)
+        and fleet.snapshot.host_by_id[inventory.id].enabled
+        and not fit.set_aside(demand, inventory)
     ]
-    refusal = verdict.judge(demand, stocks, count).refusal
+    refusal = verdict.judge(demand, inventories, count).refusal
     return [f"A tenant is told: {refusal.message}"] if refusal else []
 
 
 def server(fleet: Fleet, wanted: Server) -> Explanation:
     """Where a cold migration would take a server, or a launch if it has no host."""
     fleet.check_ours(wanted.flavor)
-    rules = Rules(fleet)
+    rules = MoveRules(fleet)
     demand = fleet.demand(wanted)
     source = rules.source(wanted)
-    request = _Request(demand, bar=lambda room: rules.bar(wanted, room), is_move=source is not None)
+    request = _Request(
+        demand, bar=lambda inventory: rules.bar(wanted, inventory), is_move=source is not None
+    )
     found = _explain(fleet, request, skip=source)
     if source is None:
         head = f"{wanted.name} is {wanted.status}, on no GPU host. If it were scheduled now:"
         return found._replace(summary=[head, *found.summary])
 
     held = [gpu for each in source.occupants if each.id == wanted.id for gpu in each.gpus]
-    pools = [pool for pool in map(source.stock.pool, demand.gpus) if pool.mask(held)]
-    whole = bool(pools) and all(pool.is_group(pool.ids(pool.mask(held))) for pool in pools)
+    models = [groups for groups in map(source.groups, demand.gpus) if groups.among(held)]
+    whole = bool(models) and all(groups.is_group(groups.among(held)) for groups in models)
     state = "one NVLink group" if whole else "GPUs that are not one NVLink group"
     row = _row(source, demand, "current", f"holds {state}", gpus=held)
-    row = row._replace(whose=[str(standing.of(fleet.snapshot, wanted))])
+    row = row._replace(whose=[str(server_summary.of(fleet.snapshot, wanted))])
     but = f" It {why}." if (why := rules.immovable(wanted)) else ""
-    head = f"{wanted.name} is on {source.host.name}, on {state}.{but} If it were cold-migrated:"
+    head = f"{wanted.name} is on {source.name}, on {state}.{but} If it were cold-migrated:"
     return Explanation(whole, [head, *found.summary], [row, *found.rows])
 
 
-def _standing(fleet: Fleet, occupant: Occupant) -> str:
-    return str(standing.of(fleet.snapshot, occupant.server)) if occupant.server else "no server"
-
-
 def _row(
-    room: HostRoom,
-    demand: Demand,
-    outlook: str,
-    reason: str = "",
-    gpus: Sequence[str] = (),
-    leaving: Sequence[Occupant] = (),
+    inventory: HostInventory, demand: Demand, outlook: str, reason: str, gpus: Sequence[str] = ()
 ) -> Row:
-    place = (room.host.name, room.host.zone, fit.clique(demand, room.stock))
-    return Row(*place, outlook, room.addresses(gpus), reason, [each.label for each in leaving])
+    return Row(
+        host=inventory.name,
+        zone=inventory.zone,
+        clique=fit.clique(demand, inventory),
+        verdict=outlook,
+        gpus=inventory.addresses_of(gpus),
+        reason=reason,
+        to_free=[],
+    )
 
 
-def _explain(fleet: Fleet, request: _Request, skip: HostRoom | None = None) -> Explanation:
+def _with_leaving(fleet: Fleet, row: Row, leaving: Sequence[Occupant]) -> Row:
+    snapshot = fleet.snapshot
+    servers = [snapshot.server_of(each.id) for each in leaving]
+    return row._replace(
+        to_free=[(found and found.name) or each.id for each, found in zip(leaving, servers)],
+        whose=[str(server_summary.of(snapshot, each)) if each else "no server" for each in servers],
+    )
+
+
+def _explain(fleet: Fleet, request: _Request, skip: HostInventory | None = None) -> Explanation:
     demand = request.demand
     rows: list[tuple[tuple[object, ...], Row]] = []
     fitting = []
-    for room in fleet.rooms.values():
-        if room is skip or not fit.has_model(demand, room.stock):
+    for inventory in fleet.inventories.values():
+        if inventory is skip or not fit.has_model(demand, inventory):
             continue
-        barrier = fit.barrier(demand, room.stock)
-        if reason := barrier.text if barrier else request.bar(room):
-            rows.append(((), _row(room, demand, "excluded", reason)))
-        elif shortage := fit.shortage(demand, room.stock):
-            leaving = freeing.least(room, demand)
+        barrier = fit.barrier(demand, inventory)
+        if reason := barrier.text if barrier else request.bar(inventory):
+            rows.append(((), _row(inventory, demand, "excluded", reason)))
+        elif shortage := fit.shortage(demand, inventory):
+            leaving = freeing.least(inventory, demand)
             outlook = "excluded" if leaving is None else "full"
-            held = sum(gpu.id in room.host.holds for gpu in room.host.gpus)
+            held = sum(
+                len(each.among(inventory.holds)) for each in inventory.managed_groups.values()
+            )
             reason = f"{shortage.text} ({held} held or fenced)" if held else shortage.text
-            row = _row(room, demand, outlook, reason, leaving=leaving or ())
-            row = row._replace(whose=[_standing(fleet, each) for each in leaving or ()])
+            row = _with_leaving(fleet, _row(inventory, demand, outlook, reason), leaving or ())
             rows.append((freeing.cost(leaving or ()), row))
-        elif request.is_move and not fit.admits_move(demand, room.stock):
+        elif request.is_move and not fit.admits_move(demand, inventory):
             reason = "runs plain nova-compute, which could take other GPUs than those allocated"
-            rows.append(((), _row(room, demand, "excluded", reason)))
+            rows.append(((), _row(inventory, demand, "excluded", reason)))
         else:
-            fitting.append(room)
+            fitting.append(inventory)
 
     holds = {
-        room: min(fit.count(demand, room.stock), request.max_per_host or 2**31) for room in fitting
+        inventory: min(fit.count(demand, inventory), request.max_per_host or 2**31)
+        for inventory in fitting
     }
     totals: dict[str | None, int] = {}
-    for room, servers in holds.items():
-        clique = fit.clique(demand, room.stock) if demand.one_clique else None
+    for inventory, servers in holds.items():
+        clique = fit.clique(demand, inventory) if demand.one_clique else None
         totals[clique] = totals.get(clique, 0) + servers
     offers = (
-        jobs.HostCount(room.host.id, fit.clique(demand, room.stock), n) for room, n in holds.items()
+        jobs.HostCount(inventory.id, fit.clique(demand, inventory), n)
+        for inventory, n in holds.items()
     )
     job = jobs.plan(
         offers, request.servers, jobs.CliqueRule() if demand.one_clique else None, False
     )
-    within = {room: n for room, n in holds.items() if room.host.id in job.hosts}
+    within = {inventory: n for inventory, n in holds.items() if inventory.id in job.hosts}
     chosen = _fill(within, request) if within else {}
 
-    for room in fitting:
-        gpus = chosen.get(room) or list(room.place(demand).occupants[-1].gpus)
-        reason = f"has room for {holds[room]}"
-        if request.servers > 1 and room in chosen:
+    for inventory in fitting:
+        gpus = chosen.get(inventory) or list(fit.place(demand, inventory).occupants[-1].gpus)
+        reason = f"has room for {holds[inventory]}"
+        if request.servers > 1 and inventory in chosen:
             reason += f", and takes {len(gpus) // demand.size}"
         if demand.one_clique:
-            reason += f"; its clique has room for {totals[fit.clique(demand, room.stock)]}"
-        outlook = "chosen" if room in chosen else "fits"
-        rows.append((fit.best_rank(demand, room.stock), _row(room, demand, outlook, reason, gpus)))
+            reason += f"; its clique has room for {totals[fit.clique(demand, inventory)]}"
+        outlook = "chosen" if inventory in chosen else "fits"
+        rows.append(
+            (fit.best_rank(demand, inventory), _row(inventory, demand, outlook, reason, gpus))
+        )
 
     rows.sort(key=lambda item: (VERDICTS.index(item[1].verdict), item[0]))
     listed = [row for _, row in rows]
@@ -185,20 +199,21 @@ def _explain(fleet: Fleet, request: _Request, skip: HostRoom | None = None) -> E
     return Explanation(bool(chosen), summary, listed)
 
 
-def _fill(holds: dict[HostRoom, int], request: _Request) -> dict[HostRoom, list[str]]:
+def _fill(holds: dict[HostInventory, int], request: _Request) -> dict[HostInventory, list[str]]:
     """The GPUs that each host gives, as the servers land one after another."""
     demand = request.demand
     queue = [
-        (fit.best_rank(demand, room.stock), order, room, room) for order, room in enumerate(holds)
+        (fit.best_rank(demand, inventory), order, inventory, inventory)
+        for order, inventory in enumerate(holds)
     ]
     heapq.heapify(queue)
-    given: dict[HostRoom, list[str]] = {}
+    given: dict[HostInventory, list[str]] = {}
     for _ in range(request.servers):
-        _, order, start, room = heapq.heappop(queue)
-        room = room.place(demand)
-        given.setdefault(start, []).extend(room.occupants[-1].gpus)
+        _, order, start, inventory = heapq.heappop(queue)
+        inventory = fit.place(demand, inventory)
+        given.setdefault(start, []).extend(inventory.occupants[-1].gpus)
         if len(given[start]) < holds[start] * demand.size:
-            heapq.heappush(queue, (fit.best_rank(demand, room.stock), order, start, room))
+            heapq.heappush(queue, (fit.best_rank(demand, inventory), order, start, inventory))
     return given
 
 

@@ -57,20 +57,24 @@ class GpuRow(NamedTuple):
 
 
 def summary(snapshot: Snapshot, host: Host) -> HostRow:
-    pools = [pool for name, pool in host.pools.items() if name not in host.slices_per_gpu]
+    inventory = host.inventory
+    by_class, free = inventory.managed_groups, inventory.free_gpu_ids
+    whole = [groups for name, groups in by_class.items() if name not in host.slices_per_gpu]
     cells = picture.cells(snapshot, host)
     parts = [part for cell in cells for part in cell.slices]
     return HostRow(
         host=host.name,
         zone=host.zone,
-        state=host.state,
+        state=inventory.state,
         model="+".join(sorted({slices.gpu_model(cell.model) for cell in cells})),
         gpus=len(cells),
-        free=sum(len(pool.free_ids) for pool in pools),
-        largest_free_group=max((size for pool in pools for size in pool.sizes()), default=0),
+        free=sum(len(groups.among(free)) for groups in whole),
+        largest_free_group=max(
+            (size for groups in whole for size in groups.sizes(free)), default=0
+        ),
         map=picture.strip(cells),
-        clique=next((pool.clique for pool in pools if pool.clique), None),
-        pins_moves=all(pool.pins_moves for pool in host.pools.values()),
+        clique=next((groups.clique for groups in whole if groups.clique), None),
+        pins_moves=all(groups.pins_moves for groups in by_class.values()),
         missing=sum(cell.state == slots.MISSING for cell in cells),
         slices=len(parts),
         free_slices=sum(part.state == "free" for part in parts),
@@ -81,12 +85,14 @@ def heading(snapshot: Snapshot, host: Host) -> list[str]:
     row = summary(snapshot, host)
     clique = f", clique {row.clique}" if row.clique else ""
     compute = "compute plugin on" if row.pins_moves else "plain nova-compute"
-    stock = (f"{name} {each.free} of {each.capacity}" for name, each in host.inventories.items())
+    resources = (
+        f"{name} {each.free} of {each.capacity}" for name, each in host.inventories.items()
+    )
     free = [f"Free: {row.model} GPUs {row.free} of {row.gpus}"]
     free += [f"slices {row.free_slices} of {row.slices}"] if row.slices else []
     return [
         f"{row.host}: {row.state}, zone {row.zone}{clique}, {compute}",
-        ", ".join([*free, *sorted(stock)]),
+        ", ".join([*free, *sorted(resources)]),
         *holds(host),
     ]
 
@@ -100,8 +106,8 @@ def drawing(snapshot: Snapshot, host: Host) -> str:
 def holds(host: Host) -> list[str]:
     """A line for each hold on its GPUs."""
     lines = []
-    for hold in dict.fromkeys(host.holds.values()):
-        own = [gpu for gpu in host.gpus if host.holds.get(gpu.id) == hold]
+    for hold in host.inventory.all_holds:
+        own = [gpu for gpu in host.gpus if host.inventory.hold_on(gpu.id) == hold]
         fenced = sum(bool(gpu.used) for gpu in own)
         ends = datetime.datetime.fromtimestamp(hold.until, datetime.timezone.utc)
         until = f" until {ends:%F %T} UTC" if hold.until else ""
@@ -119,12 +125,12 @@ def gpus(snapshot: Snapshot, host: Host) -> list[GpuRow]:
         consumer = snapshot.consumer_by_id.get(holder or "")
         project = consumer.project_id if consumer else None
         note = host.cordon_notes.get(slot.address or "")
-        hold = host.holds.get(gpu.id) if gpu else None
+        hold = host.inventory.hold_on(gpu.id) if gpu else None
         return GpuRow(
             gpu=slot.number,
             address=slot.address,
             model=slot.model,
-            state=host.gpu_state(gpu) if gpu else slots.MISSING,
+            state=host.inventory.device_state(gpu.id) if gpu else slots.MISSING,
             cordoned=slot.address in host.cordoned,
             server=server.name if server else None,
             consumer=holder,
@@ -156,6 +162,6 @@ def problems(host: Host) -> list[str]:
         for slot in slots.of(host)
         if 0 < len(slot.slices) < slot.cut_into
     )
-    found += (problem for pool in host.pools.values() for problem in pool.problems)
+    found += (each for groups in host.inventory.managed_groups.values() for each in groups.problems)
     found += map(failure, host.failures)
     return found + [f"the cordoned GPU {address} is not in Placement" for address in absent]

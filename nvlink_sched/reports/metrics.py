@@ -37,7 +37,8 @@ def _states(fleet: Fleet) -> tuple[_Counts, _Counts]:
     parts: _Counts = collections.Counter()
     for host, gpu in fleet.gpus.values():
         model = fleet.demands.models[gpu.resource_class]
-        (parts if gpu.is_slice else gpus)[model, host.zone, capacity.state(host, gpu)] += 1
+        state = host.inventory.availability(gpu.id)
+        (parts if gpu.is_slice else gpus)[model, host.zone, state] += 1
     for host, slot in fleet.missing:
         gpus[slices.gpu_model(slot.model), host.zone, slots.MISSING] += 1
     for host in (host for host in fleet.hosts if host.slices_per_gpu):

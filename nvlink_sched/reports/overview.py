@@ -6,8 +6,8 @@ import collections
 from typing import NamedTuple, Sequence
 
 from nvlink_sched.fleet import slots
+from nvlink_sched.fleet.findings import Finding
 from nvlink_sched.fleet.fleet import Fleet
-from nvlink_sched.fleet.records import Finding
 from nvlink_sched.fleet.snapshot import Host, Snapshot
 from nvlink_sched.reports import audit, capacity, hosts, picture
 
@@ -61,7 +61,7 @@ def totals(fleet: Fleet, found: Sequence[Finding]) -> dict[str, int]:
         "slices free": sum(row.free for row in parts),
     }
     return {
-        "hosts": len(fleet.rooms),
+        "hosts": len(fleet.hosts),
         "GPUs": sum(row.gpus for row in models) + sliced,
         "in use": sum(row.used for row in models),
         "free": sum(row.free for row in models),
@@ -76,12 +76,13 @@ def totals(fleet: Fleet, found: Sequence[Finding]) -> dict[str, int]:
 def fragments(fleet: Fleet) -> list[Fragment]:
     free: dict[tuple[str, int], list[int]] = collections.defaultdict(list)
     of_model: dict[str, int] = collections.Counter()
-    for room in fleet.rooms.values():
-        for name, pool in room.pools.items():
-            if room.host.state == "up" and pool.free and name not in room.host.slices_per_gpu:
-                model = fleet.demands.models[name]
-                free[model, max(pool.sizes(), default=0)].append(len(pool.free_ids))
-                of_model[model] += len(pool.free_ids)
+    for host in fleet.hosts:
+        inventory = host.inventory
+        for name in inventory.managed_groups.keys() - host.slices_per_gpu.keys():
+            groups, model = inventory.groups(name), fleet.demands.models[name]
+            if inventory.state == "up" and (ids := groups.among(inventory.free_gpu_ids)):
+                free[model, max(groups.sizes(ids), default=0)].append(len(ids))
+                of_model[model] += len(ids)
     rows = (
         Fragment(model, size, len(counts), sum(counts), of_model[model])
         for (model, size), counts in free.items()
@@ -111,7 +112,7 @@ def _tile(snapshot: Snapshot, host: Host, faulty: set[str]) -> Tile:
             title = f"{slot.name}: {free} of {len(cell.slices)} {slot.model} slices free"
         if any(each.holder in faulty for each in (cell, *cell.slices)):
             boxes.append(Box("!", "fault", title))
-        elif cell.holder and slot.gpu and slot.gpu.id in host.holds:
+        elif cell.holder and slot.gpu and slot.gpu.id in host.inventory.holds:
             boxes.append(Box(mark, "used fenced", f"{title}, fenced"))
         else:
             boxes.append(Box("" if cell.state == "free" else mark, cell.state, title))

@@ -59,7 +59,7 @@ def cells(snapshot: Snapshot, host: Host) -> list[Cell]:
         if gpu.consumer in snapshot.migration_by_id:
             label += " (moving away)"
         holder = gpu.consumer or (gpu.id if gpu.used else None)
-        return Cell(gpu.address, holder, label, host.gpu_state(gpu))
+        return Cell(gpu.address, holder, label, host.inventory.device_state(gpu.id))
 
     def of_slot(slot: slots.Slot) -> Cell:
         cell = Cell(slot.address or "", state=slot.state(host))
@@ -75,8 +75,8 @@ def links(host: Host) -> list[Link]:
     position = {slot.gpu.id: index for index, slot in enumerate(slots.of(host)) if slot.gpu}
     return [
         Link(group.kind, sorted(position[gpu] for gpu in group.gpus))
-        for pool in host.pools.values()
-        for group in pool.groups
+        for groups in host.inventory.managed_groups.values()
+        for group in groups.all
     ]
 
 

@@ -16,11 +16,13 @@ def describe(fleet: Fleet, server: Server) -> attached.Description:
     return attached.describe(_devices(fleet, server), cliques, server.host)
 
 
-def _devices(fleet: Fleet, server: Server) -> list[attached.Device]:
+def _devices(fleet: Fleet, server: Server) -> list[attached.AttachedDevice]:
     consumer = fleet.snapshot.consumer_by_id.get(server.id)
     held = consumer.allocations if consumer else {}
     return [
-        attached.Device(each.address, each.resource_class, each.traits, each.id in fleet.gpus)
+        attached.AttachedDevice(
+            each.address, each.resource_class, each.traits, each.id in fleet.gpus
+        )
         for host in fleet.snapshot.hosts
         if host.name == server.host
         for each in host.devices

@@ -6,7 +6,7 @@ import collections
 from typing import Iterable
 
 from nvlink_sched.fleet.demand import Demands
-from nvlink_sched.fleet.lives import Life, Period
+from nvlink_sched.fleet.server_history import Period, ServerHistory
 from nvlink_sched.fleet.snapshot import Flavor, Snapshot
 from nvlink_sched.model import specs
 
@@ -31,7 +31,7 @@ def gpus_now(snapshot: Snapshot) -> collections.Counter[tuple[str, str]]:
 
 
 def gpu_hours(
-    lives: Iterable[Life], demands: Demands, period: Period
+    lives: Iterable[ServerHistory], demands: Demands, period: Period
 ) -> dict[tuple[str, str], float]:
     """By project id and model."""
     found: dict[tuple[str, str], float] = collections.defaultdict(float)
@@ -42,7 +42,7 @@ def gpu_hours(
     return dict(found)
 
 
-def resized(lives: Iterable[Life], period: Period) -> list[str]:
+def resized(lives: Iterable[ServerHistory], period: Period) -> list[str]:
     """The ids of the servers that may have had another flavor for some of the period."""
     return sorted(
         life.id

@@ -10,7 +10,7 @@ import time
 
 from nvlink_sched import exceptions
 from nvlink_sched.sandbox import requirements
-from nvlink_sched.sandbox.layout import DATABASES, Layout
+from nvlink_sched.sandbox.layout import DATABASES, SandboxFiles
 
 SERVICES = ("mariadb", "rabbitmq")
 PORTS = (*SERVICES, "epmd", "erlang")
@@ -24,7 +24,7 @@ def check_installed() -> None:
         _find(name)
 
 
-def mariadb(layout: Layout) -> None:
+def mariadb(layout: SandboxFiles) -> None:
     state = layout.load()
     data = layout.root / "db" / "mariadb"
     # Only root needs --user, and it must name itself.
@@ -53,7 +53,7 @@ def mariadb(layout: Layout) -> None:
     _attend(layout, "mariadb", server)
 
 
-def rabbitmq(layout: Layout) -> None:
+def rabbitmq(layout: SandboxFiles) -> None:
     state = layout.load()
     home = layout.root / "db" / "rabbitmq"
     home.mkdir(exist_ok=True)
@@ -86,7 +86,7 @@ def rabbitmq(layout: Layout) -> None:
     _attend(layout, "rabbitmq", subprocess.Popen([_find("rabbitmq-server")]))
 
 
-def _attend(layout: Layout, name: str, server: subprocess.Popen[bytes]) -> None:
+def _attend(layout: SandboxFiles, name: str, server: subprocess.Popen[bytes]) -> None:
     """Say when the server listens, and end when it does."""
     address = ("127.0.0.1", layout.load().ports[name])
     while server.poll() is None and not layout.ready(name).exists():

@@ -14,7 +14,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.files import atomic
 from nvlink_sched.model.topology import Topology
 from nvlink_sched.sandbox import backends, configs, control, guests, requirements
-from nvlink_sched.sandbox.layout import CLOUDS, REGION, SECOND_CELL, USERS, Layout, State
+from nvlink_sched.sandbox.layout import CLOUDS, REGION, SECOND_CELL, USERS, SandboxFiles, State
 from nvlink_sched.sandbox.options import Options
 from nvlink_sched.topology import file as topology_file
 
@@ -50,7 +50,7 @@ def _apis(options: Options) -> list[str]:
 
 class Sandbox:
     def __init__(self, directory: str | os.PathLike[str]) -> None:
-        self.layout = Layout(directory)
+        self.layout = SandboxFiles(directory)
         self._supervisor: subprocess.Popen[bytes] | None = None
 
     @property

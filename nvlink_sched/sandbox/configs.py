@@ -11,7 +11,7 @@ import yaml
 
 from nvlink_sched import exceptions
 from nvlink_sched.files import atomic
-from nvlink_sched.sandbox.layout import CLOUDS, REGION, USERS, Layout, State
+from nvlink_sched.sandbox.layout import CLOUDS, REGION, USERS, SandboxFiles, State
 
 Sections = Dict[str, Dict[str, object]]
 
@@ -32,7 +32,7 @@ def packaged(name: str) -> Path:
     raise exceptions.Error(f"etc/{name} is not installed. Install the `sandbox` extra again.")
 
 
-def write_all(layout: Layout, state: State) -> None:
+def write_all(layout: SandboxFiles, state: State) -> None:
     """Everything but Nova's own files."""
     for name, sections in _others(state).items():
         atomic.write(layout.etc / name, _ini(sections), 0o600)
@@ -42,7 +42,7 @@ def write_all(layout: Layout, state: State) -> None:
     atomic.write(layout.clouds_yaml, yaml.safe_dump({"clouds": clouds}), 0o600)
 
 
-def write_nova(layout: Layout, state: State, host: str | None, text: str) -> None:
+def write_nova(layout: SandboxFiles, state: State, host: str | None, text: str) -> None:
     sections = _nova(state)
     for name, values in (_compute(state, host) if host else _controller(state)).items():
         sections.setdefault(name, {}).update(values)
@@ -50,7 +50,7 @@ def write_nova(layout: Layout, state: State, host: str | None, text: str) -> Non
     atomic.write(layout.nova_conf(host), f"{_ini(sections)}\n{_DIVIDER}{text}", 0o600)
 
 
-def write_queue(layout: Layout, state: State, text: str) -> None:
+def write_queue(layout: SandboxFiles, state: State, text: str) -> None:
     sections: Sections = {
         "api": {"bind_port": state.ports["nvlink-queue"]},
         "database": _database(state, "queue"),
@@ -73,7 +73,7 @@ def write_queue(layout: Layout, state: State, text: str) -> None:
     atomic.write(layout.queue_conf, f"{_ini(sections)}\n{_DIVIDER}{text}", 0o600)
 
 
-def write_paste(layout: Layout, middleware: bool) -> None:
+def write_paste(layout: SandboxFiles, middleware: bool) -> None:
     text = packaged("nova/api-paste.ini").read_text()
     if middleware:
         text = re.sub(r"(?m)^(keystone = .* keystonecontext) ", r"\1 nvlink ", text) + _MIDDLEWARE

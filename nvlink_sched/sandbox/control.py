@@ -15,7 +15,7 @@ from typing import Any, Iterator
 import psutil
 
 from nvlink_sched import exceptions
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 
 _TAG = "NVLINK_SANDBOX"
 """In the environment of every process of a sandbox, which finds those that left their parent."""
@@ -24,7 +24,7 @@ _TAG = "NVLINK_SANDBOX"
 _INHERITED = ("LANG", "LC_ALL", "LD_LIBRARY_PATH", "PATH", "TMPDIR", "TZ", "HOME")
 
 
-def launch(layout: Layout) -> subprocess.Popen[bytes]:
+def launch(layout: SandboxFiles) -> subprocess.Popen[bytes]:
     """Start a supervisor in an emptied directory.
 
     Until it is told to detach, it ends when this process does, however that happens.
@@ -64,7 +64,7 @@ def launch(layout: Layout) -> subprocess.Popen[bytes]:
             )
 
 
-def ask(layout: Layout, verb: str, *arguments: object) -> Any:
+def ask(layout: SandboxFiles, verb: str, *arguments: object) -> Any:
     try:
         with socket.socket(socket.AF_UNIX) as peer, _address(layout) as address:
             peer.settimeout(600)
@@ -83,7 +83,7 @@ class NotRunning(exceptions.Error):
     """The directory has no supervisor."""
 
 
-def processes(layout: Layout) -> list[psutil.Process]:
+def processes(layout: SandboxFiles) -> list[psutil.Process]:
     """Every live process of this sandbox but the caller."""
     found = []
     tag = _tag(layout)
@@ -94,7 +94,7 @@ def processes(layout: Layout) -> list[psutil.Process]:
     return found
 
 
-def kill_all(layout: Layout) -> None:
+def kill_all(layout: SandboxFiles) -> None:
     # Again and again, because a process can fork between the listing and the kill.
     while found := processes(layout):
         for process in found:
@@ -113,12 +113,12 @@ def _alive(process: psutil.Process) -> bool:
         return False
 
 
-def _tag(layout: Layout) -> str:
+def _tag(layout: SandboxFiles) -> str:
     return str(layout.root)
 
 
 @contextlib.contextmanager
-def _address(layout: Layout) -> Iterator[str]:
+def _address(layout: SandboxFiles) -> Iterator[str]:
     """The control socket, by a path within the 107 bytes that a socket's may have."""
     folder = os.open(layout.run, os.O_RDONLY)
     try:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nvlink_sched.files import domainxml
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 
 
 class Guest(NamedTuple):
@@ -19,7 +19,7 @@ class Guest(NamedTuple):
     xml: str
 
 
-def folder(layout: Layout, host: str, running: bool = True) -> Path:
+def folder(layout: SandboxFiles, host: str, running: bool = True) -> Path:
     """Holds ``<uuid>.xml`` for each guest that is running, or for each that is defined."""
     return layout.host(host) / ("running" if running else "defined")
 
@@ -28,7 +28,7 @@ def addresses(xml: str) -> tuple[str, ...]:
     return tuple(sorted(domainxml.parse(xml, "a simulated guest").addresses))
 
 
-def running(layout: Layout, host: str) -> list[Guest]:
+def running(layout: SandboxFiles, host: str) -> list[Guest]:
     found = []
     for path in sorted(folder(layout, host).glob("*.xml")):
         with contextlib.suppress(FileNotFoundError):

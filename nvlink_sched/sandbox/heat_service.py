@@ -6,7 +6,7 @@ from oslo_config import cfg
 from oslo_log import log
 from oslo_service import backend
 
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 from nvlink_sched.sandbox.services import common, rpc
 
 
@@ -17,7 +17,7 @@ def main() -> None:
     from heat.db import migration
     from heat.rpc import api
 
-    layout = Layout()
+    layout = SandboxFiles()
     rpc.install()
     log.register_options(cfg.CONF)
     cfg.CONF([], project="heat", prog="heat-api", default_config_files=["etc/heat.conf"])

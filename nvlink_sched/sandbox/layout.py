@@ -85,7 +85,7 @@ class State:
         return f"rabbit://{login}@127.0.0.1:{self.ports['rabbitmq']}/"
 
 
-class Layout:
+class SandboxFiles:
     """Services run with ``root`` as their working directory, so their files name it nowhere."""
 
     def __init__(self, root: str | os.PathLike[str] = ".") -> None:

@@ -18,7 +18,7 @@ import traceback
 from typing import Any, NoReturn
 
 from nvlink_sched.sandbox import control, services
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -26,7 +26,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 class Supervisor:
     def __init__(self, listener: socket.socket, lock: int) -> None:
-        self._layout = Layout()
+        self._layout = SandboxFiles()
         self._listener = listener
         self._lock = lock
         self._reserved: list[socket.socket] = []
@@ -125,7 +125,7 @@ def main() -> None:
         traceback.print_exc()
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        control.kill_all(Layout())
+        control.kill_all(SandboxFiles())
         os._exit(0)
 
 

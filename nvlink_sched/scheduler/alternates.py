@@ -19,7 +19,7 @@ from typing import Iterator, NamedTuple, Sequence
 from nova import objects
 
 from nvlink_sched.nova_common.types import HostState, Selection
-from nvlink_sched.scheduler import claim
+from nvlink_sched.scheduler.placement import claim
 
 MIN_HOSTS = 32
 """The row has up to this many hosts, or four for each server if that is more. Of a large fleet it
@@ -44,7 +44,7 @@ class Alternates:
         one_a_host: bool,
     ) -> None:
         """:param weighed: the hosts that passed every filter, best first."""
-        chosen = {won.host.root for won in claims.won}
+        chosen = {granted.host.root for granted in claims.granted}
         self._claims = claims
         self._hosts = [host for host in weighed if host.uuid not in chosen]
         self._version = version
@@ -59,14 +59,16 @@ class Alternates:
             del per_server[1:]
         # Every server's first alternate is chosen before any second one.
         for turn in range(1, max(wanted, default=0)):
-            for per_server, won, most in zip(selections, self._claims.won, wanted):
-                if turn < most and (found := self._next(per_server, won)):
+            for per_server, granted, most in zip(selections, self._claims.granted, wanted):
+                if turn < most and (found := self._next(per_server, granted)):
                     per_server.append(found)
 
-    def _next(self, so_far: Sequence[Selection], won: claim.Won) -> Selection | None:
+    def _next(self, so_far: Sequence[Selection], granted: claim.GrantedClaim) -> Selection | None:
         used = {selection.compute_node_uuid for selection in so_far}
         row = [slot for slot in self._row(so_far[0].cell_uuid) if slot.host.uuid not in used]
-        in_order = _from_start(row, won.host.place_of(won.pick) if len(so_far) == 1 else None)
+        in_order = _from_start(
+            row, granted.host.place_of(granted.choice) if len(so_far) == 1 else None
+        )
         # A slot that another server of this request has is still better than none.
         for slot in sorted(in_order, key=self._given.__getitem__):
             if candidate := self._claims.set_aside(slot.host.uuid, slot.after):
@@ -83,7 +85,7 @@ class Alternates:
             hosts = [host for host in self._hosts if host.cell_uuid == cell]
             self._rows[cell] = [
                 _Slot(host, after)
-                for host in hosts[: max(MIN_HOSTS, 4 * len(self._claims.won))]
+                for host in hosts[: max(MIN_HOSTS, 4 * len(self._claims.granted))]
                 for after in range(1 if self._one_a_host else self._claims.room(host.uuid))
             ]
         return self._rows[cell]

@@ -8,7 +8,7 @@ from typing import Iterable, Sequence
 from nvlink_sched.model import fit, jobs
 from nvlink_sched.nova_common import reads
 from nvlink_sched.nova_common.types import (
-    Candidate,
+    AllocationRequest,
     Context,
     HostManager,
     HostState,
@@ -17,34 +17,38 @@ from nvlink_sched.nova_common.types import (
     Selection,
     WeighedHost,
 )
-from nvlink_sched.scheduler import alternates, claim, groups, moves, offer, query, retry
-from nvlink_sched.scheduler.listing import FleetNeeded, Listing
-from nvlink_sched.scheduler.shortlist import Passed, Shortlist, Wanted
-from nvlink_sched.scheduler.sieve import Sieve
-from nvlink_sched.scheduler.states import States
+from nvlink_sched.scheduler import alternates, retry
+from nvlink_sched.scheduler.constraints import moves, server_groups
+from nvlink_sched.scheduler.filtering import FilterRunner
+from nvlink_sched.scheduler.host_states import HostStateLoader
+from nvlink_sched.scheduler.placement import candidates, claim, client
+from nvlink_sched.scheduler.placement.candidate_cache import CandidateSource, FleetNeeded
+from nvlink_sched.scheduler.shortlist import PassedHost, Shortlist, ShortlistRequest
 
-CURRENT: contextvars.ContextVar[Attempt | None] = contextvars.ContextVar("attempt", default=None)
+CURRENT: contextvars.ContextVar[SchedulingAttempt | None] = contextvars.ContextVar(
+    "attempt", default=None
+)
 """How the filter and the weigher find the request that they are called for."""
 
 
-class Attempt:
+class SchedulingAttempt:
     def __init__(
         self,
-        placement: query.Placement,
+        placement: client.Placement,
         host_manager: HostManager,
         servers: int,
-        move: moves.Move | None,
+        move: moves.MovingServer | None,
         shortlist: int,
-        listing: Listing,
-        states: States,
+        source: CandidateSource,
+        states: HostStateLoader,
         rehearse: bool,
     ) -> None:
         """:param rehearse: count a host's servers by Nova's filters, not only by its resources."""
-        self.listing = listing
+        self.source = source
         self.cliques: jobs.CliqueRule | None = None
-        self._offers: dict[str, offer.Offer] = {}
-        self.claims = claim.Claimer(placement, self._offers, move)
-        self._sieve = Sieve(placement, host_manager, self._offers, move)
+        self._hosts_by_root: dict[str, candidates.HostCandidates] = {}
+        self.claims = claim.Claimer(placement, self._hosts_by_root, move)
+        self._filters = FilterRunner(placement, host_manager, self._hosts_by_root, move)
         self._placement = placement
         self._host_manager = host_manager
         self._states = states
@@ -52,14 +56,14 @@ class Attempt:
         self._length = shortlist
         self._rehearse = rehearse
         self._shortlist: Shortlist | None = None
-        self._passed: dict[str, Passed] = {}
-        self._placed: list[Passed] = []
+        self._passed: dict[str, PassedHost] = {}
+        self._placed: list[PassedHost] = []
         self._weighed: list[HostState] = []
         self._scope: jobs.Scope | None = None
 
     @property
     def queries(self) -> list[ResourceRequest]:
-        return self.listing.queries
+        return self.source.queries
 
     @property
     def clique(self) -> str | None:
@@ -76,76 +80,82 @@ class Attempt:
             return retry.LostRace(job_is_split)
         if self.clique:
             return retry.CliqueFailed(self.clique)
-        if not self.listing.is_fresh:
-            return retry.MemoryFailed()
-        if self.listing.saw_claims_given_back:
+        if not self.source.is_fresh:
+            return retry.CacheFailed()
+        if self.source.saw_claims_given_back:
             return retry.LostRace()
-        most = len(self.claims.won) or None
+        most = len(self.claims.granted) or None
         if self._scope and not self._scope.hosts:
             most = self._scope.fit
-        return retry.NoFit(most, self._sieve.causes, self.listing.was_overtaken)
+        return retry.NoFit(most, self._filters.causes, self.source.was_overtaken)
 
     def query(
         self, _context: Context, request: ResourceRequest
-    ) -> tuple[list[Candidate], dict[str, object], str | None]:
+    ) -> tuple[list[AllocationRequest], dict[str, object], str | None]:
         """In place of ``get_allocation_candidates``. A pinned request asks twice."""
-        self.listing.add(self._placement.shape(request))
+        self.source.add(self._placement.shape(request))
         # Nova needs only to hear that there is a host. `filter_hosts` finds the hosts, `expand`
         # writes their candidates, and `Claimer` accepts no others.
-        stubs: list[Candidate] = [{"allocations": {h.root: {}}} for h in self.listing.hints()[:1]]
+        stubs: list[AllocationRequest] = [
+            {"allocations": {h.root: {}}} for h in self.source.estimates()[:1]
+        ]
         return stubs, {}, self._placement.version
 
     def expand(self, host_states: Iterable[HostState], spec: RequestSpec) -> list[HostState]:
-        return self._sieve.expand(host_states, spec)
+        return self._filters.expand(host_states, spec)
 
     def filter_hosts(
         self, host_states: Iterable[HostState], spec: RequestSpec, index: int = 0
     ) -> list[HostState]:
         """In place of ``get_filtered_hosts``. Nova calls it for each server, and for alternates."""
         shortlist = self._shortlist = self._shortlist or self._new_shortlist(spec)
-        self._placed += (self._passed[w.host.root] for w in self.claims.won[len(self._placed) :])
+        self._placed += (
+            self._passed[w.host.root] for w in self.claims.granted[len(self._placed) :]
+        )
         shown = list(host_states)
         passed = self._filter(shown, spec, index)
         while more := shortlist.more(passed, self._placed):
-            self._offers.update(self.listing.offers(state.uuid for state in more))
+            self._hosts_by_root.update(self.source.candidates_of(state.uuid for state in more))
             shown += more
             passed += self._filter(more, spec, 0)
-        if index == 0 and not passed and self.listing.is_fresh:
-            self._sieve.note_if_barred(shown, spec)
+        if index == 0 and not passed and self.source.is_fresh:
+            self._filters.note_if_barred(shown, spec)
         if index == 0 and passed and (self.cliques or self._servers > 1):
             passed = self._within_scope(passed, spec)
             shortlist.settle_on(self.clique)
-        if not self.listing.is_fresh and shortlist.lacks_alternates(passed, self._placed):
+        if not self.source.is_fresh and shortlist.lacks_alternates(passed, self._placed):
             # A host that came free unseen may be the only one to take a server whose build fails.
             raise FleetNeeded
         self._passed = {each.state.uuid: each for each in passed}
         states = [each.state for each in passed]
-        self.claims.allow([(self._offers[s.uuid], self._sieve.surviving(s)) for s in states])
+        self.claims.allow(
+            [(self._hosts_by_root[s.uuid], self._filters.surviving(s)) for s in states]
+        )
         return states
 
     def _new_shortlist(self, spec: RequestSpec) -> Shortlist:
-        hints, is_fresh = self.listing.hints(), self.listing.is_fresh
-        length = 0 if is_fresh and len(hints) <= reads.FEW_HOSTS else self._length
-        wanted = Wanted(spec, self._servers, self.cliques)
-        return Shortlist(hints, length, wanted, self._states, self._host_manager, is_fresh)
+        estimates, is_fresh = self.source.estimates(), self.source.is_fresh
+        length = 0 if is_fresh and len(estimates) <= reads.FEW_HOSTS else self._length
+        wanted = ShortlistRequest(spec, self._servers, self.cliques)
+        return Shortlist(estimates, length, wanted, self._states, self._host_manager, is_fresh)
 
-    def _filter(self, shown: list[HostState], spec: RequestSpec, index: int) -> list[Passed]:
+    def _filter(self, shown: list[HostState], spec: RequestSpec, index: int) -> list[PassedHost]:
         found = []
-        for state in self._sieve.filter(shown, spec, index):
-            if surviving := self._sieve.surviving(state):
-                host, pick = self._offers[state.uuid], surviving[0].pick
+        for state in self._filters.filter(shown, spec, index):
+            if surviving := self._filters.surviving(state):
+                host, choice = self._hosts_by_root[state.uuid], surviving[0].choice
                 # A forced host passes whatever the policy says.
-                servers = max(1, groups.allowed(spec, host.how_many(), state))
-                if self._rehearse and not self.claims.won:
-                    servers = self._sieve.rehearse(state, spec, servers)
+                servers = max(1, server_groups.allowed(spec, host.how_many(), state))
+                if self._rehearse and not self.claims.granted:
+                    servers = self._filters.rehearse(state, spec, servers)
                 count = jobs.HostCount(host.root, host.clique, servers, bool(state.failed_builds))
-                found.append(Passed(state, count, host.rank(pick), host.place_of(pick)))
+                found.append(PassedHost(state, count, host.rank(choice), host.place_of(choice)))
         return found
 
-    def _within_scope(self, passed: list[Passed], spec: RequestSpec) -> list[Passed]:
+    def _within_scope(self, passed: list[PassedHost], spec: RequestSpec) -> list[PassedHost]:
         """Keep the hosts that let the whole request fit, so that it fails before any claim."""
         counts = [each.room for each in passed]
-        scope = jobs.plan(counts, self._servers, self.cliques, groups.wants_one_host(spec))
+        scope = jobs.plan(counts, self._servers, self.cliques, server_groups.wants_one_host(spec))
         self._scope = scope
         outside = fit.Obstacle(fit.Cause.SHORT, "is not among hosts that hold the whole request")
         for each in passed:
@@ -173,5 +183,5 @@ class Attempt:
         return host_states
 
     def spread_alternates(self, selections: Sequence[list[Selection]], spec: RequestSpec) -> None:
-        version, apart = self._placement.version, groups.keeps_apart(spec)
+        version, apart = self._placement.version, server_groups.keeps_apart(spec)
         alternates.Alternates(self.claims, self._weighed, version, apart).replace_in(selections)

@@ -25,7 +25,7 @@ from nvlink_sched.nova_common.types import (
 LOG = logging.getLogger(__name__)
 
 
-class Need(NamedTuple):
+class PciNeed(NamedTuple):
     """All of a server's devices of one resource class, with Nova's objects for them."""
 
     resource_class: str
@@ -49,7 +49,7 @@ class Need(NamedTuple):
         return not self.requests
 
 
-def of_needs(needs: Sequence[Need], isolate: bool) -> Demand:
+def of_needs(needs: Sequence[PciNeed], isolate: bool) -> Demand:
     """Only the devices: Placement itself judges the rest of a request."""
     devices = []
     for need in needs:
@@ -74,10 +74,12 @@ def _of_spec(spec: RequestSpec) -> list[PciRequest]:
     return alias_requests(spec.pci_requests if "pci_requests" in spec else None)
 
 
-def _mediated(spec: RequestSpec) -> list[Need]:
+def _mediated(spec: RequestSpec) -> list[PciNeed]:
     extra_specs = spec.flavor.extra_specs if "extra_specs" in spec.flavor else {}
     return [
-        Need(name, True, alias, (specs.MEDIATED_GROUP,) * request.amount, (), (request.required,))
+        PciNeed(
+            name, True, alias, (specs.MEDIATED_GROUP,) * request.amount, (), (request.required,)
+        )
         for name, _, alias, (request,) in flavors.mediated_needs(extra_specs)
     ]
 
@@ -87,7 +89,7 @@ def asks_for_gpus(spec: RequestSpec) -> bool:
     return any(map(aliases.is_ours, by_alias)) or bool(_mediated(spec))
 
 
-def needs(spec: RequestSpec) -> list[Need]:
+def needs(spec: RequestSpec) -> list[PciNeed]:
     """One need a resource class, GPUs first."""
     found = _mediated(spec)
     for resource_class, requests in aliases.by_class(_of_spec(spec)).items():
@@ -100,7 +102,7 @@ def needs(spec: RequestSpec) -> list[Need]:
             )
             raise exception.NoValidHost(reason=refusals.MISCONFIGURED)
         found.append(
-            Need(
+            PciNeed(
                 resource_class,
                 any(map(aliases.is_ours, requests)),
                 requests[0].alias_name,

@@ -18,22 +18,9 @@ from nvlink_sched.model.refusals import Code, Refusal
 from nvlink_sched.nova_common import jobs as nova_jobs
 from nvlink_sched.nova_common import survey
 from nvlink_sched.nova_common.types import Context, RequestSpec, Scheduler, Selection, Selections
-from nvlink_sched.scheduler import (
-    access,
-    attempt,
-    cliques,
-    demand,
-    isolation,
-    listing,
-    memory,
-    moves,
-    query,
-    retry,
-    seam,
-    states,
-    turns,
-    weigher,
-)
+from nvlink_sched.scheduler import attempt, demand, host_states, retry, seam, weigher
+from nvlink_sched.scheduler.constraints import cliques, hold_access, isolation, moves
+from nvlink_sched.scheduler.placement import candidate_cache, claim_lock, client
 
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
@@ -102,24 +89,24 @@ class _Request:
         self._spec = spec
         self._servers = len(servers) or spec.num_instances
         self._select = select
-        self._placement = query.Placement(scheduler.placement_client, context, demand.needs(spec))
-        self._move = moves.Move(context, spec) if moves.source_cell(spec) else None
-        self._placement.access = access.of(spec, self._move)
+        self._placement = client.Placement(scheduler.placement_client, context, demand.needs(spec))
+        self._move = moves.MovingServer(context, spec) if moves.source_cell(spec) else None
+        self._placement.access = hold_access.of(spec, self._move)
         self._job = None
         if specs.wants_one_clique(spec.flavor.extra_specs):
-            self._job = cliques.Job(self._placement, spec, servers, self._move)
-        self._memory = memory.of(scheduler.host_manager)
-        self._states = states.States(scheduler.host_manager, context)
+            self._job = cliques.CliqueJob(self._placement, spec, servers, self._move)
+        self._cache = candidate_cache.of_worker(scheduler.host_manager)
+        self._states = host_states.HostStateLoader(scheduler.host_manager, context)
         self._since = time.monotonic()
         """What Placement said before this may not refuse the request."""
-        self._attempts: list[attempt.Attempt] = []
+        self._attempts: list[attempt.SchedulingAttempt] = []
 
     def settle(self) -> Selections:
         outcome = self._try_its_hold_first()
         # Looking for this hold only now keeps it from costing other requests their shared reads.
-        key, has = access.flavor_key(self._spec), self._placement.access
+        key, has = hold_access.flavor_key(self._spec), self._placement.access
         is_closed = not isinstance(outcome, retry.Placed) and key not in has.keys
-        if is_closed and self._attempts[-1].listing.shows_hold(key):
+        if is_closed and self._attempts[-1].source.shows_hold(key):
             self._placement.access = has._replace(keys=has.keys | {key})
             outcome = self._try()
         if isinstance(outcome, retry.Placed):
@@ -163,22 +150,22 @@ class _Request:
             return 0
         return max(length, int(CONF.filter_scheduler.host_subset_size))
 
-    def _attempt(self, terms: retry.Terms) -> retry.Outcome:
+    def _attempt(self, settings: retry.AttemptSettings) -> retry.Outcome:
         # Such a job tends to fill its clique, so what is remembered would leave it no alternates.
         is_whole_job = self._job is not None and self._servers > 1
-        may_recall = terms.may_recall and terms.shortlist > 0 and not is_whole_job
-        may_recall = may_recall and self._placement.access.is_ordinary
-        current = attempt.Attempt(
+        may_use_cache = settings.may_use_cache and settings.shortlist > 0 and not is_whole_job
+        may_use_cache = may_use_cache and self._placement.access.is_ordinary
+        current = attempt.SchedulingAttempt(
             placement=self._placement,
             host_manager=self._scheduler.host_manager,
             servers=self._servers,
             move=self._move,
-            shortlist=terms.shortlist,
-            listing=listing.Listing(
-                self._placement, self._memory, self._since, may_recall, self._servers
+            shortlist=settings.shortlist,
+            source=candidate_cache.CandidateSource(
+                self._placement, self._cache, self._since, may_use_cache, self._servers
             ),
             states=self._states,
-            rehearse=terms.rehearse,
+            rehearse=settings.rehearse,
         )
         self._attempts.append(current)
         outcome = None
@@ -190,9 +177,11 @@ class _Request:
                 nonlocal has_begun
                 if not has_begun:
                     has_begun = True
-                    until_done.enter_context(turns.take(self._placement.classes[0]))
+                    until_done.enter_context(claim_lock.held(self._placement.classes[0]))
                     if self._job:
-                        current.cliques = self._job.rule()._replace(excluded=terms.failed_cliques)
+                        current.cliques = self._job.rule()._replace(
+                            excluded=settings.failed_cliques
+                        )
 
             token = attempt.CURRENT.set(current)
             try:
@@ -202,7 +191,9 @@ class _Request:
                 self._wind_up(current, outcome)
                 attempt.CURRENT.reset(token)
 
-    def _run_nova(self, current: attempt.Attempt, begin: Callable[[], None]) -> retry.Outcome:
+    def _run_nova(
+        self, current: attempt.SchedulingAttempt, begin: Callable[[], None]
+    ) -> retry.Outcome:
         stand_in = seam.stand_in(
             self._scheduler, current.query, current.claims.claim, current.filter_hosts
         )
@@ -211,12 +202,12 @@ class _Request:
         try:
             # Nova writes its choices into the spec, and another attempt must not inherit them.
             selections = self._select(stand_in, self._spec.obj_clone())
-        except listing.FleetNeeded:
-            return retry.MemoryFailed()
+        except candidate_cache.FleetNeeded:
+            return retry.CacheFailed()
         except exception.NoValidHost:
             if not current.queries:
                 raise  # It was refused before any host was looked at, with a reason of its own.
-            if current.listing.is_fresh:
+            if current.source.is_fresh:
                 begin()  # The request whose turn it is may be about to give GPUs back.
             rule = current.cliques
             if self._job and rule and not rule.occupied and self._job.cliques():
@@ -228,20 +219,20 @@ class _Request:
         current.spread_alternates(_listed(selections), self._spec)
         return retry.Placed(selections)
 
-    def _wind_up(self, current: attempt.Attempt, outcome: retry.Outcome | None) -> None:
+    def _wind_up(self, current: attempt.SchedulingAttempt, outcome: retry.Outcome | None) -> None:
         """Give back what a failed attempt claimed, and tell the worker's other requests."""
         if self._placement.access.is_ordinary:
             for read in self._placement.single_reads:
-                self._memory.note_read(*read)
+                self._cache.note_read(*read)
         self._placement.single_reads.clear()
         if isinstance(outcome, retry.Placed):
-            for won in current.claims.won:
-                self._memory.note_claim(won.host.root, set(won.pick.providers[0]))
+            for granted in current.claims.granted:
+                self._cache.note_claim(granted.host.root, set(granted.choice.providers[0]))
         else:
             current.claims.release()
         if current.claims.gave_back:
-            self._memory.note_release()
-        if not isinstance(outcome, retry.MemoryFailed):
+            self._cache.note_release()
+        if not isinstance(outcome, retry.CacheFailed):
             self._since = time.monotonic()
 
     def _refusal(self, outcome: retry.LostRace | retry.NoFit) -> Refusal:
@@ -250,23 +241,30 @@ class _Request:
                 return Refusal(Code.JOB_SPLIT, refusals.JOB_SPLIT)
             return Refusal(Code.CONTENDED, refusals.CONTENDED)
         last = self._attempts[-1]
-        wanted, stocks = last.listing.demand, last.listing.survey()
+        wanted, inventories = last.source.demand, last.source.survey()
         has = self._placement.access
-        if has.only_held and not any(has.keys & each.hold_by_key.keys() for each in stocks):
+        if has.only_held and not any(has.keys & each.hold_by_key.keys() for each in inventories):
             return Refusal(Code.QUEUE_ONLY, refusals.QUEUE_ONLY)
         return verdict.refusal(
-            wanted, stocks, self._servers, outcome.most, last.cliques, outcome.causes
+            wanted, inventories, self._servers, outcome.most, last.cliques, outcome.causes
         )
 
     def _log_placed(self, selections: Selections) -> None:
         names = {first.compute_node_uuid: first.service_host for first, *_ in _listed(selections)}
-        for won in self._attempts[-1].claims.won:
-            lost = ", ".join(f"{count} of {size}" for size, count in won.pick.damage) or "none"
+        for granted in self._attempts[-1].claims.granted:
+            lost = (
+                ", ".join(f"{count} of {size}" for size, count in granted.choice.groups_lost)
+                or "none"
+            )
             LOG.info(
                 "Placed server %s of request %s on %s with %s; free groups lost: %s; "
                 "attempt %d, claim %d.",
-                *(won.server, self._request_id, names.get(won.host.root, won.host.root)),
-                *(won.devices, lost, len(self._attempts), won.tries),
+                *(
+                    granted.server,
+                    self._request_id,
+                    names.get(granted.host.root, granted.host.root),
+                ),
+                *(granted.devices, lost, len(self._attempts), granted.tries),
             )
 
 

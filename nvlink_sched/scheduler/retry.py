@@ -31,7 +31,7 @@ class ShortlistFailed:
 
 
 @dataclasses.dataclass(frozen=True)
-class MemoryFailed:
+class CacheFailed:
     """No remembered host served. That proves nothing."""
 
 
@@ -59,41 +59,41 @@ class NoFit:
     """While it waited, others took GPUs that it had seen free. So others may have come free."""
 
 
-Outcome = Union[Placed, ShortlistFailed, MemoryFailed, CliqueFailed, LostRace, NoFit]
+Outcome = Union[Placed, ShortlistFailed, CacheFailed, CliqueFailed, LostRace, NoFit]
 Final = Union[Placed, LostRace, NoFit]
 
 
-class Terms(NamedTuple):
+class AttemptSettings(NamedTuple):
     """What one attempt may use."""
 
     shortlist: int
     """How many hosts Nova is shown at first; 0 for all."""
     failed_cliques: frozenset[str] = frozenset()
-    may_recall: bool = True
+    may_use_cache: bool = True
     """It may order hosts by what the worker remembers."""
     rehearse: bool = False
     """It asks Nova's filters how many servers a host takes, lest clique after clique fail."""
     is_second_look: bool = False
 
 
-def settle(attempt: Callable[[Terms], Outcome], shortlist: int, max_races: int) -> Final:
+def settle(attempt: Callable[[AttemptSettings], Outcome], shortlist: int, max_races: int) -> Final:
     """Attempt a request until it is placed, does not fit, or has lost ``max_races`` races."""
-    terms = Terms(shortlist)
+    settings = AttemptSettings(shortlist)
 
     def one_race() -> Final:
-        nonlocal terms
+        nonlocal settings
         while True:
-            outcome = attempt(terms)
+            outcome = attempt(settings)
             if isinstance(outcome, ShortlistFailed):
-                terms = terms._replace(shortlist=terms.shortlist * _GROWTH)
-            elif isinstance(outcome, MemoryFailed):
-                terms = terms._replace(may_recall=False, failed_cliques=frozenset())
+                settings = settings._replace(shortlist=settings.shortlist * _GROWTH)
+            elif isinstance(outcome, CacheFailed):
+                settings = settings._replace(may_use_cache=False, failed_cliques=frozenset())
             elif isinstance(outcome, CliqueFailed):
-                failed = terms.failed_cliques | {outcome.clique}
-                terms = terms._replace(failed_cliques=failed, rehearse=True)
-            elif isinstance(outcome, NoFit) and outcome.overtaken and not terms.is_second_look:
-                terms = terms._replace(is_second_look=True)
-            elif isinstance(outcome, NoFit) and terms.failed_cliques:
+                failed = settings.failed_cliques | {outcome.clique}
+                settings = settings._replace(failed_cliques=failed, rehearse=True)
+            elif isinstance(outcome, NoFit) and outcome.overtaken and not settings.is_second_look:
+                settings = settings._replace(is_second_look=True)
+            elif isinstance(outcome, NoFit) and settings.failed_cliques:
                 # The count leaves out the failed cliques, which had enough GPUs.
                 return NoFit(None, outcome.causes)
             else:

@@ -22,7 +22,7 @@ from nova.scheduler.client import report
 from nvlink_sched import aliases
 from nvlink_sched.nova_common import checks, jobs, pools
 from nvlink_sched.nova_common.types import (
-    Candidate,
+    AllocationRequest,
     Cell,
     Context,
     HostFilter,
@@ -203,7 +203,7 @@ def copy_of(state: HostState) -> HostState:
     return copied
 
 
-def consume(state: HostState, spec: RequestSpec, candidate: Candidate) -> None:
+def consume(state: HostState, spec: RequestSpec, candidate: AllocationRequest) -> None:
     """Note a made-up server on a host and in its request, as Nova does after a claim."""
     for group in spec.requested_resources or ():
         group.provider_uuids = candidate["mappings"][group.requester_id]

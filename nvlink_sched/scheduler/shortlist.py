@@ -20,16 +20,17 @@ import nova.conf
 
 from nvlink_sched.model import fit, jobs
 from nvlink_sched.nova_common.types import HostManager, HostState, RequestSpec
-from nvlink_sched.scheduler import alternates, barring, groups, moves
-from nvlink_sched.scheduler.answer import Hint
-from nvlink_sched.scheduler.states import States
+from nvlink_sched.scheduler import alternates, filtering
+from nvlink_sched.scheduler.constraints import moves, server_groups
+from nvlink_sched.scheduler.host_states import HostStateLoader
+from nvlink_sched.scheduler.placement.candidate_cache import HostEstimate
 
 CONF = nova.conf.CONF
 
 _FIRST_STEP = 2
 
 
-class Passed(NamedTuple):
+class PassedHost(NamedTuple):
     """A host that has passed Nova's filters."""
 
     state: HostState
@@ -39,7 +40,7 @@ class Passed(NamedTuple):
     """Of its best choice: see ``alternates``."""
 
 
-class Wanted(NamedTuple):
+class ShortlistRequest(NamedTuple):
     spec: RequestSpec
     servers: int
     cliques: jobs.CliqueRule | None
@@ -48,19 +49,19 @@ class Wanted(NamedTuple):
 class Shortlist:
     def __init__(
         self,
-        hints: Sequence[Hint],
+        estimates: Sequence[HostEstimate],
         length: int,
-        wanted: Wanted,
-        states: States,
+        wanted: ShortlistRequest,
+        states: HostStateLoader,
         host_manager: HostManager,
         is_fresh: bool,
     ) -> None:
         """:param length: how many hosts are shown at first; 0 for all."""
-        self._withheld = collections.deque(hints)
+        self._withheld = collections.deque(estimates)
         self._length = length
         self._spec, self._servers, self._cliques = wanted
         self._states = states
-        self._in_service = barring.service_filter(host_manager.enabled_filters)
+        self._in_service = filtering.service_filter(host_manager.enabled_filters)
         self._is_fresh = is_fresh
         self._loaded: dict[str, HostState | None] = {}
         self._skipped = 0
@@ -80,31 +81,37 @@ class Shortlist:
 
     def _arrange(self) -> None:
         """Leave out the hosts that cannot serve, and bring forward those that must be seen."""
-        hints = list(self._withheld)
+        estimates = list(self._withheld)
         if self._cliques:
-            self._in_other_cliques = [h.root for h in hints if not self._cliques.allows(h.clique)]
-            hints = [hint for hint in hints if self._cliques.allows(hint.clique)]
-        one_host = groups.wants_one_host(self._spec)
+            self._in_other_cliques = [
+                h.root for h in estimates if not self._cliques.allows(h.clique)
+            ]
+            estimates = [
+                estimate for estimate in estimates if self._cliques.allows(estimate.clique)
+            ]
+        one_host = server_groups.wants_one_host(self._spec)
         if one_host:
-            hints.sort(key=lambda hint: hint.servers < self._servers)
+            estimates.sort(key=lambda estimate: estimate.servers < self._servers)
         far = range(max(self._length, alternates.MIN_HOSTS // 2), alternates.MIN_HOSTS)
-        if far and len(hints) >= far.stop and not self._chooses_clique:
-            hints.insert(self._length, hints.pop(random.choice(far)))
+        if far and len(estimates) >= far.stop and not self._chooses_clique:
+            estimates.insert(self._length, estimates.pop(random.choice(far)))
             self._length += 1
-        if names := groups.hosts_to_join(self._spec):
+        if names := server_groups.hosts_to_join(self._spec):
             roots = self._states.roots_of(names)
-            joined = [hint for hint in hints if hint.root in roots]
-            hints = joined + [hint for hint in hints if not one_host and hint.root not in roots]
+            joined = [estimate for estimate in estimates if estimate.root in roots]
+            estimates = joined + [
+                estimate for estimate in estimates if not one_host and estimate.root not in roots
+            ]
             self._length += len(joined)
-        self._withheld = collections.deque(hints)
+        self._withheld = collections.deque(estimates)
 
     def settle_on(self, clique: str | None) -> None:
         """The first server is about to be placed, in this clique if the request has one."""
-        if groups.wants_one_host(self._spec) or (clique and self._chooses_clique):
+        if server_groups.wants_one_host(self._spec) or (clique and self._chooses_clique):
             self._withheld.clear()
             self._last_resorts.clear()
 
-    def more(self, passed: Sequence[Passed], placed: Sequence[Passed]) -> list[HostState]:
+    def more(self, passed: Sequence[PassedHost], placed: Sequence[PassedHost]) -> list[HostState]:
         """The hosts to show next; none if those that have passed will do.
 
         :param placed: the host of each server that has one already, as it was then.
@@ -120,10 +127,10 @@ class Shortlist:
         return found
 
     def _more_that_may_serve(
-        self, passed: Sequence[Passed], placed: Sequence[Passed]
+        self, passed: Sequence[PassedHost], placed: Sequence[PassedHost]
     ) -> list[HostState]:
         if not self._length:
-            roots = [hint.root for hint in self._withheld]
+            roots = [estimate.root for estimate in self._withheld]
             self._withheld.clear()
             return self._states.load(roots, self._spec) if roots else []
         if not self.has_more:
@@ -144,9 +151,9 @@ class Shortlist:
         self._step = min(self._step, 1)
         return []
 
-    def lacks_alternates(self, passed: Sequence[Passed], placed: Sequence[Passed]) -> bool:
+    def lacks_alternates(self, passed: Sequence[PassedHost], placed: Sequence[PassedHost]) -> bool:
         """Whether every hint is used up, and still some server would be short of alternates."""
-        if self.has_more or groups.wants_one_host(self._spec):
+        if self.has_more or server_groups.wants_one_host(self._spec):
             return False
         sound = [each for each in passed if self._is_sound(each.state)]
         places = (h for h in sorted(sound, key=self._standing) for _ in range(h.room.servers))
@@ -157,8 +164,8 @@ class Shortlist:
         home = moves.source_cell(self._spec)
         return not _is_failing(state) and (home is None or state.cell_uuid == home.uuid)
 
-    def _standing(self, host: Passed) -> tuple[int, fit.Rank]:
-        return groups.soft_cost(host.state, self._spec), host.rank
+    def _standing(self, host: PassedHost) -> tuple[int, fit.Rank]:
+        return server_groups.soft_cost(host.state, self._spec), host.rank
 
     def _next_step(self) -> int:
         """Steps double, so that a filter that rejects most hosts costs few rounds."""
@@ -166,9 +173,9 @@ class Shortlist:
         self._step = self._step * 2 or 1
         return count
 
-    def _hosts_lacking(self, sound: Sequence[Passed], servers: int) -> int:
+    def _hosts_lacking(self, sound: Sequence[PassedHost], servers: int) -> int:
         """How many more hosts to show before the next server is placed."""
-        one_host = groups.wants_one_host(self._spec)
+        one_host = server_groups.wants_one_host(self._spec)
         if one_host:
             sound = [each for each in sound if each.room.servers >= servers]
         missing = servers - sum(each.room.servers for each in sound)
@@ -177,10 +184,13 @@ class Shortlist:
             rival = self._withheld[0].rank if self._withheld else best[1]
             return 0 if best <= (0, rival) else self._next_step()
         count = 0
-        for hint in self._withheld:
+        for estimate in self._withheld:
             if missing <= 0 or one_host:
                 break
-            count, missing = count + 1, missing - groups.allowed(self._spec, hint.servers)
+            count, missing = (
+                count + 1,
+                missing - server_groups.allowed(self._spec, estimate.servers),
+            )
         return max(count, self._next_step())
 
     def _take(self, count: int, in_cells: Collection[str] | None = None) -> list[HostState]:
@@ -206,26 +216,30 @@ class Shortlist:
         self._loaded.update(dict.fromkeys(roots), **{str(state.uuid): state for state in states})
 
     def _is_last_resort(self, state: HostState) -> bool:
-        is_crowded = groups.soft_cost(state, self._spec) > 0
-        return _is_failing(state) or is_crowded or not groups.allowed(self._spec, 1, state)
+        is_crowded = server_groups.soft_cost(state, self._spec) > 0
+        return _is_failing(state) or is_crowded or not server_groups.allowed(self._spec, 1, state)
 
     def _take_last_resorts(self, may: bool) -> list[HostState]:
         found, self._last_resorts = self._last_resorts, []
         return found if may else []
 
-    def _next_clique(self, passed: Sequence[Passed]) -> list[HostState]:
-        one_host = groups.wants_one_host(self._spec)
+    def _next_clique(self, passed: Sequence[PassedHost]) -> list[HostState]:
+        one_host = server_groups.wants_one_host(self._spec)
         while True:
             counts = [each.room for each in passed] + [
-                jobs.HostCount(hint.root, hint.clique, groups.allowed(self._spec, hint.servers))
-                for hint in self._withheld
+                jobs.HostCount(
+                    estimate.root,
+                    estimate.clique,
+                    server_groups.allowed(self._spec, estimate.servers),
+                )
+                for estimate in self._withheld
             ]
             clique = jobs.plan(counts, self._servers, self._cliques, one_host).clique
             if clique is None and self._is_fresh:
                 # The refusal says how many servers the roomiest clique holds.
                 scopes = jobs.scopes(counts, self._servers, self._cliques, one_host)
                 clique = max(scopes, key=lambda each: each.fit).clique if scopes else None
-            roots = [hint.root for hint in self._withheld if hint.clique == clique]
+            roots = [estimate.root for estimate in self._withheld if estimate.clique == clique]
             if not roots:
                 return []
             self._withheld = collections.deque(h for h in self._withheld if h.clique != clique)
@@ -240,7 +254,7 @@ def _is_failing(state: HostState) -> bool:
     return bool(state.failed_builds and penalty > CONF.nvlink.weight_multiplier)
 
 
-def _short_of_alternates(sound: Sequence[Passed], placed: Sequence[Passed]) -> set[str]:
+def _short_of_alternates(sound: Sequence[PassedHost], placed: Sequence[PassedHost]) -> set[str]:
     """The cells in which some server would lack alternates of its own."""
     wanted = CONF.scheduler.max_attempts - 1
     chosen = {each.state.uuid for each in placed}

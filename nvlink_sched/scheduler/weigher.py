@@ -9,7 +9,8 @@ from nova.scheduler import utils, weights
 
 from nvlink_sched import conf
 from nvlink_sched.nova_common.types import HostState, RequestSpec, WeighedHost
-from nvlink_sched.scheduler import attempt, groups
+from nvlink_sched.scheduler import attempt
+from nvlink_sched.scheduler.constraints import server_groups
 
 CONF = nova.conf.CONF
 
@@ -45,7 +46,7 @@ class NVLinkWeigher(weights.BaseHostWeigher):
 
     def _soft_policy_cost(self, host_state: HostState, spec: RequestSpec) -> int:
         """A soft server group policy comes first: our multiplier would drown Nova's for it."""
-        cost = groups.soft_cost(host_state, spec)
+        cost = server_groups.soft_cost(host_state, spec)
         return -cost if cost and self.weight_multiplier(host_state) < 0 else cost
 
     def _weigh_object(self, host_state: HostState, weight_properties: RequestSpec) -> float:

@@ -13,7 +13,8 @@ from nvlink_sched import exceptions
 from nvlink_sched.files import yamledit, yamlfile
 from nvlink_sched.files.lists import listed
 from nvlink_sched.model import topology as model
-from nvlink_sched.topology import file, fleet, kindfile
+from nvlink_sched.topology import file, kind_entry
+from nvlink_sched.topology.assembly import host_kinds
 
 
 class Editor:
@@ -82,8 +83,8 @@ class Editor:
 
     def _allow(self, kind: model.HostKind) -> None:
         """Raise the file's version to what a kind needs."""
-        if kindfile.version(kind) > self._version:
-            self._version = kindfile.version(kind)
+        if kind_entry.version(kind) > self._version:
+            self._version = kind_entry.version(kind)
             self._document.set(["version"], str(self._version))
 
     def _with_its_slices(self, kind: model.HostKind) -> model.HostKind:
@@ -148,7 +149,7 @@ class Editor:
         kind = next((each for each in self._kinds if each.name == name), None)
         if kind is None:
             raise exceptions.Error(f"{self._source} has no kind {name}.")
-        if lacking := next(fleet.shortfalls(found, kind), None):
+        if lacking := next(host_kinds.shortfalls(found, kind), None):
             raise exceptions.Error(f"{listed(found.hosts)} cannot be of kind {name}: {lacking}.")
         return kind
 
@@ -180,13 +181,13 @@ class Editor:
         models = {gpu.model for gpu in new.gpus}
         near = [each for each in self._kinds if models & {gpu.model for gpu in each.gpus}]
         if usual := max(near, key=lambda each: len(each.hosts), default=None):
-            self._tell(f"{listed(new.hosts)}: {fleet.difference(new, usual)}")
-            if not (new.sliced or usual.sliced or any(fleet.shortfalls(new, usual))):
+            self._tell(f"{listed(new.hosts)}: {host_kinds.difference(new, usual)}")
+            if not (new.sliced or usual.sliced or any(host_kinds.shortfalls(new, usual))):
                 self._tell(f"To offer only what {usual.name} does, use `add --kind {usual.name}`.")
         taken = {
             each.name for each in self._kinds if not each.hosts or {*each.hosts} - {*new.hosts}
         }
-        new = fleet.named_apart(new, taken)
+        new = host_kinds.named_apart(new, taken)
         # First, since a list that has lost its last entry is no longer one.
         self._document.add_lines(["kinds"], file.entry(new))
         self._take_out(new.hosts)
@@ -228,7 +229,7 @@ class Editor:
 
 def _entries(document: yamlfile.Node) -> list[model.HostKind]:
     """One for each entry, even where two have one name."""
-    return list(map(kindfile.read, document.mapping()["kinds"].items()))
+    return list(map(kind_entry.read, document.mapping()["kinds"].items()))
 
 
 def _facts(kind: model.HostKind) -> object:

@@ -11,7 +11,7 @@ from typing import Callable, Iterable, Iterator, Mapping, Sequence
 from nvlink_sched import exceptions
 from nvlink_sched.files import atomic, yamlfile
 from nvlink_sched.model import topology as model
-from nvlink_sched.topology import kindfile, slicefile
+from nvlink_sched.topology import kind_entry, slice_entry
 
 VERSION = 3
 """The newest format. Version 2 added rails, NICs and whole groups, and version 3 slices."""
@@ -31,7 +31,7 @@ def load_to_deploy(*paths: str | os.PathLike[str]) -> model.Topology:
         for node in document.mapping()["kinds"].items():
             fields = node.mapping()
             if "slices" in fields:
-                slicefile.require_possible(fields["slices"], kinds[fields["name"].text()])
+                slice_entry.require_possible(fields["slices"], kinds[fields["name"].text()])
     return topology
 
 
@@ -50,12 +50,12 @@ def of_documents(documents: Iterable[yamlfile.Node]) -> model.Topology:
         if not kinds.items():
             raise kinds.error("kinds is empty. Describe at least one kind of host.")
         for node in kinds.items():
-            kind = kindfile.read(node)
-            if kindfile.version(kind) > fields["version"].integer():
+            kind = kind_entry.read(node)
+            if kind_entry.version(kind) > fields["version"].integer():
                 newer = "slices" if kind.sliced else "rails or whole groups"
                 raise fields["version"].error(
                     f"kind {kind.name} has {newer}, which this version lacks. "
-                    f"Write `version: {kindfile.version(kind)}`."
+                    f"Write `version: {kind_entry.version(kind)}`."
                 )
             fleet.add(kind, node)
     return model.Topology(tuple(fleet.kinds.values()))
@@ -138,7 +138,7 @@ class Models:
 
 def dump(topology: model.Topology) -> str:
     """Text that ``load`` reads back, in the oldest version that can hold it."""
-    version = max(map(kindfile.version, topology.kinds), default=1)
+    version = max(map(kind_entry.version, topology.kinds), default=1)
     lines = [f"  {line}" for kind in topology.kinds for line in entry(kind)]
     return "\n".join([f"version: {version}", "kinds:", *lines]) + "\n"
 
@@ -194,9 +194,9 @@ def _kind(kind: model.HostKind) -> Iterator[str]:
             yield from (f"  {line}" for line in _wrapped(flow(clique), members))
     if kind.driver:
         yield f"driver: {flow(kind.driver)}"
-    yield from _devices("gpus", kind.gpus, "defaults", kindfile.SHAREABLE)
+    yield from _devices("gpus", kind.gpus, "defaults", kind_entry.SHAREABLE)
     if kind.nics:
-        yield from _devices("nics", kind.nics, "nic_defaults", kindfile.NIC_SHAREABLE)
+        yield from _devices("nics", kind.nics, "nic_defaults", kind_entry.NIC_SHAREABLE)
     for note in kind.notes:
         printable = re.sub("[^ -~]", " ", note)
         yield from (f"# {line}" for line in textwrap.wrap(printable, 90, break_on_hyphens=False))
@@ -209,7 +209,7 @@ def _kind(kind: model.HostKind) -> Iterator[str]:
 
 
 def slice_lines(kind: model.HostKind) -> list[str]:
-    rows = [f"  - {flow(row)}" for row in slicefile.rows(kind)]
+    rows = [f"  - {flow(row)}" for row in slice_entry.rows(kind)]
     return ["slices:", *rows] if rows else []
 
 

@@ -11,7 +11,8 @@ from nova import objects
 from nova.tests.functional.api import client
 
 from nvlink_sched.model import specs, traits
-from nvlink_sched.scheduler import memory, query, turns
+from nvlink_sched.scheduler.placement import candidate_cache, claim_lock
+from nvlink_sched.scheduler.placement.client import Placement
 from tests import machines
 from tests.functional import cloud
 
@@ -87,7 +88,7 @@ class TestCase(cloud.Cloud):
 
         They all see the same free GPUs.
         """
-        barrier, hosts = threading.Barrier(len(requests)), query.Placement.hosts
+        barrier, hosts = threading.Barrier(len(requests)), Placement.hosts
         arrived = []
 
         def in_step(placement, shaped):
@@ -97,9 +98,11 @@ class TestCase(cloud.Cloud):
                 barrier.wait(120)
             return found
 
-        apart = fixtures.MockPatchObject(turns, "take", contextlib.nullcontext)
-        strangers = fixtures.MockPatchObject(memory, "of", lambda _worker: memory.Memory())
-        with apart, strangers, fixtures.MockPatchObject(query.Placement, "hosts", in_step):
+        apart = fixtures.MockPatchObject(claim_lock, "held", contextlib.nullcontext)
+        strangers = fixtures.MockPatchObject(
+            candidate_cache, "of", lambda _worker: candidate_cache.CandidateCache()
+        )
+        with apart, strangers, fixtures.MockPatchObject(Placement, "hosts", in_step):
             submitted = [self.submit(**request) for request in requests]
             return [[self.settle(server) for server in servers] for servers in submitted]
 

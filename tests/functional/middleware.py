@@ -8,7 +8,7 @@ import fixtures
 import nova.conf
 from nova.tests.functional.api import client
 
-from nvlink_sched.api import stock
+from nvlink_sched.api import capacity
 from tests.functional import base
 
 CONF = nova.conf.CONF
@@ -41,13 +41,13 @@ class MiddlewareCase(base.TestCase):
         self.member = self.api_fixture.api
         self.member.microversion = self.microversion
         self.asked = []
-        get = stock.Reader.get
+        get = capacity.PlacementReader.get
 
         def recorded(free, path, **query):
             self.asked.append(query)
             return get(free, path, **query)
 
-        self.useFixture(fixtures.MockPatchObject(stock.Reader, "get", recorded))
+        self.useFixture(fixtures.MockPatchObject(capacity.PlacementReader, "get", recorded))
 
     def post(self, flavor, api=None, path="/servers", **fields):
         server = {"name": "s", "imageRef": base.IMAGE, "networks": "none", "flavorRef": flavor}

@@ -18,7 +18,8 @@ from nova.scheduler.filters import numa_topology_filter
 
 from nvlink_sched.model import specs
 from nvlink_sched.nova_common import reads
-from nvlink_sched.scheduler import memory, seam, turns
+from nvlink_sched.scheduler import seam
+from nvlink_sched.scheduler.placement import candidate_cache, claim_lock
 from tests.functional import base, extras, fleet
 from tests.functional.middleware import MiddlewareCase
 
@@ -204,7 +205,9 @@ class Scheduler(Counted, base.TestCase):
             first = stall.run(lambda: self.select(spec))
             second = threading.Thread(target=lambda: results.append(self.select(spec)))
             second.start()
-            (topic,) = memory.of(self.scheduler.manager.host_manager)._reads._topics.values()
+            (topic,) = candidate_cache.of_worker(
+                self.scheduler.manager.host_manager
+            )._reads._topics.values()
             while topic.callers < 2 and second.is_alive():
                 time.sleep(0.01)
         first.join()
@@ -216,12 +219,12 @@ class Scheduler(Counted, base.TestCase):
         self.add_host()
         self.start_counting()
         spec = self.spec(2)
-        self.useFixture(fixtures.MockPatchObject(turns, "_lines", {}))
+        self.useFixture(fixtures.MockPatchObject(claim_lock, "_lines", {}))
         with contextlib.ExitStack() as my_turn:
             with Stall(host_manager.HostManager, "get_weighed_hosts") as stall:
                 slow = stall.run(lambda: self.select(spec))
-                ((model, line),) = turns._lines.items()
-                my_turn.enter_context(turns.take(model))
+                ((model, line),) = claim_lock._lines.items()
+                my_turn.enter_context(claim_lock.held(model))
                 line._patience = 3600
             while slow.is_alive() and not line._waiting:
                 time.sleep(0.01)

@@ -3,7 +3,7 @@
 import fixtures
 from keystoneauth1 import exceptions as keystone
 
-from nvlink_sched.api import stock
+from nvlink_sched.api import capacity
 from nvlink_sched.model import refusals, specs, traits
 from nvlink_sched.nova_common import survey
 from tests import machines
@@ -81,7 +81,7 @@ class Create(MiddlewareCase):
         self.flags(instances=-1, group="quota")
 
         for failure in (keystone.ConnectTimeout(), survey.Unavailable(), ZeroDivisionError()):
-            with fixtures.MockPatchObject(stock.Reader, "get", side_effect=failure):
+            with fixtures.MockPatchObject(capacity.PlacementReader, "get", side_effect=failure):
                 self.assertRefused(self.boot(8), "The largest free group has 2.")
                 reply = self.member.api_request("/nvlink/availability", check_response_status=None)
             self.assertEqual(503, reply.status_code)

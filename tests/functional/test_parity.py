@@ -9,7 +9,7 @@ from nova import exception, objects, version
 from nova.tests.functional.api import client
 from nova.virt import hardware
 
-from nvlink_sched.api import ask
+from nvlink_sched.api.capacity import gpu_request
 from nvlink_sched.model import flavors, refusals, specs, traits
 from nvlink_sched.reports import capacity, explain
 from tests import machines
@@ -198,7 +198,7 @@ class Reading(base.TestCase):
                 hardware.numa_get_constraints(flavor, objects.ImageMeta.from_dict({}))
             except exception.NovaException:
                 continue  # nova-api refuses such a mix of specs.
-            theirs = ask.read(self.ctxt, flavor, None).demand
+            theirs = gpu_request(self.ctxt, flavor, None).demand
             ours = flavors.demand(flavors.Sizes(4, 2048, 15), extra, aliases, has_tpm_models)
             for field in ("devices", "resources", "required", "forbidden", "unpinned", "isolate"):
                 self.assertEqual(getattr(theirs, field), getattr(ours, field), (field, extra))

@@ -4,7 +4,7 @@ import dataclasses
 import json
 
 from nvlink_sched.novaconf import hostdevices, parsing
-from nvlink_sched.topology import linked
+from nvlink_sched.topology.assembly import direct_links
 from tests import machines
 from tests.functional import guests
 
@@ -145,7 +145,7 @@ class Nearness(guests.GuestCase):
         self.assertEqual({14, 15}, self.gpus(self.boot("mesh16:2")))
 
     def test_directly_linked_gpus_that_are_offered_only_whole(self):
-        self.add_host(linked.keep_whole(machines.BRIDGED))
+        self.add_host(direct_links.keep_whole(machines.BRIDGED))
         self.assertCountEqual([{4}, {5}], map(self.gpus, self.boot_many(2, "a6000:1")))
         self.assertRefused(self.boot("a6000:1"), "Free groups have 2.")
         self.assertIn(self.gpus(self.boot("a6000:2")), [{0, 3}, {1, 2}])

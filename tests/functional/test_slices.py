@@ -6,7 +6,7 @@ import fixtures
 from nova.api.openstack import api_version_request
 
 from nvlink_sched.cloud import processors, read_placement
-from nvlink_sched.fleet import snapshot, units
+from nvlink_sched.fleet import slice_units, snapshot
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.model import cordons, holds, slices, specs, traits, versions
 from nvlink_sched.operations.publish import catalog, design
@@ -33,7 +33,7 @@ class BothForms(sliced.SlicedHosts):
         seen = snapshot.Snapshot(
             hosts=tuple(read_placement.hosts(reads)), flavors=flavors, consumers=tuple(consumers)
         )
-        return Fleet(units.seated(seen))
+        return Fleet(slice_units.assign_slices(seen))
 
     def asks(self):
         """The first arguments of ``boot``, for one slice."""

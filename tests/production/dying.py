@@ -22,7 +22,7 @@ from nvlink_sched.cloud import writes
 from nvlink_sched.queue import main
 from nvlink_sched.queue.engine import loop  # noqa: F401 - imported once, and not by each copy
 from nvlink_sched.queue.store.database import Database
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 
 
 def _die_once(steps, moment):
@@ -58,14 +58,14 @@ def _serve_api(conf, ready):
     cfg._get_config_dirs = lambda *_, **__: []
     from nvlink_sched.queue.wsgi import application
 
-    server = wsgi.Server(("127.0.0.1", Layout().load().ports["nvlink-queue"]), application)
+    server = wsgi.Server(("127.0.0.1", SandboxFiles().load().ports["nvlink-queue"]), application)
     server.prepare()
     ready.touch()
     server.serve()
 
 
 def run(name, conf, steps):
-    ready = Layout().ready(name)
+    ready = SandboxFiles().ready(name)
     if name == "api":
         _serve_api(conf, ready)
     _make_mortal(pathlib.Path(steps))

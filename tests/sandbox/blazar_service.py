@@ -6,7 +6,7 @@ from oslo_config import cfg
 from oslo_log import log
 from oslo_service import backend
 
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 from nvlink_sched.sandbox.services import common, rpc
 
 
@@ -24,7 +24,7 @@ def main():
     notifier.init()
     database.setup_db()
     service.ManagerService().start()
-    common.serve(Layout(), "blazar", app.make_app())
+    common.serve(SandboxFiles(), "blazar", app.make_app())
 
 
 if __name__ == "__main__":

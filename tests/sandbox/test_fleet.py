@@ -12,11 +12,12 @@ from unittest import mock
 
 from openstack import exceptions as sdk
 
-from nvlink_sched.cli import main, moving
+from nvlink_sched.cli import main
+from nvlink_sched.cli.common import move_commands
 from nvlink_sched.cloud import cordons, read_placement, reader, writes
 from nvlink_sched.model import specs
 from nvlink_sched.model.topology import Topology
-from nvlink_sched.operations import mover
+from nvlink_sched.operations.maintenance import mover
 from nvlink_sched.reports import audit
 from nvlink_sched.sandbox import guests, options
 from tests import machines
@@ -69,7 +70,7 @@ class FleetTestCase(base.SandboxTestCase):
     def with_mover(self, carry_out, line, exits):
         """Run a command in this process, with something else happening around each move."""
         out, err = io.StringIO(), io.StringIO()
-        connect = mock.patch.object(moving.MovingCommand, "connect", return_value=self.admin)
+        connect = mock.patch.object(move_commands.MovingCommand, "connect", return_value=self.admin)
         with connect, mock.patch.object(mover.Mover, "carry_out", carry_out):
             status = main.Shell(stdout=out, stderr=err).run(line.split())
         self.assertEqual(exits, status, err.getvalue())

@@ -13,7 +13,7 @@ from nvlink_sched.cloud import cordons
 from nvlink_sched.dashboard import pages, session, widgets
 from nvlink_sched.dashboard.admin import snapshots
 from nvlink_sched.fleet import fleet
-from nvlink_sched.operations import cordon
+from nvlink_sched.operations.maintenance import cordon
 
 
 def gpu_row_id(number: int, address: str | None) -> str:

@@ -53,7 +53,7 @@ class FlavorRow(NamedTuple):
     reason: str | None
 
     @classmethod
-    def of(cls, offer: offers.Offer) -> FlavorRow:
+    def of(cls, offer: offers.FlavorOffer) -> FlavorRow:
         gpus, flavor = offer.gpu_flavor, offer.gpu_flavor.flavor
         fits, reason = offer.room, offer.reason
         if offer.is_queue_only:

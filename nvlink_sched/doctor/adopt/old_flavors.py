@@ -8,7 +8,6 @@ from typing import Iterator, Mapping, NamedTuple, Sequence
 from nvlink_sched.doctor.adopt.classes import Member
 from nvlink_sched.doctor.evidence import Evidence
 from nvlink_sched.fleet.snapshot import Flavor, Host
-from nvlink_sched.model import hosts
 from nvlink_sched.novaconf.entries import Entry
 
 
@@ -42,15 +41,15 @@ def fates(
                 asked[model].append(aliases[name])
             else:
                 others.append(f"{name}:{count}")
-        pools = {
-            model: [h for h in ready if models[model].placement_class in h.pools]
+        hosts = {
+            model: [h for h in ready if models[model].placement_class in h.inventory.managed_groups]
             for model in counts
         }
         if counts and unreported:
             yield flavor, Fate()
         # While all of a model's hosts wait, its flavors must stay as they are.
-        elif counts and all(pools.values()):
-            wanted = [(pools[m], models[m].placement_class, n, asked[m]) for m, n in counts.items()]
+        elif counts and all(hosts.values()):
+            wanted = [(hosts[m], models[m].placement_class, n, asked[m]) for m, n in counts.items()]
             if all(_fits(*each) for each in wanted):
                 yield flavor, Fate()
             elif all(_fits(*each[:3], ()) for each in wanted):
@@ -64,10 +63,12 @@ def _fits(found: Sequence[Host], name: str, count: int, aliases: Sequence[Entry]
     if any(alias.alias_class != name for alias in aliases):
         return False
     for host in found:
-        pool = hosts.HostGpus.of(
-            gpu._replace(free=not aliases or any(a.traits <= gpu.traits for a in aliases))
-            for gpu in host.pools[name].gpus
-        )
-        if count in pool.sizes():
+        groups = host.inventory.managed_groups[name]
+        usable = [
+            gpu.id
+            for gpu in groups.gpus
+            if not aliases or any(a.traits <= gpu.traits for a in aliases)
+        ]
+        if count in groups.sizes(usable):
             return True
     return False

@@ -19,7 +19,7 @@ from nvlink_sched.operations.publish.catalog import (
     DEFAULT_SLICE_NAME,
     Entry,
 )
-from nvlink_sched.operations.publish.offer import Offer
+from nvlink_sched.operations.publish.draft import FlavorDraft
 
 CLIQUE_SUFFIX = ".clique"
 _CHOICES = {specs.LAYOUT: "mirror", specs.QUEUE: "required"}
@@ -65,7 +65,7 @@ def make(
         for model, name in classes.items()
         if (pooled := [host for host in snapshot.gpu_hosts if _has_pools(host, name)])
     ]
-    offers: list[Offer] = []
+    offers: list[FlavorDraft] = []
     for entry in entries:
         _check_specs(entry, classes)
         plain = list(_offers(entry, classes, snapshot.gpu_hosts, owners))
@@ -104,16 +104,16 @@ def _has_pools(host: Host, resource_class: str) -> bool:
 
 def _offers(
     entry: Entry, classes: Mapping[str, str], hosts: Sequence[Host], owners: Mapping[str, str]
-) -> Iterator[Offer]:
+) -> Iterator[FlavorDraft]:
     families = [facts.models_named(name, classes) for name in entry.models] or [list(classes)]
     for typed in (typed for typed, family in zip(entry.models, families) if not family):
         raise entry.error(f"no host has {typed} GPUs. The models are {', '.join(classes)}.")
     chosen = {model: classes[model] for family in families for model in family}
     served = {
         model: [
-            (host, host.pools[name].emptied().sizes())
+            (host, host.inventory.managed_groups[name].sizes())
             for host in hosts
-            if name in host.pools and not _has_pools(host, name)
+            if name in host.inventory.managed_groups and not _has_pools(host, name)
         ]
         for model, name in chosen.items()
     }
@@ -132,14 +132,16 @@ def _offers(
         for model, name in chosen.items():
             for count in sorted(set(entry.gpus or DEFAULT_COUNTS)):
                 able = [h for h, n in served[model] if count in n and owners.get(h.name) == project]
-                linked = [host for host in able if host.pools[name].clique]
+                linked = [host for host in able if host.inventory.managed_groups[name].clique]
                 if able:
-                    yield Offer(entry, model, name, count, able, project)
+                    yield FlavorDraft(entry, model, name, count, able, project)
                 if linked and entry.clique_flavors:
-                    yield Offer(entry, model, name, count, linked, project, clique=True)
+                    yield FlavorDraft(entry, model, name, count, linked, project, clique=True)
 
 
-def _with_nics(entry: Entry, offers: Sequence[Offer], notes: list[str]) -> Iterator[Offer]:
+def _with_nics(
+    entry: Entry, offers: Sequence[FlavorDraft], notes: list[str]
+) -> Iterator[FlavorDraft]:
     """The offers with their rails' NICs, on the hosts that have those."""
     by_model = {}
     for model, name in {offer.model: offer.resource_class for offer in offers}.items():
@@ -170,14 +172,14 @@ def _with_nics(entry: Entry, offers: Sequence[Offer], notes: list[str]) -> Itera
             yield dataclasses.replace(offer, hosts=served, nics=found.nics(offer.gpus))
 
 
-def _address_specs(offer: Offer) -> dict[str, str]:
+def _address_specs(offer: FlavorDraft) -> dict[str, str]:
     """QEMU's default of 40 address bits is too few for the RAM and the BARs of a GPU guest."""
     arm = [guest.is_arm(host) for host in offer.hosts]
     mode = offer.given.get(guest.ADDRESS_MODE, "" if all(arm) else "passthrough")
     return {guest.ADDRESS_MODE: mode} if mode else {}
 
 
-def _on_hosts_that_take(mode: str | None, offer: Offer, notes: list[str]) -> Offer:
+def _on_hosts_that_take(mode: str | None, offer: FlavorDraft, notes: list[str]) -> FlavorDraft:
     """The offer without the hosts that refuse its address mode, unless all of them do."""
     if not mode:
         return offer
@@ -233,7 +235,7 @@ def _check_specs(entry: Entry, classes: Mapping[str, str]) -> None:
 
 
 def _flavor(
-    offer: Offer, layout: numa.Layout, disk_gib: int, project_names: Mapping[str, str]
+    offer: FlavorDraft, layout: numa.NumaLayout, disk_gib: int, project_names: Mapping[str, str]
 ) -> Flavor:
     entry, fill = offer.entry, offer.fill
     is_plain_slice = offer.slice_name and entry.name == DEFAULT_NAME
@@ -263,7 +265,7 @@ def _flavor(
     )
 
 
-def _specs(offer: Offer, layout: numa.Layout) -> dict[str, str]:
+def _specs(offer: FlavorDraft, layout: numa.NumaLayout) -> dict[str, str]:
     given = offer.given
     others = specs.alias_counts(given)
     # The operator's own count of a rail NIC replaces ours.
@@ -293,7 +295,7 @@ def _specs(offer: Offer, layout: numa.Layout) -> dict[str, str]:
     return {key: found[key] for key in sorted(found) if found[key] or key not in optional}
 
 
-def _guest_specs(offer: Offer, layout: numa.Layout) -> dict[str, str]:
+def _guest_specs(offer: FlavorDraft, layout: numa.NumaLayout) -> dict[str, str]:
     """What a guest needs to work, unless the operator says otherwise."""
     given = offer.given
     found = {specs.LAYOUT: "mirror", **_address_specs(offer), **sizing.cpu_policy(offer.hosts)}
@@ -310,9 +312,13 @@ def _guest_specs(offer: Offer, layout: numa.Layout) -> dict[str, str]:
     return found
 
 
-def _facts(offer: Offer) -> dict[str, str]:
+def _facts(offer: FlavorDraft) -> dict[str, str]:
     """Only what holds for every GPU that the flavor could get."""
-    gpus = (gpu for host in offer.hosts for gpu in host.pools[offer.resource_class].gpus)
+    gpus = (
+        gpu
+        for host in offer.hosts
+        for gpu in host.inventory.managed_groups[offer.resource_class].gpus
+    )
     known = facts.of_traits(offer.model, {gpu.traits for gpu in gpus})
     by_spec = {
         specs.VENDOR: known.vendor,
@@ -337,7 +343,7 @@ def _describe_slice(part: slices.Name, vendor: str, memory_mib: int, per_gpu: in
     return f"A MIG slice ({part.label}) of {gpu}, with {memory} and compute of its own"
 
 
-def _describe(offer: Offer, extra_specs: Mapping[str, str]) -> str:
+def _describe(offer: FlavorDraft, extra_specs: Mapping[str, str]) -> str:
     vendor = extra_specs.get(specs.VENDOR, "").upper()
     memory = int(extra_specs.get(specs.MEMORY_MIB, 0))
     text = f"{offer.gpus} {vendor} {offer.model.upper()} GPU{'s' if offer.gpus > 1 else ''}"

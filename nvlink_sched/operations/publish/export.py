@@ -88,8 +88,12 @@ def _plain_entries(snapshot: Snapshot) -> Iterator[_Described]:
         alias = next(iter(flavor.aliases))
         given = (k for k in flavor.extra_specs if k == specs.QUEUE or not k.startswith(_DERIVED))
         gpu_class = flavor.extra_specs.get(specs.RESOURCE_CLASS, "")
-        pools = (host.pools[gpu_class] for host in snapshot.gpu_hosts if gpu_class in host.pools)
-        has_cliques = any(pool.clique for pool in pools)
+        groups_by_host = (
+            host.inventory.managed_groups[gpu_class]
+            for host in snapshot.gpu_hosts
+            if gpu_class in host.inventory.managed_groups
+        )
+        has_cliques = any(groups.clique for groups in groups_by_host)
         yield _Described(
             flavor,
             Entry(

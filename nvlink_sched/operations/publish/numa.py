@@ -25,7 +25,7 @@ from nvlink_sched.fleet import processors, slots
 from nvlink_sched.fleet.snapshot import Host, Server
 from nvlink_sched.model import choice, slices, specs, traits
 from nvlink_sched.operations.publish import guest, sizing
-from nvlink_sched.operations.publish.offer import Offer
+from nvlink_sched.operations.publish.draft import FlavorDraft
 
 _OWN = f"If you know the hosts' nodes, give {guest.NUMA_NODES} and the sizes in a catalog."
 NO_TRAITS = (
@@ -44,7 +44,7 @@ _FLOATING = (
 )
 
 
-class Layout(NamedTuple):
+class NumaLayout(NamedTuple):
     nodes: int
     """For ``hw:numa_nodes``; 0 for no such spec."""
     hosts: Sequence[Host]
@@ -64,8 +64,8 @@ class _Nodes(NamedTuple):
 
 
 def layouts(
-    offers: Sequence[Offer], known: processors.ByHost, servers: Iterable[Server]
-) -> dict[Offer, Layout]:
+    offers: Sequence[FlavorDraft], known: processors.ByHost, servers: Iterable[Server]
+) -> dict[FlavorDraft, NumaLayout]:
     floating = [
         server
         for server in servers
@@ -80,7 +80,7 @@ def layouts(
 
 def _decide(
     family: Sequence[_Candidate], floating: Sequence[Server]
-) -> Iterator[tuple[Offer, Layout]]:
+) -> Iterator[tuple[FlavorDraft, NumaLayout]]:
     """For the flavors that share the same hosts."""
     smaller = [each for each in family if not each.whole_host]
     obstacles = [each.obstacle() for each in smaller]
@@ -93,16 +93,16 @@ def _decide(
         obstacle = each.obstacle() if each.whole_host else shared_obstacle
         wanted = each.nodes > 1 or (any_spans and not each.whole_host)
         if guest.NUMA_NODES in each.specs:
-            layout = Layout(0, each.offer.hosts)
+            layout = NumaLayout(0, each.offer.hosts)
         elif wanted and (not obstacle or each.confined):
-            layout = Layout(each.nodes, each.hosts)
+            layout = NumaLayout(each.nodes, each.hosts)
         else:
             spans = each.nodes > 1 or (each.whole_host and obstacle == NO_TRAITS)
-            layout = Layout(0, each.offer.hosts, obstacle if spans else "")
+            layout = NumaLayout(0, each.offer.hosts, obstacle if spans else "")
         yield each.offer, layout
 
 
-def _may_share_a_host(offer: Offer, servers: Sequence[Server]) -> bool:
+def _may_share_a_host(offer: FlavorDraft, servers: Sequence[Server]) -> bool:
     """A shelved server counts too, for it can come back to any host."""
     names = {None, *(host.name for host in offer.hosts)}
     model = slices.gpu_model(offer.model)
@@ -118,7 +118,7 @@ def _may_share_a_host(offer: Offer, servers: Sequence[Server]) -> bool:
 class _Candidate:
     """One flavor, and the nodes that it would have if it were bound."""
 
-    def __init__(self, offer: Offer, known: processors.ByHost) -> None:
+    def __init__(self, offer: FlavorDraft, known: processors.ByHost) -> None:
         self.offer = offer
         self.specs = {**sizing.cpu_policy(offer.hosts), **offer.given}
         cpu_class = sizing.cpu_class(offer.hosts, self.specs)
@@ -189,7 +189,7 @@ def _nodes(host: Host, known: processors.Processors | None, cpu_class: str) -> _
     )
 
 
-def _even_span(offer: Offer, nodes: _Nodes) -> int:
+def _even_span(offer: FlavorDraft, nodes: _Nodes) -> int:
     """The number of nodes that every group of the offer's size lies on in equal parts, or 0."""
     if nodes.number == 1:
         return 1
@@ -199,11 +199,11 @@ def _even_span(offer: Offer, nodes: _Nodes) -> int:
     is_mixed = len({slices.gpu_model(gpu.model) for gpu in gpus}) > 1
     if most * nodes.number > sizing.gpu_count(nodes.host) or is_mixed or offer.is_mediated:
         return 0
-    pool = nodes.host.pools[offer.resource_class].emptied()
-    by_bit = tuple(node_of[gpu.id] for gpu in pool.gpus)
+    groups = nodes.host.inventory.managed_groups[offer.resource_class]
+    by_bit = tuple(node_of[gpu.id] for gpu in groups.gpus)
     parts = {
         part
-        for group in choice.free_groups(pool.layout, pool.free, offer.gpus, by_bit)
+        for group in choice.free_groups(groups.masks, groups.mask(), offer.gpus, by_bit)
         for part in collections.Counter(by_bit[bit] for bit in choice.bits(group.mask)).values()
     }
     return offer.gpus // parts.pop() if len(parts) == 1 else 0

@@ -52,11 +52,15 @@ def root_disks(hosts: Sequence[Host]) -> dict[str, int]:
 
     Nova refuses a resize to a smaller disk, so only flavors with equal disks resize both ways.
     """
-    shares: dict[str, list[int]] = {name: [] for host in hosts for name in host.pools}
+    shares: dict[str, list[int]] = {
+        name: [] for host in hosts for name in host.inventory.managed_groups
+    }
     for host in hosts:
-        for name, pool in host.pools.items() if "DISK_GB" in host.inventories else ():
+        for name, groups in (
+            host.inventory.managed_groups.items() if "DISK_GB" in host.inventories else ()
+        ):
             parts = host.slices_per_gpu.get(name, 1)
-            for smallest in sorted(pool.emptied().sizes())[:1]:
+            for smallest in sorted(groups.sizes())[:1]:
                 shares[name].append(_share(host, "DISK_GB", Fraction(smallest, parts)))
     return {name: min(found, default=0) for name, found in shares.items()}
 

@@ -12,8 +12,9 @@ from nvlink_sched.fleet.snapshot import Device, Flavor, Host
 from nvlink_sched.model import specs, traits
 from nvlink_sched.operations.publish import guest, rails
 from nvlink_sched.operations.verify.inside import Inside
-from nvlink_sched.topology import names, products
+from nvlink_sched.topology import names
 from nvlink_sched.topology import survey as surveys
+from nvlink_sched.topology.hardware import gpu_products
 
 _Device = TypeVar("_Device", Device, surveys.PciDevice)
 
@@ -63,7 +64,7 @@ def _devices(promise: Promise, seen: Inside) -> Iterator[str]:
     described = {gpu.address: gpu for gpu in seen.listed}
     for gpu in seen.gpus:
         sighting = described.get(gpu.address) or surveys.Sighting(gpu.place)
-        model = products.identify(gpu.vendor_id, gpu.product_id, sighting.name).model
+        model = gpu_products.identify(gpu.vendor_id, gpu.product_id, sighting.name).model
         alike = [each for each in promise.gpus if _same_family(each.model, model)]
         promised = listed(sorted({each.model for each in promise.gpus}))
         if not alike:
@@ -132,7 +133,7 @@ def _links(promise: Promise, seen: Inside) -> Iterator[str]:
         return
 
     ids = {gpu.id for gpu in promise.gpus}
-    groups = promise.host.pools[promise.gpus[0].resource_class].groups
+    groups = promise.host.inventory.managed_groups[promise.gpus[0].resource_class].all
     in_mesh = any(group.kind == "mesh" and ids <= group.gpus for group in groups)
     pairs = list(itertools.combinations(sorted(matrix.rows), 2))
     unlinked = [f"{one}-{other}" for one, other in pairs if not matrix.linked(one, other)]
@@ -154,7 +155,7 @@ def _islands(matrix: surveys.Matrix) -> set[frozenset[int]]:
 
 def _lost_links(matrix: surveys.Matrix, gpu: surveys.PciDevice) -> Iterator[str]:
     """Through a switch, every peer gets all of a GPU's links. On a board, the peers share them."""
-    full = products.identify(gpu.vendor_id, gpu.product_id, None).sxm_links
+    full = gpu_products.identify(gpu.vendor_id, gpu.product_id, None).sxm_links
     counts = {
         index: [matrix.links.get(_pair(index, peer), 0) for peer in matrix.rows if peer != index]
         for index in matrix.rows

@@ -53,7 +53,9 @@ class Run:
         demands = Demands(self.servers.snapshot)
         found: list[Result] = []
         with self.servers.cleaning_up(self.tell):
-            for name in (name for name in host.pools if name not in host.slices_per_gpu):
+            for name in (
+                name for name in host.inventory.managed_groups if name not in host.slices_per_gpu
+            ):
                 # Of several flavors of one size, the last one stays.
                 by_size = {
                     demands.of(flavor).gpus[name]: flavor
@@ -92,14 +94,14 @@ class _Groups:
     def __init__(self, run: Run, host: Host, name: str, by_size: Mapping[int, Flavor]) -> None:
         self._run = run
         self._host = host
-        self._pool = host.pools[name]
+        self._model_groups = host.inventory.managed_groups[name]
         self._by_size = by_size
         self._running: list[Booted] = []
         self._found: dict[frozenset[str], Result] = {}
 
     def results(self) -> Iterator[Result]:
         groups = self._groups()
-        free = frozenset(self._pool.free_ids)
+        free = self._host.inventory.free_gpu_ids
         testable = [group for group in groups if group <= free and len(group) in self._by_size]
         for size in dict.fromkeys(map(len, testable)):
             self._try_size([group for group in testable if len(group) == size])
@@ -108,11 +110,11 @@ class _Groups:
 
     def _groups(self) -> list[frozenset[str]]:
         """Each set, each whole mesh, and each GPU that is offered alone; the largest first."""
-        empty = self._pool.emptied()
-        singles = [frozenset([gpu.id]) for gpu in empty.gpus if empty.is_group([gpu.id])]
+        groups = self._model_groups
+        singles = [frozenset([gpu.id]) for gpu in groups.gpus if groups.is_group([gpu.id])]
         order = [gpu.id for gpu in self._host.gpus]
         return sorted(
-            {*(group.gpus for group in empty.groups), *singles},
+            {*(group.gpus for group in groups.all), *singles},
             key=lambda group: (-len(group), sorted(map(order.index, group))),
         )
 
@@ -153,8 +155,8 @@ class _Groups:
             self._boot(size)
 
     def _free_sizes(self) -> frozenset[int]:
-        taken = self._pool.mask(gpu for server in self._running for gpu in server.gpus)
-        return self._pool.with_free(self._pool.free & ~taken).sizes()
+        taken = {gpu for server in self._running for gpu in server.gpus}
+        return self._model_groups.sizes(self._host.inventory.free_gpu_ids - taken)
 
     def _boot(self, size: int) -> Booted:
         self._running.append(self._run.servers.boot(self._by_size[size], self._host.name))

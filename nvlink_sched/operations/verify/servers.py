@@ -93,7 +93,7 @@ class Servers:
             reraise=True,
         )
         def start() -> tuple[str, str]:
-            attempt = jobs.Attempt(self._cloud, job, _quiet)
+            attempt = jobs.LaunchAttempt(self._cloud, job, _quiet)
             (server,) = attempt.run(body, flavor.id)
             return server["id"], attempt.tag
 

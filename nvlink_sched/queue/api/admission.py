@@ -15,12 +15,12 @@ from nvlink_sched.files.text import quote
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model import specs
-from nvlink_sched.queue import asks, prerequisites, servers
+from nvlink_sched.queue import job_needs, prerequisites, servers
 from nvlink_sched.queue.api.calls import Call
-from nvlink_sched.queue.policy import sites
-from nvlink_sched.queue.policy.board import Board
-from nvlink_sched.queue.store.records import Ask, Job, Problem, Terms
-from nvlink_sched.queue.watch import View
+from nvlink_sched.queue.policy import host_masks
+from nvlink_sched.queue.policy.cluster_state import ClusterState
+from nvlink_sched.queue.store.records import Ask, JobRecord, Problem, Terms
+from nvlink_sched.queue.watcher import View
 
 RECENT_S = 900
 """A read this old may admit a request. Only a new one may refuse it."""
@@ -72,10 +72,10 @@ def admit_job(call: Call, cloud: Connection, body: Mapping[str, Any], terms: Ter
     return gpus
 
 
-def admit_resumption(call: Call, job: Job) -> None:
+def admit_resumption(call: Call, job: JobRecord) -> None:
     """A server that is still on its way to the shelf is waited for."""
     own, cleanups = call.service.logins.own, job.progress.cleanups
-    found = servers.look(own, job.progress.servers)
+    found = servers.read(own, job.progress.servers)
     kept = [each for each in found.values() if not each.has_never_run]
     if not kept:
         raise http.Conflict("The job has no server left to go on with. Submit a new one.")
@@ -103,27 +103,27 @@ def admit(call: Call, ask: Ask) -> tuple[Ask, int]:
     if not possible:
         lines = (f"{flavor.name}: {why}" for flavor, why in zip(ask.flavors, reasons))
         raise http.Conflict(f"This can never fit. {' '.join(lines)}")
-    return msgspec.structs.replace(ask, flavors=possible), asks.need(
+    return msgspec.structs.replace(ask, flavors=possible), job_needs.job_need(
         view.fleet, ask, possible[0]
     ).gpus
 
 
 def _why_never(call: Call, view: View, ask: Ask, flavor: Flavor) -> str | None:
-    need = asks.need(view.fleet, ask, flavor)
+    need = job_needs.job_need(view.fleet, ask, flavor)
     if not need.demand.gpus:
         return "No host that the queue may use has GPUs for this flavor."
-    board = Board(sites.of_fleet(view.fleet, lambda _: None), (), 0)
+    state = ClusterState(host_masks.of_fleet(view.fleet, lambda _: None), (), 0)
     # Members of a server group may leave, so their hosts rule nothing out for ever.
     need = need._replace(hosts=None, avoid=frozenset())
-    if not board.fits_when_empty(need, all_in_service=True):
+    if not state.fits_when_empty(need, all_in_service=True):
         where = f"zone {ask.zone}" if ask.zone else "cloud"
         together = " in one clique" if need.demand.one_clique else ""
         count = "one server" if ask.count == 1 else f"{ask.count} servers{together}"
         if ask.image_traits:
             count += f" whose image requires {', '.join(ask.image_traits)}"
         return f"Even the empty {where} would not hold {count}. Ask for less."
-    limits = asks.quota(call.service.logins.own, view.fleet, call.project_id).limits
-    too_much = excess(view.fleet, asks.quota_cost(need, flavor), limits)
+    limits = job_needs.quota(call.service.logins.own, view.fleet, call.project_id).limits
+    too_much = excess(view.fleet, job_needs.quota_cost(need, flavor), limits)
     return too_much and f"It takes {too_much}."
 
 

@@ -1,11 +1,14 @@
-"""One call to the API: who makes it, what it may do, and how a route is declared."""
+"""One call to the API: who makes it, what the caller may do, and its JSON."""
 
 from __future__ import annotations
 
 import dataclasses
 import inspect
-from typing import Any, Callable, List, Mapping, NamedTuple, TypeVar
+import typing
+from typing import Any, Callable, Mapping
 
+import flask
+import msgspec
 import sqlalchemy as sa
 from oslo_context import context
 from oslo_policy import policy
@@ -16,9 +19,10 @@ from nvlink_sched.queue import schema
 from nvlink_sched.queue.logins import Logins
 from nvlink_sched.queue.store.database import Database
 from nvlink_sched.queue.store.rows import Record, Rows
-from nvlink_sched.queue.watch import Watcher
+from nvlink_sched.queue.watcher import Watcher
 
-Handler = TypeVar("Handler", bound=Callable[..., Any])
+SERVICE = "nvlink_queue"
+"""The key of the ``Service`` among the Flask application's extensions."""
 
 LISTING = {
     "all_projects": "true lists every project's, for an administrator",
@@ -29,41 +33,55 @@ LISTING = {
 }
 
 
-class Route(NamedTuple):
-    method: str
-    path: str
-    handler: Callable[..., Any]
-    status: int
-    body: type | None
-    answer: type
-    query: Mapping[str, str]
+class Endpoint:
+    """A view that needs a login. The annotations of its handler give its JSON types.
 
-    @property
-    def name(self) -> str:
-        return f"{self.handler.__module__.rpartition('.')[2]}_{self.handler.__name__}"
+    The handler takes the ``Call``, then the path's variables and ``body`` by name.
+    """
 
-    @property
-    def description(self) -> str:
-        return inspect.cleandoc(self.handler.__doc__ or "")
+    def __init__(self, handler: Callable[..., Any], status: int, query: Mapping[str, str]) -> None:
+        self.handler, self.status, self.query = handler, status, query
+        self.__name__ = handler.__name__
+        self.description = inspect.getdoc(handler) or ""
+        types = typing.get_type_hints(handler)
+        self.body_type: type | None = types.get("body")
+        self.answer_type: type = types["return"]
+
+    def __call__(self, **arguments: object) -> flask.Response:
+        request = flask.request
+        # The middleware lets a request without a token through if delay_auth_decision is on.
+        if request.environ.get("HTTP_X_IDENTITY_STATUS") != "Confirmed":
+            raise http.Unauthorized("Log in first.")
+        caller = context.RequestContext.from_environ(request.environ)
+        if not caller.project_id:
+            raise http.Forbidden("Log in with a token for a project.")
+        if unknown := sorted(request.args.keys() - self.query.keys()):
+            raise http.BadRequest(f"There is no parameter {unknown[0][:60]!r} here.")
+
+        if self.body_type:
+            try:
+                text = request.get_data() or b"{}"
+                arguments["body"] = msgspec.json.decode(text, type=self.body_type)
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                raise http.BadRequest(f"The request is not valid: {str(error)[:300]}.") from None
+        call = Call(
+            service=flask.current_app.extensions[SERVICE],
+            caller=caller,
+            token=request.environ["keystone.token_auth"],
+            query=request.args,
+        )
+        return json_response(self.handler(call, **arguments), self.status)
 
 
-class Routes(List[Route]):
-    def add(
-        self,
-        call: str,
-        answer: type,
-        body: type | None = None,
-        status: int = 200,
-        query: Mapping[str, str] | None = None,
-    ) -> Callable[[Handler], Handler]:
-        """A handler takes the ``Call``, then the body if it has one, then the path's id."""
+def endpoint(
+    status: int = 200, query: Mapping[str, str] | None = None
+) -> Callable[[Callable[..., Any]], Endpoint]:
+    """:param query: the meaning of each query parameter that is allowed."""
+    return lambda handler: Endpoint(handler, status, query or {})
 
-        def declare(handler: Handler) -> Handler:
-            method, path = call.split()
-            self.append(Route(method, path, handler, status, body, answer, query or {}))
-            return handler
 
-        return declare
+def json_response(value: msgspec.Struct, status: int) -> flask.Response:
+    return flask.Response(msgspec.json.encode(value), status, content_type="application/json")
 
 
 @dataclasses.dataclass(frozen=True)

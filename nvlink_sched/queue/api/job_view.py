@@ -7,7 +7,7 @@ from typing import Any, Literal
 from nvlink_sched.queue import lifecycle, schema
 from nvlink_sched.queue.policy.outlook import Reason
 from nvlink_sched.queue.store import records
-from nvlink_sched.queue.store.records import Job, Phase, Problem
+from nvlink_sched.queue.store.records import JobRecord, Phase, Problem
 
 _SENTENCES = {
     Reason.GPUS: "Too few GPUs are free.",
@@ -33,7 +33,7 @@ _PROBLEMS = {
 }
 
 
-def of(job: Job, news: records.Bulletin, settings: Any) -> schema.Job:
+def of(job: JobRecord, news: records.LastCycle, settings: Any) -> schema.Job:
     terms, progress = job.terms, job.progress
     outlook = news.outlooks.get(job.id) if job.phase in records.IN_LINE else None
     if job.wants_cancel and (job.phase in records.IN_LINE or job.resume_trust_id):
@@ -82,7 +82,7 @@ def of(job: Job, news: records.Bulletin, settings: Any) -> schema.Job:
     )
 
 
-def _stops_at(job: Job, settings: Any) -> float | None:
+def _stops_at(job: JobRecord, settings: Any) -> float | None:
     progress = job.progress
     times = [progress.notice_for or job.deadline(progress.running_since, settings.stop_seconds)]
     if progress.notice_for is None and progress.broken_since is not None:
@@ -91,7 +91,7 @@ def _stops_at(job: Job, settings: Any) -> float | None:
     return min(filter(None, [*times, deadline and deadline.at]), default=None)
 
 
-def _why_it_waits(job: Job, outlook: records.Outlook) -> str:
+def _why_it_waits(job: JobRecord, outlook: records.Outlook) -> str:
     reason, progress = Reason(outlook.reason), job.progress
     sentences = [_SENTENCES[reason]]
     if reason is Reason.RESERVATION and job.terms.reservation_id:
@@ -108,14 +108,14 @@ def _why_it_waits(job: Job, outlook: records.Outlook) -> str:
     return " ".join(sentences)
 
 
-def _cleanup(job: Job) -> Literal["pending", "failing"] | None:
+def _cleanup(job: JobRecord) -> Literal["pending", "failing"] | None:
     cleanups = job.progress.cleanups.values()
     if any(each.problem for each in cleanups):
         return "failing"
     return "pending" if cleanups or (job.wants_deletion and job.all_servers) else None
 
 
-def _cleanup_sentence(job: Job) -> str:
+def _cleanup_sentence(job: JobRecord) -> str:
     problems = {each.problem for each in job.progress.cleanups.values()}
     for problem, sentence in _PROBLEMS.items():
         if problem in problems:

@@ -9,6 +9,7 @@ import time
 import uuid
 from typing import Any, Iterator
 
+import flask
 import sqlalchemy as sa
 from openstack import exceptions as sdk
 from openstack.connection import Connection
@@ -19,41 +20,42 @@ from nvlink_sched.cloud import connection as cloud_errors
 from nvlink_sched.operations import jobs as launching
 from nvlink_sched.queue import schema
 from nvlink_sched.queue.api import admission, job_view
-from nvlink_sched.queue.api.calls import LISTING, Call, Routes
+from nvlink_sched.queue.api.calls import LISTING, Call, endpoint
 from nvlink_sched.queue.logins import BadTrust
 from nvlink_sched.queue.store import records, rows
-from nvlink_sched.queue.store.records import Job, Phase
+from nvlink_sched.queue.store.records import JobRecord, Phase
 
-ROUTES = Routes()
+BLUEPRINT = flask.Blueprint("jobs", __name__)
 
 _BAD_TRUST = (
     "trust_id must name a trust from you to the queue, with impersonation, on this project."
 )
 
 
-@ROUTES.add("POST /v1/jobs", schema.Job, schema.NewJob, 201)
-def submit(call: Call, new: schema.NewJob) -> schema.Job:
+@BLUEPRINT.post("/jobs")
+@endpoint(status=201)
+def submit(call: Call, body: schema.NewJob) -> schema.Job:
     """Submit a job.
 
     Make a trust for it first: see /v1/info. The queue deletes the trust when the job is over. A
     second request with the same trust gives the same job. 409 means that it can never fit.
     """
     call.require("job:create")
-    call.require(f"job:priority:{new.priority}")
+    call.require(f"job:priority:{body.priority}")
     database, settings = call.service.database, call.service.settings
     with database.reading() as connection:
         _check_room_for_one_more(call, connection)
-    with _as_submitter(call, new.trust_id) as cloud:
-        body = _create_body(cloud, new)
-        terms = _terms(cloud, new, body)
-        gpus = admission.admit_job(call, cloud, body, terms)
-    limit_s = _within_bounds(call, new.time_limit_s or settings.max_time_limit_seconds)
-    job = Job(
+    with _as_submitter(call, body.trust_id) as cloud:
+        create_body = _create_body(cloud, body)
+        terms = _terms(cloud, body, create_body)
+        gpus = admission.admit_job(call, cloud, create_body, terms)
+    limit_s = _within_bounds(call, body.time_limit_s or settings.max_time_limit_seconds)
+    job = JobRecord(
         id=str(uuid.uuid4()),
-        name=new.name,
+        name=body.name,
         project_id=call.project_id,
         user_id=call.caller.user_id or "",
-        trust_id=new.trust_id,
+        trust_id=body.trust_id,
         submitted_at=time.time(),
         gpus=gpus,
         terms=terms,
@@ -61,24 +63,24 @@ def submit(call: Call, new: schema.NewJob) -> schema.Job:
     )
 
     with database.writing() as connection:
-        if earlier := rows.JOBS.find(connection, rows.JOBS.c.trust_id == new.trust_id):
-            return job_view.of(earlier[0], rows.bulletin(connection), settings)
-        _check_trust_is_unused(connection, new.trust_id)
+        if earlier := rows.JOBS.find(connection, rows.JOBS.c.trust_id == body.trust_id):
+            return job_view.of(earlier[0], rows.last_cycle(connection), settings)
+        _check_trust_is_unused(connection, body.trust_id)
         _check_room_for_one_more(call, connection)
-        if new.reservation_id:
-            _enter_reservation(call, connection, job, new.reservation_id)
-        rows.JOBS.add(connection, job, create_body=json.dumps(body))
-    return job_view.of(job, records.Bulletin(), settings)
+        if body.reservation_id:
+            _enter_reservation(call, connection, job, body.reservation_id)
+        rows.JOBS.add(connection, job, create_body=json.dumps(create_body))
+    return job_view.of(job, records.LastCycle(), settings)
 
 
-def _terms(cloud: Connection, new: schema.NewJob, body: dict[str, Any]) -> records.Terms:
+def _terms(cloud: Connection, new: schema.NewJob, create_body: dict[str, Any]) -> records.Terms:
     ask = records.Ask(
         flavors=admission.flavors(cloud, new.flavors),
         count=new.count,
         zone=new.availability_zone,
         segment_size=new.segment_size,
         volume_backed=bool(new.volume_gib),
-        group=_group(cloud, body),
+        group=_group(cloud, create_body),
     )
     return records.Terms(
         ask=ask,
@@ -149,10 +151,10 @@ def _create_body(cloud: Connection, new: schema.NewJob) -> dict[str, Any]:
         raise http.BadRequest(str(error)) from None
 
 
-def _group(cloud: Connection, body: dict[str, Any]) -> records.Group | None:
-    if "os:scheduler_hints" not in body:
+def _group(cloud: Connection, create_body: dict[str, Any]) -> records.Group | None:
+    if "os:scheduler_hints" not in create_body:
         return None
-    group = cloud.compute.get_server_group(body["os:scheduler_hints"]["group"])
+    group = cloud.compute.get_server_group(create_body["os:scheduler_hints"]["group"])
     return records.Group(
         group.id, group.policy, int((group.rules or {}).get("max_server_per_host", 1))
     )
@@ -165,7 +167,7 @@ def _within_bounds(call: Call, limit_s: float) -> float | None:
     return limit_s or None
 
 
-def _enter_reservation(call: Call, connection: sa.Connection, job: Job, key: str) -> None:
+def _enter_reservation(call: Call, connection: sa.Connection, job: JobRecord, key: str) -> None:
     booking = call.visible(connection, rows.RESERVATIONS, "reservation", key)
     ask, (flavor,) = job.terms.ask, booking.ask.flavors
     if booking.project_id != job.project_id or booking.phase is not records.Booking.BOOKED:
@@ -180,25 +182,32 @@ def _enter_reservation(call: Call, connection: sa.Connection, job: Job, key: str
     job.terms.not_before, job.terms.not_after = booking.starts_at, booking.ends_at
 
 
-@ROUTES.add("GET /v1/jobs", schema.Jobs, query=LISTING)
+@BLUEPRINT.get("/jobs")
+@endpoint(query=LISTING)
 def index(call: Call) -> schema.Jobs:
     """List the jobs that are not over."""
     with call.service.database.reading() as connection:
         found, marker = call.page(connection, rows.JOBS, "job", rows.JOB_IS_LIVE)
-        news = rows.bulletin(connection)
+        news = rows.last_cycle(connection)
     return schema.Jobs([job_view.of(job, news, call.service.settings) for job in found], marker)
 
 
-@ROUTES.add("GET /v1/jobs/{id}", schema.Job)
+@BLUEPRINT.get("/jobs/<key>")
+@endpoint()
 def show(call: Call, key: str) -> schema.Job:
     """Show a job. One that waits has a place, a reason and perhaps an estimated start."""
+    return _shown(call, key)
+
+
+def _shown(call: Call, key: str) -> schema.Job:
     with call.service.database.reading() as connection:
         job = call.visible(connection, rows.JOBS, "job", key)
-        return job_view.of(job, rows.bulletin(connection), call.service.settings)
+        return job_view.of(job, rows.last_cycle(connection), call.service.settings)
 
 
-@ROUTES.add("POST /v1/jobs/{id}/cancel", schema.Job, schema.Cancellation, 202)
-def cancel(call: Call, wish: schema.Cancellation, key: str) -> schema.Job:
+@BLUEPRINT.post("/jobs/<key>/cancel")
+@endpoint(status=202)
+def cancel(call: Call, body: schema.Cancellation, key: str) -> schema.Job:
     """Cancel a job. Servers that have run are shelved, unless their deletion is asked for.
 
     With delete_servers, this also deletes the servers that a job which is over has left behind.
@@ -208,15 +217,16 @@ def cancel(call: Call, wish: schema.Cancellation, key: str) -> schema.Job:
         call.require("job:cancel", job.project_id)
         if not job.is_over:
             rows.JOBS.change(connection, job.id, wants_cancel=True)
-        elif not (job.wants_cancel or wish.delete_servers):
+        elif not (job.wants_cancel or body.delete_servers):
             raise http.Conflict(f"The job has already {job.phase.value}.")
-        if wish.delete_servers:
+        if body.delete_servers:
             rows.JOBS.change(connection, job.id, wants_deletion=True, is_open=True)
-    return show(call, key)
+    return _shown(call, key)
 
 
-@ROUTES.add("POST /v1/jobs/{id}/resume", schema.Job, schema.Resumption, 202)
-def resume(call: Call, wish: schema.Resumption, key: str) -> schema.Job:
+@BLUEPRINT.post("/jobs/<key>/resume")
+@endpoint(status=202)
+def resume(call: Call, body: schema.Resumption, key: str) -> schema.Job:
     """Put a job that is over in the queue again, to go on with the same servers.
 
     Make a new trust for it first, as for a new job. It waits as a new job does.
@@ -227,25 +237,25 @@ def resume(call: Call, wish: schema.Resumption, key: str) -> schema.Job:
     call.require(f"job:priority:{job.terms.priority}", job.project_id)
     if job.project_id != call.project_id:
         raise http.Forbidden("Log in to the job's project to resume it.")
-    if wish.trust_id in (job.trust_id, job.resume_trust_id) and not job.is_over:
-        return show(call, key)
+    if body.trust_id in (job.trust_id, job.resume_trust_id) and not job.is_over:
+        return _shown(call, key)
     _check_resumable(job)
-    with _as_submitter(call, wish.trust_id):
+    with _as_submitter(call, body.trust_id):
         admission.admit_resumption(call, job)
     longest = call.service.settings.max_time_limit_seconds
     last_s = job.progress.time_limit_s or longest
-    limit_s = _within_bounds(call, wish.time_limit_s or min(last_s, longest or last_s))
+    limit_s = _within_bounds(call, body.time_limit_s or min(last_s, longest or last_s))
 
     with call.service.database.writing() as connection:
         _check_resumable(call.visible(connection, rows.JOBS, "job", key))
-        _check_trust_is_unused(connection, wish.trust_id)
+        _check_trust_is_unused(connection, body.trust_id)
         _check_room_for_one_more(call, connection)
-        wishes = {"resume_trust_id": wish.trust_id, "wants_limit_s": limit_s, "wants_cancel": False}
+        wishes = {"resume_trust_id": body.trust_id, "wants_limit_s": limit_s, "wants_cancel": False}
         rows.JOBS.change(connection, job.id, is_open=True, **wishes)
-    return show(call, key)
+    return _shown(call, key)
 
 
-def _check_resumable(job: Job) -> None:
+def _check_resumable(job: JobRecord) -> None:
     if job.wants_cancel and not job.is_over:
         raise http.Conflict("The job is still being cancelled. Try again in a moment.")
     if not job.is_over:
@@ -255,8 +265,9 @@ def _check_resumable(job: Job) -> None:
         raise http.Conflict("The job was told to delete its servers. Submit a new one.")
 
 
-@ROUTES.add("POST /v1/jobs/{id}/extend", schema.Job, schema.Extension, 202)
-def extend(call: Call, wish: schema.Extension, key: str) -> schema.Job:
+@BLUEPRINT.post("/jobs/<key>/extend")
+@endpoint(status=202)
+def extend(call: Call, body: schema.Extension, key: str) -> schema.Job:
     """Ask for more time.
 
     The next decision answers: pending_time_limit_s is cleared, and either time_limit_s is raised or
@@ -273,6 +284,6 @@ def extend(call: Call, wish: schema.Extension, key: str) -> schema.Job:
             raise http.Conflict(
                 "An earlier request for this job is waiting for its answer. Try again."
             )
-        limit_s = _within_bounds(call, job.progress.time_limit_s + wish.by_s)
+        limit_s = _within_bounds(call, job.progress.time_limit_s + body.by_s)
         rows.JOBS.change(connection, job.id, wants_limit_s=limit_s)
-    return show(call, key)
+    return _shown(call, key)

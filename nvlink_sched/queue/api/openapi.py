@@ -2,16 +2,37 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, Sequence
+import re
+from typing import Any, Mapping, NamedTuple
 
+import flask
 import msgspec
 
 from nvlink_sched.queue import schema
-from nvlink_sched.queue.api.calls import Route
+from nvlink_sched.queue.api.calls import Endpoint
 
 
-def document(routes: Sequence[Route]) -> dict[str, Any]:
-    used = (kind for route in routes for kind in (route.body, route.answer) if kind)
+class Route(NamedTuple):
+    name: str
+    method: str
+    path: str
+    endpoint: Endpoint
+
+
+def routes(app: flask.Flask) -> list[Route]:
+    """Those that need a login, in OpenAPI's spelling."""
+    return [
+        Route(name.replace(".", "_"), method, re.sub("<.*?>", "{id}", rule.rule), view)
+        for name, view in app.view_functions.items()
+        if isinstance(view, Endpoint)
+        for rule in app.url_map.iter_rules(name)
+        for method in (rule.methods or set()) - {"HEAD", "OPTIONS"}
+    ]
+
+
+def document(app: flask.Flask) -> dict[str, Any]:
+    endpoints = (route.endpoint for route in routes(app))
+    used = (kind for each in endpoints for kind in (each.body_type, each.answer_type) if kind)
     kinds = list(dict.fromkeys([schema.Failure, *used]))
     references, components = msgspec.json.schema_components(
         kinds, ref_template="#/components/schemas/{name}"
@@ -21,7 +42,7 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
         for kind, reference in zip(kinds, references)
     }
     paths: dict[str, dict[str, Any]] = {}
-    for route in routes:
+    for route in routes(app):
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, content)
     token = {"type": "apiKey", "in": "header", "name": "X-Auth-Token"}
     return {
@@ -34,13 +55,18 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
 
 
 def _operation(route: Route, content: Mapping[type, Mapping[str, Any]]) -> dict[str, Any]:
-    summary, _, description = route.description.partition("\n\n")
+    endpoint = route.endpoint
+    summary, _, description = endpoint.description.partition("\n\n")
     text = {"schema": {"type": "string"}}
     in_path = [{"name": "id", "in": "path", "required": True, **text}] * ("{id}" in route.path)
     in_query = [
-        {"name": k, "in": "query", "description": v, **text} for k, v in route.query.items()
+        {"name": k, "in": "query", "description": v, **text} for k, v in endpoint.query.items()
     ]
-    body = {"requestBody": {"required": True, **content[route.body]}} if route.body else {}
+    body = (
+        {"requestBody": {"required": True, **content[endpoint.body_type]}}
+        if endpoint.body_type
+        else {}
+    )
     return {
         "operationId": route.name,
         "summary": summary,
@@ -48,7 +74,10 @@ def _operation(route: Route, content: Mapping[type, Mapping[str, Any]]) -> dict[
         "parameters": in_path + in_query,
         **body,
         "responses": {
-            str(route.status): {"description": "Done, or under way.", **content[route.answer]},
+            str(endpoint.status): {
+                "description": "Done, or under way.",
+                **content[endpoint.answer_type],
+            },
             "default": {"description": "A refusal or a failure.", **content[schema.Failure]},
         },
     }

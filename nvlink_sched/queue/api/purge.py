@@ -5,23 +5,25 @@ from __future__ import annotations
 import time
 from typing import Any, Iterator
 
+import flask
 from werkzeug import exceptions as http
 
 from nvlink_sched.queue import schema
-from nvlink_sched.queue.api.calls import Call, Routes
+from nvlink_sched.queue.api.calls import Call, endpoint
 from nvlink_sched.queue.store import rows
-from nvlink_sched.queue.store.records import Job
+from nvlink_sched.queue.store.records import JobRecord
 
-ROUTES = Routes()
+BLUEPRINT = flask.Blueprint("purge", __name__)
 
 _BATCH = 500
 
 
-@ROUTES.add("POST /v1/purge", schema.Purged, schema.Purge)
-def purge(call: Call, wish: schema.Purge) -> schema.Purged:
+@BLUEPRINT.post("/purge")
+@endpoint()
+def purge(call: Call, body: schema.Purge) -> schema.Purged:
     """Delete the jobs and reservations that have been over for some time."""
     call.require("purge")
-    database, before = call.service.database, time.time() - wish.older_than_s
+    database, before = call.service.database, time.time() - body.older_than_s
     snapshot = call.service.watcher.view().snapshot
     if snapshot.unseen:
         raise http.Conflict("A cell of Nova is down, so it is not known which jobs have servers.")
@@ -31,18 +33,18 @@ def purge(call: Call, wish: schema.Purge) -> schema.Purged:
         old = [job for job in batch if (job.progress.ended_at or 0) < before]
         empty = [job.id for job in old if snapshot.server_by_id.keys().isdisjoint(job.all_servers)]
         purged, kept = purged + len(empty), kept + len(old) - len(empty)
-        if wish.apply and empty:
+        if body.apply and empty:
             with database.writing() as connection:
                 row = rows.JOBS.c
                 rows.JOBS.delete(connection, row.id.in_(empty), row.is_open.is_(False))
 
     past = (~rows.RESERVATION_IS_LIVE, rows.RESERVATIONS.c.ends_at < before)
     with database.writing() as connection:
-        count = rows.RESERVATIONS.delete if wish.apply else rows.RESERVATIONS.count
+        count = rows.RESERVATIONS.delete if body.apply else rows.RESERVATIONS.count
         return schema.Purged(jobs=purged, reservations=count(connection, *past), jobs_kept=kept)
 
 
-def _closed_jobs(call: Call, submitted_before: float) -> Iterator[list[Job]]:
+def _closed_jobs(call: Call, submitted_before: float) -> Iterator[list[JobRecord]]:
     """In batches, so that no transaction keeps the deciding copy waiting."""
     closed = [rows.JOBS.c.is_open.is_(False), rows.JOBS.c.submitted_at < submitted_before]
     after: list[Any] = []

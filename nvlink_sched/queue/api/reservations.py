@@ -7,37 +7,39 @@ import time
 import uuid
 from typing import Any, Mapping
 
+import flask
 from werkzeug import exceptions as http
 
 from nvlink_sched.fleet.fleet import Fleet
-from nvlink_sched.queue import asks, schema
+from nvlink_sched.queue import job_needs, schema
 from nvlink_sched.queue.api import admission
-from nvlink_sched.queue.api.calls import LISTING, Call, Routes
+from nvlink_sched.queue.api.calls import LISTING, Call, endpoint
 from nvlink_sched.queue.store import records, rows
-from nvlink_sched.queue.store.records import Booking, Reservation
+from nvlink_sched.queue.store.records import Booking, ReservationRecord
 
-ROUTES = Routes()
+BLUEPRINT = flask.Blueprint("reservations", __name__)
 
 _CLOCKS_DIFFER_S = 300
 
 
-@ROUTES.add("POST /v1/reservations", schema.Reservation, schema.NewReservation, 202)
-def create(call: Call, new: schema.NewReservation) -> schema.Reservation:
+@BLUEPRINT.post("/reservations")
+@endpoint(status=202)
+def create(call: Call, body: schema.NewReservation) -> schema.Reservation:
     """Ask for a booking. It is pending for two decisions, and then booked or refused.
 
     A project's bookings add up against its booking allowance, and against its quota.
     """
     call.require("reservation:create")
     settings, now = call.service.settings, time.time()
-    start, end = new.start.timestamp(), new.end.timestamp()
+    start, end = body.start.timestamp(), body.end.timestamp()
     _check_period(settings, start - now, end - max(start, now))
     with call.service.logins.as_caller(call.token) as cloud:
-        flavors = admission.flavors(cloud, [new.flavor])
-    ask = records.Ask(flavors, new.count, new.availability_zone, new.segment_size)
+        flavors = admission.flavors(cloud, [body.flavor])
+    ask = records.Ask(flavors, body.count, body.availability_zone, body.segment_size)
     ask, _ = admission.admit(call, ask)
-    booking = Reservation(
+    booking = ReservationRecord(
         id=str(uuid.uuid4()),
-        name=new.name,
+        name=body.name,
         project_id=call.project_id,
         user_id=call.caller.user_id or "",
         submitted_at=now,
@@ -46,7 +48,7 @@ def create(call: Call, new: schema.NewReservation) -> schema.Reservation:
         ask=ask,
     )
     fleet = call.service.watcher.view(admission.RECENT_S).fleet
-    quota = asks.quota(call.service.logins.own, fleet, call.project_id)
+    quota = job_needs.quota(call.service.logins.own, fleet, call.project_id)
     with call.service.database.writing() as connection:
         row, most = rows.RESERVATIONS.c, settings.max_reservations_per_project
         others = rows.RESERVATIONS.find(
@@ -63,11 +65,14 @@ def create(call: Call, new: schema.NewReservation) -> schema.Reservation:
 
 
 def _check_allowance(
-    fleet: Fleet, new: Reservation, others: list[Reservation], allowance: Mapping[str, int]
+    fleet: Fleet,
+    new: ReservationRecord,
+    others: list[ReservationRecord],
+    allowance: Mapping[str, int],
 ) -> None:
     """Reservations add up whatever their times, for each closes its GPUs from when it is made."""
-    booked = asks.booked_gpus(fleet, others)
-    for model, wanted in asks.booked_gpus(fleet, [new]).items():
+    booked = job_needs.booked_gpus(fleet, others)
+    for model, wanted in job_needs.booked_gpus(fleet, [new]).items():
         if model not in allowance:
             raise http.Forbidden(
                 f"Your project has no allowance to book {model} GPUs. Submit a job instead, or "
@@ -80,10 +85,14 @@ def _check_allowance(
             )
 
 
-def _check_quota(fleet: Fleet, bookings: list[Reservation], limits: Mapping[str, int]) -> None:
+def _check_quota(
+    fleet: Fleet, bookings: list[ReservationRecord], limits: Mapping[str, int]
+) -> None:
     total: collections.Counter[str] = collections.Counter()
     for ask in (each.ask for each in bookings):
-        total.update(asks.quota_cost(asks.need(fleet, ask, ask.flavors[0]), ask.flavors[0]))
+        total.update(
+            job_needs.quota_cost(job_needs.job_need(fleet, ask, ask.flavors[0]), ask.flavors[0])
+        )
     if excess := admission.excess(fleet, total, limits):
         raise http.Conflict(f"With this one, your project's reservations take {excess}.")
 
@@ -99,7 +108,8 @@ def _check_period(settings: Any, lead_s: float, length_s: float) -> None:
         )
 
 
-@ROUTES.add("GET /v1/reservations", schema.Reservations, query=LISTING)
+@BLUEPRINT.get("/reservations")
+@endpoint(query=LISTING)
 def index(call: Call) -> schema.Reservations:
     """List the reservations that are not over."""
     with call.service.database.reading() as connection:
@@ -109,24 +119,30 @@ def index(call: Call) -> schema.Reservations:
     return schema.Reservations(list(map(_view, found)), marker)
 
 
-@ROUTES.add("GET /v1/reservations/{id}", schema.Reservation)
+@BLUEPRINT.get("/reservations/<key>")
+@endpoint()
 def show(call: Call, key: str) -> schema.Reservation:
     """Show a reservation."""
+    return _shown(call, key)
+
+
+def _shown(call: Call, key: str) -> schema.Reservation:
     with call.service.database.reading() as connection:
         return _view(call.visible(connection, rows.RESERVATIONS, "reservation", key))
 
 
-@ROUTES.add("DELETE /v1/reservations/{id}", schema.Reservation, status=202)
+@BLUEPRINT.delete("/reservations/<key>")
+@endpoint(status=202)
 def delete(call: Call, key: str) -> schema.Reservation:
     """Cancel a reservation. Its waiting jobs fail, and its running jobs keep their time."""
     with call.service.database.writing() as connection:
         booking = call.visible(connection, rows.RESERVATIONS, "reservation", key)
         call.require("reservation:delete", booking.project_id)
         rows.RESERVATIONS.change(connection, booking.id, wants_cancel=True)
-    return show(call, key)
+    return _shown(call, key)
 
 
-def _view(booking: Reservation) -> schema.Reservation:
+def _view(booking: ReservationRecord) -> schema.Reservation:
     state: schema.ReservationState = booking.phase.value
     if booking.phase in records.LIVE_BOOKINGS and booking.wants_cancel:
         state = "cancelled"

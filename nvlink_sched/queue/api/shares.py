@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import flask
 import sqlalchemy as sa
 from werkzeug import exceptions as http
 
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.files.text import quote
 from nvlink_sched.fleet.fleet import Fleet
-from nvlink_sched.queue import asks, schema
+from nvlink_sched.queue import job_needs, schema
 from nvlink_sched.queue.api import admission
-from nvlink_sched.queue.api.calls import LISTING, Call, Routes
+from nvlink_sched.queue.api.calls import LISTING, Call, endpoint
 from nvlink_sched.queue.store import rows
 
-ROUTES = Routes()
+BLUEPRINT = flask.Blueprint("shares", __name__)
 
 _WHOSE = {name: LISTING[name] for name in ("all_projects", "project_id")}
 
 
-@ROUTES.add("GET /v1/shares", schema.Shares, query=_WHOSE)
+@BLUEPRINT.get("/shares")
+@endpoint(query=_WHOSE)
 def index(call: Call) -> schema.Shares:
     """List the projects that have a booking allowance or a booking."""
     project_id = call.project_asked_about("share:show")
@@ -27,8 +29,9 @@ def index(call: Call) -> schema.Shares:
         return schema.Shares(_shares(connection, fleet, project_id))
 
 
-@ROUTES.add("PATCH /v1/shares/{id}", schema.Share, schema.ShareChange)
-def change(call: Call, wish: schema.ShareChange, project_id: str) -> schema.Share:
+@BLUEPRINT.patch("/shares/<project_id>")
+@endpoint()
+def change(call: Call, body: schema.ShareChange, project_id: str) -> schema.Share:
     """Set a project's booking allowance. 0 takes it away. Bookings that exist stay."""
     call.require("share:set", project_id)
     is_an_id = len(project_id) <= 64 and project_id.replace("-", "").isalnum()
@@ -38,13 +41,13 @@ def change(call: Call, wish: schema.ShareChange, project_id: str) -> schema.Shar
         raise http.NotFound(f"There is no project {quote(project_id)}.")
     fleet = call.service.watcher.view().fleet
     models = sorted(set(fleet.demands.models.values()))
-    for model, gpus in wish.booking_allowance.items():
+    for model, gpus in body.booking_allowance.items():
         if gpus and model not in models:
             raise http.BadRequest(
                 f"The cloud has no GPU model {quote(model)}. It has: {', '.join(models)}."
             )
     with call.service.database.writing() as connection:
-        for model, gpus in wish.booking_allowance.items():
+        for model, gpus in body.booking_allowance.items():
             rows.set_booking_allowance(connection, project_id, model, gpus)
         return _shares(connection, fleet, project_id)[0]
 
@@ -58,7 +61,7 @@ def _shares(connection: sa.Connection, fleet: Fleet, project_id: str | None) -> 
         schema.Share(
             project_id=key,
             booking_allowance=allowances.get(key, {}),
-            booked=asks.booked_gpus(fleet, (b for b in bookings if b.project_id == key)),
+            booked=job_needs.booked_gpus(fleet, (b for b in bookings if b.project_id == key)),
         )
         for key in ([project_id] if project_id else sorted(everyone))
     ]

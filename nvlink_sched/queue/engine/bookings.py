@@ -11,12 +11,12 @@ from typing import Sequence
 import msgspec
 
 from nvlink_sched.fleet.fleet import Fleet
-from nvlink_sched.queue import asks
+from nvlink_sched.queue import job_needs
 from nvlink_sched.queue.engine.context import LOG, Context
 from nvlink_sched.queue.engine.snapshot import QueueSnapshot
-from nvlink_sched.queue.policy import futures, needs
+from nvlink_sched.queue.policy import needs, plans
 from nvlink_sched.queue.store import records, rows
-from nvlink_sched.queue.store.records import Booking, Devices, Job, Reservation
+from nvlink_sched.queue.store.records import Booking, Devices, JobRecord, ReservationRecord
 
 _NO_ROOM = (
     "Too few GPUs are sure to be free for all of that time. Servers without a time limit are never "
@@ -33,18 +33,18 @@ class Bookings:
         context: Context,
         snapshot: QueueSnapshot,
         fleet: Fleet,
-        live: Sequence[Reservation],
+        live: Sequence[ReservationRecord],
         now: float,
     ) -> None:
         self._context, self._snapshot, self._fleet, self._now = context, snapshot, fleet, now
         self._all = live
-        self._jobs: Sequence[Job] = ()
+        self._jobs: Sequence[JobRecord] = ()
 
     @property
-    def live(self) -> list[Reservation]:
+    def live(self) -> list[ReservationRecord]:
         return [each for each in self._all if each.phase in records.LIVE_BOOKINGS]
 
-    def keep(self, jobs: Sequence[Job]) -> None:
+    def keep(self, jobs: Sequence[JobRecord]) -> None:
         """Before the decision: end those that are over, and promise the others their devices."""
         self._jobs = jobs
         used = {job.terms.reservation_id for job in jobs if not job.wants_cancel}
@@ -64,7 +64,7 @@ class Bookings:
         for each in placed:
             self._check(each)
 
-    def _check(self, booking: Reservation) -> None:
+    def _check(self, booking: ReservationRecord) -> None:
         devices = self._find(booking)
         if devices == booking.devices:
             is_safe = booking.phase is Booking.BOOKED or self._snapshot.has_holds(devices or {})
@@ -74,7 +74,7 @@ class Bookings:
             self._promise(booking)
         elif booking.phase is Booking.PENDING:
             self._update(booking, phase=Booking.REFUSED, message=_NO_ROOM)
-            self._snapshot.board.withdraw(booking.id)
+            self._snapshot.state.withdraw(booking.id)
         else:
             self._update(booking, message=_AT_RISK)
 
@@ -88,14 +88,14 @@ class Bookings:
                 else:
                     self._update(each, phase=Booking.REFUSED, message=_NO_ROOM)
 
-    def _find(self, booking: Reservation) -> Devices | None:
-        need = asks.need(self._fleet, booking.ask, booking.ask.flavors[0])
+    def _find(self, booking: ReservationRecord) -> Devices | None:
+        need = job_needs.job_need(self._fleet, booking.ask, booking.ask.flavors[0])
         if not need.demand.gpus:
             return None
         # A job that is starting has a claim of its own, on top of its reservation's.
         own = frozenset(job.id for job in self._jobs if job.terms.reservation_id == booking.id)
-        slots = futures.for_booking(
-            self._snapshot.board,
+        slots = plans.for_booking(
+            self._snapshot.state,
             need._replace(reservation=booking.id, keys=own),
             max(booking.starts_at, self._now),
             booking.ends_at,
@@ -103,12 +103,14 @@ class Bookings:
         )
         return self._snapshot.devices(needs.masks(slots)) if slots else None
 
-    def _promise(self, booking: Reservation) -> None:
+    def _promise(self, booking: ReservationRecord) -> None:
         period = (booking.starts_at, booking.ends_at)
-        self._snapshot.board.withdraw(booking.id)
-        self._snapshot.board.promise(self._snapshot.claims(booking.devices, *period, booking.id))
+        self._snapshot.state.withdraw(booking.id)
+        self._snapshot.state.add_promises(
+            self._snapshot.promises(booking.devices, *period, booking.id)
+        )
 
-    def _update(self, booking: Reservation, **fields: object) -> None:
+    def _update(self, booking: ReservationRecord, **fields: object) -> None:
         if msgspec.structs.replace(booking, **fields) != booking:
             for name, value in fields.items():
                 setattr(booking, name, value)

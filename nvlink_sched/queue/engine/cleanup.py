@@ -22,9 +22,9 @@ from nvlink_sched.operations import jobs
 from nvlink_sched.queue import lifecycle, servers
 from nvlink_sched.queue.engine import actions
 from nvlink_sched.queue.engine.context import LOG, Context, report, surviving
-from nvlink_sched.queue.servers import LockHolder, Server
+from nvlink_sched.queue.servers import LockHolder, ServerStatus
 from nvlink_sched.queue.store import records
-from nvlink_sched.queue.store.records import Cleanup, Job, Problem
+from nvlink_sched.queue.store.records import Cleanup, JobRecord, Problem
 
 _LOCK_REASON = "The queue is taking back the GPUs of this server's job."
 
@@ -49,20 +49,20 @@ _RESETTABLE_TASKS = (
 _RESETTABLE_STATES = ("active", "stopped", "paused", "suspended", "error")
 
 
-def begin(job: Job, server_ids: Iterable[str], now: float) -> None:
+def begin(job: JobRecord, server_ids: Iterable[str], now: float) -> None:
     """The caller saves the job."""
     for server_id in server_ids:
         cleanup = Cleanup(since=now, preempted_for=job.progress.preempted_for)
         job.progress.cleanups.setdefault(server_id, cleanup)
 
 
-def are_all_stopped(job: Job) -> bool:
+def are_all_stopped(job: JobRecord) -> bool:
     """Whether each guest is off, or out of reach on a dead host."""
     cleanups = job.progress.cleanups.values()
     return all(each.is_off or each.problem is Problem.HOST_DOWN for each in cleanups)
 
 
-def step(context: Context, job: Job, now: float, slow_work_until: float) -> None:
+def step(context: Context, job: JobRecord, now: float, slow_work_until: float) -> None:
     """One step for each server. A failure with one of them does not hold up the others.
 
     :param slow_work_until: after this time, servers are only stopped.
@@ -71,7 +71,7 @@ def step(context: Context, job: Job, now: float, slow_work_until: float) -> None
     if not progress.cleanups:
         return
     before = msgspec.to_builtins(progress)
-    found = servers.look(context.logins.own, progress.cleanups)
+    found = servers.read(context.logins.own, progress.cleanups)
     for server_id, record in list(progress.cleanups.items()):
         may_retry = now >= record.next_try and time.time() < slow_work_until
         cleanup = _ServerCleanup(context, job, server_id, record, now, may_retry)
@@ -91,14 +91,14 @@ def step(context: Context, job: Job, now: float, slow_work_until: float) -> None
         context.save(job)
 
 
-def forget(job: Job, server_ids: Iterable[str]) -> None:
+def forget(job: JobRecord, server_ids: Iterable[str]) -> None:
     """These are no longer the job's servers. The caller saves the job."""
     progress, gone = job.progress, set(server_ids)
     progress.servers = [each for each in progress.servers if each not in gone]
     progress.leftovers = [each for each in progress.leftovers if each not in gone]
 
 
-def _fate(job: Job) -> str:
+def _fate(job: JobRecord) -> str:
     if not job.all_servers:
         return "" if job.progress.released or not job.started_at else "Its servers are deleted."
     if job.deletes_servers:
@@ -110,7 +110,7 @@ class _ServerCleanup:
     def __init__(
         self,
         context: Context,
-        job: Job,
+        job: JobRecord,
         server_id: str,
         record: Cleanup,
         now: float,
@@ -139,7 +139,7 @@ class _ServerCleanup:
         record.problem, record.is_shelving = problem, False
         record.next_try = self._now + lifecycle.retry_pause_s(record.failures, self._settings)
 
-    def step(self, server: Server | None) -> bool:
+    def step(self, server: ServerStatus | None) -> bool:
         """Whether the cleanup is over."""
         record = self._record
         record.is_off = server is None or server.is_off
@@ -173,20 +173,20 @@ class _ServerCleanup:
             record.problem = record.problem or Problem.STUCK
         return False
 
-    def _finish(self, server: Server) -> bool:
+    def _finish(self, server: ServerStatus) -> bool:
         """Its owner gets its image first, for an unshelve that cannot see the image ruins it."""
         if not (server.is_volume_backed or self._tidy_images(is_deleted=False)):
             return False
         self._unlock(server)
         return True
 
-    def _was_unshelved_since(self, server: Server) -> bool:
+    def _was_unshelved_since(self, server: ServerStatus) -> bool:
         """It has been on the shelf between two looks. ``membership`` judges it from here on."""
         is_back = server.task in ("unshelving", "spawning")
         is_back = is_back or server.launched_at != self._record.launched_at
         return self._record.is_shelving and is_back and self._job.phase not in records.STOPPING
 
-    def _is_taken_back_by_its_owner(self, server: Server) -> bool:
+    def _is_taken_back_by_its_owner(self, server: ServerStatus) -> bool:
         """Starting a server that could not be shelved is the only way to reach its data."""
         return (
             self._record.problem is Problem.UNSHELVABLE
@@ -195,7 +195,7 @@ class _ServerCleanup:
             and not specs.is_queue_only(server.flavor.extra_specs)
         )
 
-    def _when_idle(self, server: Server) -> Server | None:
+    def _when_idle(self, server: ServerStatus) -> ServerStatus | None:
         """The server, if Nova will take an action on it now. One that stays busy is reset."""
         record, settings = self._record, self._settings
         if server.status == "BUILD" or (server.status == "ERROR" and not server.launched_at):
@@ -214,7 +214,7 @@ class _ServerCleanup:
         actions.ask(self._context, server.id, "os-resetState", {"state": status.lower()})
         return dataclasses.replace(server, status=status, task=None)
 
-    def _when_unlaunched(self, server: Server) -> Server | None:
+    def _when_unlaunched(self, server: ServerStatus) -> ServerStatus | None:
         """Nova neither stops nor shelves a server that has not been active yet."""
         may_become_active = server.status == "BUILD" and not self._is_overdue
         if self._is_to_be_deleted(server) and (self._job.deletes_servers or not may_become_active):
@@ -223,7 +223,7 @@ class _ServerCleanup:
             self._record.problem = Problem.STUCK
         return None
 
-    def _advance(self, server: Server) -> None:
+    def _advance(self, server: ServerStatus) -> None:
         if self._record.is_shelving and server.status not in ("SHELVED", servers.SHELVED):
             LOG.warning("Server %s is not shelved, though Nova was asked to.", server.id)
             self._note_failure(Problem.FAILING)
@@ -248,12 +248,12 @@ class _ServerCleanup:
         elif not self._record.was_kept_in_use:
             self._unlock(server)
 
-    def _would_lose_a_disk(self, server: Server) -> bool:
+    def _would_lose_a_disk(self, server: ServerStatus) -> bool:
         """Shelving saves only the root disk."""
         terms = self._job.terms
         return bool(server.flavor.ephemeral_gib) and not terms.discard_ephemeral
 
-    def _shelve(self, server: Server) -> None:
+    def _shelve(self, server: ServerStatus) -> None:
         # A shelved server's metadata cannot be changed, and its guest would read the old notice.
         self._withdraw_notice(server)
         if not server.is_volume_backed:
@@ -274,7 +274,7 @@ class _ServerCleanup:
                 actions.ask(self._context, server.id, "shelve", cloud=cloud)
         except (sdk.BadRequestException, sdk.ForbiddenException, sdk.ConflictException) as error:
             report(f"Nova did not shelve server {server.id}", error)
-            after = servers.look(self._context.logins.own, [server.id]).get(server.id)
+            after = servers.read(self._context.logins.own, [server.id]).get(server.id)
             # Either its owner was quicker with another action, or Nova has a rule against it. Or
             # Glance refused the image, and then Nova leaves the task "shelving".
             if after is None or not after.is_off or after.task not in (None, "shelving"):
@@ -288,7 +288,7 @@ class _ServerCleanup:
             with surviving(f"The image of server {server.id} is not yet its project's"):
                 actions.give_images(self._context, server.id, server.project_id)
 
-    def _offload(self, server: Server) -> None:
+    def _offload(self, server: ServerStatus) -> None:
         """Where ``shelved_offload_time`` is not 0, a shelved server keeps its GPUs and its disk."""
         if not self._may_retry:
             return
@@ -297,7 +297,7 @@ class _ServerCleanup:
         else:
             self._note_failure(Problem.UNSHELVABLE)
 
-    def _is_to_be_deleted(self, server: Server) -> bool:
+    def _is_to_be_deleted(self, server: ServerStatus) -> bool:
         if not (self._job.deletes_servers or server.has_never_run):
             return False
         holder = servers.lock_holder(self._context.logins.own, server)
@@ -310,11 +310,11 @@ class _ServerCleanup:
         is_in_the_way = cannot_be_shelved and not server.is_off_its_host
         return holder is None or (holder is LockHolder.OWNER and is_in_the_way)
 
-    def _delete(self, server: Server) -> None:
+    def _delete(self, server: ServerStatus) -> None:
         if not self._may_retry or server.task == "deleting":
             return
         # Much may have happened while the job's other servers were seen to.
-        fresh = servers.look(self._context.logins.own, [server.id]).get(server.id)
+        fresh = servers.read(self._context.logins.own, [server.id]).get(server.id)
         if fresh is None or not self._is_to_be_deleted(fresh):
             return
         if fresh.locked:
@@ -324,14 +324,14 @@ class _ServerCleanup:
             jobs.delete(cloud, server.id)
         LOG.info("Deleted server %s.", server.id)
 
-    def _lock_if_in_use(self, server: Server) -> None:
+    def _lock_if_in_use(self, server: ServerStatus) -> None:
         """An owner could start, rescue or resize a server each time that it comes to rest."""
         is_in_use = not server.is_off or server.task or server.status == "VERIFY_RESIZE"
         if self._is_overdue and is_in_use and server.host and server.task not in _OWN_TASKS:
             self._record.was_kept_in_use = True
             self._lock(server)
 
-    def _lock(self, server: Server) -> None:
+    def _lock(self, server: ServerStatus) -> None:
         holder = servers.lock_holder(self._context.logins.own, server)
         if holder in (None, LockHolder.OWNER):
             self._record.has_queue_lock = True
@@ -339,7 +339,7 @@ class _ServerCleanup:
             self._context.save(self._job)
             actions.ask(self._context, server.id, "lock", {"locked_reason": _LOCK_REASON})
 
-    def _unlock(self, server: Server) -> None:
+    def _unlock(self, server: ServerStatus) -> None:
         """Undo ``_lock``."""
         record = self._record
         if not record.has_queue_lock:
@@ -351,7 +351,7 @@ class _ServerCleanup:
                 actions.ask(self._context, server.id, "lock", cloud=cloud)
         record.has_queue_lock = False
 
-    def _withdraw_notice(self, server: Server) -> None:
+    def _withdraw_notice(self, server: ServerStatus) -> None:
         if actions.NOTICE_KEY in server.metadata:
             actions.set_notice(self._context, server.id, None)
 
@@ -361,6 +361,6 @@ class _ServerCleanup:
             actions.tidy_images(self._context, self._id, self._job.project_id, is_deleted)
         return self._may_retry
 
-    def _ask(self, server: Server, action: str) -> None:
+    def _ask(self, server: ServerStatus, action: str) -> None:
         actions.ask(self._context, server.id, action)
         self._record.asked_at = self._now

@@ -16,7 +16,7 @@ from nvlink_sched.queue import servers
 from nvlink_sched.queue.logins import BadTrust, Logins
 from nvlink_sched.queue.store import rows
 from nvlink_sched.queue.store.database import Database
-from nvlink_sched.queue.store.records import Job
+from nvlink_sched.queue.store.records import JobRecord
 
 LOG = logging.getLogger(__name__)
 
@@ -55,12 +55,12 @@ class Context:
         with self.writing():
             pass
 
-    def save(self, job: Job, *only_if: Any) -> bool:
+    def save(self, job: JobRecord, *only_if: Any) -> bool:
         with self.writing() as database:
             return rows.JOBS.save(database, job, *only_if)
 
     @contextlib.contextmanager
-    def as_owner(self, job: Job) -> Iterator[Connection]:
+    def as_owner(self, job: JobRecord) -> Iterator[Connection]:
         """The job's owner; or the queue itself, where the job has no trust that works."""
         with contextlib.ExitStack() as stack:
             cloud = self.logins.own

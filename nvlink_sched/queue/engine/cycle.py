@@ -20,14 +20,20 @@ from nvlink_sched.queue.engine import (
 )
 from nvlink_sched.queue.engine.bookings import Bookings
 from nvlink_sched.queue.engine.context import Context
-from nvlink_sched.queue.engine.holding import Holds
+from nvlink_sched.queue.engine.hold_writer import Holds
 from nvlink_sched.queue.engine.readiness import Readiness
 from nvlink_sched.queue.engine.snapshot import QueueSnapshot, waiting_key
 from nvlink_sched.queue.lifecycle import Transition
 from nvlink_sched.queue.policy import decide, needs, outlook
 from nvlink_sched.queue.store import ledger, records, rows
-from nvlink_sched.queue.store.records import Attempt, Job, Phase, Reservation, Setback
-from nvlink_sched.queue.watch import View
+from nvlink_sched.queue.store.records import (
+    JobRecord,
+    Phase,
+    ReservationRecord,
+    Setback,
+    StartAttempt,
+)
+from nvlink_sched.queue.watcher import View
 
 _MOST_RECHECKS = 50
 """Paused jobs that one cycle checks again."""
@@ -40,14 +46,14 @@ class Cycle:
     def __init__(
         self,
         context: Context,
-        rules: decide.Rules,
+        policy: decide.PolicySettings,
         readiness: Readiness,
-        jobs: list[Job],
-        reservations: list[Reservation],
+        jobs: list[JobRecord],
+        reservations: list[ReservationRecord],
         view: View,
     ) -> None:
         view = slice_assignment.arranged(view, jobs, reservations)
-        self._context, self._rules, self._readiness = context, rules, readiness
+        self._context, self._policy, self._readiness = context, policy, readiness
         self._view, self._now = view, time.time()
         self._jobs = {job.id: job for job in jobs}
         self._snapshot = QueueSnapshot(view, jobs, context.settings, self._now)
@@ -83,15 +89,15 @@ class Cycle:
         # 5. Tell the scheduler, and the API's readers.
         self._write_holds(decision)
         move_tags.write(self._context, self._snapshot, jobs, self._bookings.live)
-        outlooks = outlook.of(self._snapshot.board, decision, self._rules.weights)
+        outlooks = outlook.of(self._snapshot.state, decision, self._policy.weights)
         unserved = outlook.Outlook(place=None, reason=outlook.Reason.MAINTENANCE, start=None)
         outlooks.update(dict.fromkeys(self._without_gpus, unserved))
         status.post(self._context, self._view, jobs, decision, outlooks, self.holds)
 
-    def _in_line(self) -> list[Job]:
+    def _in_line(self) -> list[JobRecord]:
         return [j for j in self._jobs.values() if j.phase in records.IN_LINE and not j.wants_cancel]
 
-    def _candidates(self) -> list[Job]:
+    def _candidates(self) -> list[JobRecord]:
         """The jobs in line that are not known to be unable to start."""
         return [
             job
@@ -118,11 +124,11 @@ class Cycle:
         )
 
     def _not_ready(
-        self, jobs: list[Job], chosen: Mapping[str, str] | None = None, afresh: bool = False
-    ) -> list[Job]:
+        self, jobs: list[JobRecord], chosen: Mapping[str, str] | None = None, afresh: bool = False
+    ) -> list[JobRecord]:
         """:param chosen: by job id, the id of the flavor that the decision gave it."""
 
-        def flavor(job: Job) -> Flavor:
+        def flavor(job: JobRecord) -> Flavor:
             own = self._snapshot.flavors(job) or job.terms.ask.flavors
             return next((each for each in own if each.id == (chosen or {}).get(job.id)), own[0])
 
@@ -153,28 +159,30 @@ class Cycle:
         }
         self._without_gpus = {key for key, found in waiting.items() if found is None}
         with self._context.database.reading() as database:
-            usage, last = ledger.decayed_usage(database), rows.bulletin(database)
+            usage, last = ledger.decayed_usage(database), rows.last_cycle(database)
         return decide.decide(
-            board=self._snapshot.board,
+            state=self._snapshot.state,
             jobs=list(filter(None, waiting.values())),
             usage=usage,
             shares=self._context.settings.shares,
-            rules=self._rules,
+            settings=self._policy,
             quotas={project: quota.left for project, quota in self._quotas.items()},
             open_holds_since=last.open_holds_since,
         )
 
     def _drop_unready(self, decision: decide.Decision) -> None:
-        chosen = {each.job.id: each.need.flavor_id for each in decision.keeps}
+        chosen = {each.job.id: each.need.flavor_id for each in decision.planned_starts}
         chosen.update((each.job.id, each.need.flavor_id) for each in decision.starts)
         # Victims are not stopped on the word of an old check.
-        acting = {each.job.id for each in decision.keeps if each.plan.victims}
+        acting = {each.job.id for each in decision.planned_starts if each.plan.victims}
         acting.update(each.job.id for each in decision.starts)
         unready = self._not_ready([self._jobs[key] for key in acting], chosen, afresh=True)
         unready += self._not_ready([self._jobs[key] for key in chosen.keys() - acting], chosen)
         dropped = {job.id for job in unready}
         decision.starts = [each for each in decision.starts if each.job.id not in dropped]
-        decision.keeps = [each for each in decision.keeps if each.job.id not in dropped]
+        decision.planned_starts = [
+            each for each in decision.planned_starts if each.job.id not in dropped
+        ]
         # A project's other jobs often share the cause, and each would be first for one cycle.
         projects = {j.project_id for j in unready if j.progress.pause or j.phase is Phase.FAILED}
         others = (j for j in self._candidates() if j.project_id in projects and j.id not in chosen)
@@ -185,7 +193,7 @@ class Cycle:
             job = self._jobs[start.job.id]
             devices = self._snapshot.devices(needs.masks(start.slots))
             job.gpus = start.need.gpus
-            attempt = Attempt(
+            attempt = StartAttempt(
                 flavor_id=start.need.flavor_id,
                 devices=devices,
                 began=self._now,
@@ -195,8 +203,10 @@ class Cycle:
             starting.begin(self._context, job, attempt)
 
     def _choose_victims(self, decision: decide.Decision) -> None:
-        preemptors = {each.job.id: each.plan for each in decision.keeps if each.preempts}
-        victims = {stay.id: key for key, plan in preemptors.items() for stay in plan.victims}
+        preemptors = {each.job.id: each.plan for each in decision.planned_starts if each.preempts}
+        victims = {
+            running_job.id: key for key, plan in preemptors.items() for running_job in plan.victims
+        }
         with self._context.writing() as database:
             for job in self._jobs.values():
                 progress = job.progress
@@ -212,12 +222,12 @@ class Cycle:
                 if before != (progress.has_preempted, progress.preempted_for):
                     rows.JOBS.save(database, job)
 
-    def _extend_waiting(self, job: Job, limit_s: float) -> None:
+    def _extend_waiting(self, job: JobRecord, limit_s: float) -> None:
         """It is ranked anew, for the place that it has was won with its shorter limit."""
         job.progress.has_preempted = False
         self._answer_extension(job, limit_s, refusal="")
 
-    def _extend_running(self, job: Job, limit_s: float, decision: decide.Decision) -> None:
+    def _extend_running(self, job: JobRecord, limit_s: float, decision: decide.Decision) -> None:
         progress, refusal = job.progress, ""
         longer = msgspec.structs.replace(
             job, progress=msgspec.structs.replace(progress, time_limit_s=limit_s)
@@ -227,7 +237,7 @@ class Cycle:
         longest_s = ranked_s + max(ranked_s, _FREE_EXTENSION_S)
         if job.phase is Phase.STOPPING:
             refusal = "Its servers are already being stopped."
-        elif self._snapshot.board.is_promised(job.id, job.terms.reservation_id, ends):
+        elif self._snapshot.state.is_promised(job.id, job.terms.reservation_id, ends):
             refusal = "Its GPUs are promised to a waiting job or a reservation."
         elif limit_s > longest_s and self._others_wait_for_its_gpus(job, decision):
             refusal = (
@@ -236,16 +246,16 @@ class Cycle:
             )
         self._answer_extension(job, limit_s, refusal)
 
-    def _others_wait_for_its_gpus(self, job: Job, decision: decide.Decision) -> bool:
+    def _others_wait_for_its_gpus(self, job: JobRecord, decision: decide.Decision) -> bool:
         own = {name for f in self._snapshot.flavors(job) for name in self._snapshot.classes(f)}
         return not job.terms.reservation_id and any(
             own.intersection(need.demand.gpus)
             for other in decision.waiting
-            if other.id not in decision.bars
+            if other.id not in decision.blockers
             for need in other.needs
         )
 
-    def _answer_extension(self, job: Job, limit_s: float, refusal: str) -> None:
+    def _answer_extension(self, job: JobRecord, limit_s: float, refusal: str) -> None:
         job.progress.extension_refused, job.wants_limit_s = refusal, None
         if not refusal:
             job.progress.time_limit_s = limit_s
@@ -267,7 +277,7 @@ class Cycle:
             hold = holds.Hold(holds.Kind.RESERVATION, holds.closed_key(booking.id), starts=starts)
             own = [job for job in jobs if job.terms.reservation_id == booking.id]
             self.holds.add(hold, booking.devices, slice_assignment.occupants(snapshot, own))
-        for keep in decision.keeps:
-            hold = holds.Hold(holds.Kind.WAITING, waiting_key(self._jobs[keep.job.id]))
-            self.holds.add(hold, self._snapshot.devices(keep.plan.masks))
+        for planned in decision.planned_starts:
+            hold = holds.Hold(holds.Kind.WAITING, waiting_key(self._jobs[planned.job.id]))
+            self.holds.add(hold, self._snapshot.devices(planned.plan.masks))
         self.holds.write(self._context, snapshot)

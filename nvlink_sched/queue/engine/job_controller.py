@@ -14,7 +14,7 @@ from nvlink_sched.queue.engine import cleanup, membership, running, starting
 from nvlink_sched.queue.engine.context import LOG, Context, surviving
 from nvlink_sched.queue.lifecycle import LIFE, Transition
 from nvlink_sched.queue.store import records, rows
-from nvlink_sched.queue.store.records import Job, Phase, Progress
+from nvlink_sched.queue.store.records import JobRecord, Phase, Progress
 
 _NO_SERVERS_LEFT = "Its servers were deleted, or unshelved by their owner."
 
@@ -30,7 +30,7 @@ class Facts(NamedTuple):
     slow_work_until: float
 
 
-def step(context: Context, job: Job, facts: Facts, now: float) -> None:
+def step(context: Context, job: JobRecord, facts: Facts, now: float) -> None:
     """No part depends on the success of an earlier one, so a deadline holds whatever fails."""
     waits = f"Job {job.id} waits for the next cycle"
     if job.resume_trust_id:
@@ -58,7 +58,7 @@ def step(context: Context, job: Job, facts: Facts, now: float) -> None:
         _close(context, job)
 
 
-def _update_servers(context: Context, job: Job, facts: Facts, now: float) -> None:
+def _update_servers(context: Context, job: JobRecord, facts: Facts, now: float) -> None:
     if facts.snapshot:
         membership.adopt_latecomers(context, job, facts.snapshot, now)
         membership.adopt_servers_on_its_hold(
@@ -67,7 +67,9 @@ def _update_servers(context: Context, job: Job, facts: Facts, now: float) -> Non
         membership.review_shelved(context, job, facts.snapshot, now)
 
 
-def _step_of_its_phase(context: Context, job: Job, facts: Facts, now: float) -> Transition | None:
+def _step_of_its_phase(
+    context: Context, job: JobRecord, facts: Facts, now: float
+) -> Transition | None:
     if job.phase in records.IN_LINE and job.has_lost_its_servers:
         return Transition(Phase.ENDED, _NO_SERVERS_LEFT)
     if job.phase is Phase.ASKING:
@@ -79,7 +81,7 @@ def _step_of_its_phase(context: Context, job: Job, facts: Facts, now: float) -> 
     return None
 
 
-def enter(context: Context, job: Job, transition: Transition, now: float) -> None:
+def enter(context: Context, job: JobRecord, transition: Transition, now: float) -> None:
     """The only place where a job changes its phase, but for a start and a resumption."""
     progress, phase, totals = job.progress, transition.phase, {}
     if phase is Phase.RUNNING:
@@ -109,7 +111,7 @@ def enter(context: Context, job: Job, transition: Transition, now: float) -> Non
     LOG.info("Job %s is %s. %s", job.id, phase.value, transition.message)
 
 
-def _leave_stopping(job: Job, is_back_in_line: bool) -> None:
+def _leave_stopping(job: JobRecord, is_back_in_line: bool) -> None:
     progress = job.progress
     was_created = progress.attempt is not None and progress.attempt.tag is not None
     if is_back_in_line and (was_created or job.terms.delete_servers):
@@ -120,7 +122,7 @@ def _leave_stopping(job: Job, is_back_in_line: bool) -> None:
     progress.off_since = progress.broken_since = None
 
 
-def _begin_deletion(context: Context, job: Job, now: float) -> None:
+def _begin_deletion(context: Context, job: JobRecord, now: float) -> None:
     """Servers that their owner has taken back into use are no longer the job's to delete."""
     membership.review_shelved(context, job, None, now)
     cleanup.begin(job, job.all_servers, now)
@@ -132,7 +134,7 @@ def _begin_deletion(context: Context, job: Job, now: float) -> None:
         rows.JOBS.change(database, job.id, wants_deletion=False)
 
 
-def _resume(context: Context, job: Job, now: float) -> None:
+def _resume(context: Context, job: JobRecord, now: float) -> None:
     """Put a job that is over in line again, as a new job that has these servers."""
     old, old_trust = job.progress, job.trust_id
     job.progress = Progress(
@@ -159,14 +161,14 @@ def _resume(context: Context, job: Job, now: float) -> None:
             delete_trust(context, old_trust)
 
 
-def _has_time_in_its_reservation(context: Context, job: Job, now: float) -> bool:
+def _has_time_in_its_reservation(context: Context, job: JobRecord, now: float) -> bool:
     own = rows.RESERVATIONS.c.id == job.terms.reservation_id
     with context.database.reading() as database:
         is_live = rows.RESERVATIONS.count(database, own, rows.RESERVATION_IS_WANTED)
     return bool(is_live) and now < lifecycle.last_start(job, context.settings)
 
 
-def _close(context: Context, job: Job) -> None:
+def _close(context: Context, job: JobRecord) -> None:
     """Delete its trust and its user data. A job that is closed costs a cycle nothing."""
     if job.trust_id:
         delete_trust(context, job.trust_id)

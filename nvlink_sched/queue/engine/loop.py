@@ -10,21 +10,21 @@ from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.queue.engine import job_controller, periodic, recording
 from nvlink_sched.queue.engine.context import LOG, SLOW_WORK_S, Context, surviving
 from nvlink_sched.queue.engine.cycle import Cycle
-from nvlink_sched.queue.engine.holding import Holds
+from nvlink_sched.queue.engine.hold_writer import Holds
 from nvlink_sched.queue.engine.readiness import Readiness
 from nvlink_sched.queue.policy import decide
 from nvlink_sched.queue.store import rows
 from nvlink_sched.queue.store.database import NotTheDecider
-from nvlink_sched.queue.store.records import Job
-from nvlink_sched.queue.watch import View, Watcher
+from nvlink_sched.queue.store.records import JobRecord
+from nvlink_sched.queue.watcher import View, Watcher
 
 _IDLE_CYCLES = 6
 """With no job and no reservation, the fleet is read once in this many cycles."""
 
 
 class Engine:
-    def __init__(self, context: Context, rules: decide.Rules, watcher: Watcher) -> None:
-        self._context, self._rules, self._watcher = context, rules, watcher
+    def __init__(self, context: Context, policy: decide.PolicySettings, watcher: Watcher) -> None:
+        self._context, self._policy, self._watcher = context, policy, watcher
         self._readiness = Readiness(context)
         self._is_decider = False
         self._may_have_holds = True
@@ -73,7 +73,7 @@ class Engine:
             view = self._read_fleet(has_work=bool(jobs or reservations))
             with surviving("Deleted projects were not looked for"):
                 periodic.cancel_work_of_deleted_projects(context, view, jobs, reservations)
-            cycle = Cycle(context, self._rules, self._readiness, jobs, reservations, view)
+            cycle = Cycle(context, self._policy, self._readiness, jobs, reservations, view)
             cycle.run()
             holds = cycle.holds
         self._step_jobs(jobs, view, holds)
@@ -88,7 +88,7 @@ class Engine:
         self._may_have_holds = has_work or bool(view.snapshot.hold_keys)
         return view
 
-    def _step_jobs(self, jobs: list[Job], view: View | None, holds: Holds | None) -> None:
+    def _step_jobs(self, jobs: list[JobRecord], view: View | None, holds: Holds | None) -> None:
         """Side by side, so that a call which hangs for one job does not hold up the others."""
         facts = job_controller.Facts(
             snapshot=view.snapshot if view else None,
@@ -97,13 +97,13 @@ class Engine:
             slow_work_until=time.time() + SLOW_WORK_S,
         )
 
-        def step(job: Job) -> None:
+        def step(job: JobRecord) -> None:
             with surviving(f"Job {job.id} waits for the next cycle"):
                 job_controller.step(self._context, job, facts, time.time())
 
         Calls(self._context.logins.own).each(step, jobs)
 
-    def _run_periodic(self, view: View, jobs: list[Job], holds: Holds | None) -> None:
+    def _run_periodic(self, view: View, jobs: list[JobRecord], holds: Holds | None) -> None:
         context = self._context
         if time.monotonic() < self._next_periodic:
             return

@@ -12,18 +12,18 @@ from nvlink_sched.queue import servers
 from nvlink_sched.queue.engine import cleanup
 from nvlink_sched.queue.engine.context import LOG, Context
 from nvlink_sched.queue.store import records
-from nvlink_sched.queue.store.records import Job, Phase
+from nvlink_sched.queue.store.records import JobRecord, Phase
 
 _CLOCKS_DIFFER_S = 300
 
 
-def tagged(context: Context, job: Job, tag: str) -> list[Any]:
+def tagged(context: Context, job: JobRecord, tag: str) -> list[Any]:
     """Anyone can put any tag on their own server, so only the job's user's count."""
     found = jobs.tagged(context.logins.own, tag, all_tenants=1, project_id=job.project_id)
     return [s for s in found if (s["tenant_id"], s["user_id"]) == (job.project_id, job.user_id)]
 
 
-def adopt_latecomers(context: Context, job: Job, snapshot: Snapshot, now: float) -> None:
+def adopt_latecomers(context: Context, job: JobRecord, snapshot: Snapshot, now: float) -> None:
     """Servers from the create of a start that has been given up."""
     progress = job.progress
     for tag in progress.lost_tags:
@@ -36,7 +36,7 @@ def adopt_latecomers(context: Context, job: Job, snapshot: Snapshot, now: float)
 
 
 def adopt_servers_on_its_hold(
-    context: Context, job: Job, snapshot: Snapshot, of_any_job: Collection[str], now: float
+    context: Context, job: JobRecord, snapshot: Snapshot, of_any_job: Collection[str], now: float
 ) -> None:
     """A server made on a job's hold is that job's, whoever sent the create.
 
@@ -74,7 +74,7 @@ def adopt_servers_on_its_hold(
     context.save(job)
 
 
-def review_shelved(context: Context, job: Job, snapshot: Snapshot | None, now: float) -> None:
+def review_shelved(context: Context, job: JobRecord, snapshot: Snapshot | None, now: float) -> None:
     """Let go of the job's shelved servers that their owner has deleted or unshelved.
 
     :param snapshot: saves a look at each server that it shows on the shelf.
@@ -89,7 +89,7 @@ def review_shelved(context: Context, job: Job, snapshot: Snapshot | None, now: f
     ]
     if not doubted:
         return
-    found = servers.look(context.logins.own, doubted)
+    found = servers.read(context.logins.own, doubted)
     cleanup.forget(job, set(doubted) - set(found))
     # One that is being unshelved may yet be refused, and then stays the job's.
     for server in (each for each in found.values() if each.host and each.status != servers.SHELVED):

@@ -13,13 +13,16 @@ from nvlink_sched.cloud import writes
 from nvlink_sched.model import holds
 from nvlink_sched.queue.engine.context import Context, surviving
 from nvlink_sched.queue.engine.snapshot import QueueSnapshot
-from nvlink_sched.queue.store.records import Job, Phase, Reservation
+from nvlink_sched.queue.store.records import JobRecord, Phase, ReservationRecord
 
 _TAKES_TAGS = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED")
 
 
 def write(
-    context: Context, queue: QueueSnapshot, jobs: Iterable[Job], live: Sequence[Reservation]
+    context: Context,
+    queue: QueueSnapshot,
+    jobs: Iterable[JobRecord],
+    live: Sequence[ReservationRecord],
 ) -> None:
     """Such a tag is removed from any other server, so a tenant gains nothing by setting one."""
     wanted: dict[str, set[str]] = {}

@@ -14,8 +14,8 @@ from nvlink_sched.queue import schema, servers
 from nvlink_sched.queue.engine import actions, job_controller
 from nvlink_sched.queue.engine.context import LOG, Context, surviving
 from nvlink_sched.queue.store import records, rows
-from nvlink_sched.queue.store.records import Job, Reservation
-from nvlink_sched.queue.watch import View
+from nvlink_sched.queue.store.records import JobRecord, ReservationRecord
+from nvlink_sched.queue.watcher import View
 
 
 def delete_orphaned_trusts(context: Context, suspects: set[str]) -> set[str]:
@@ -39,7 +39,10 @@ def delete_orphaned_trusts(context: Context, suspects: set[str]) -> set[str]:
 
 
 def cancel_work_of_deleted_projects(
-    context: Context, view: View, jobs: Sequence[Job], reservations: Sequence[Reservation]
+    context: Context,
+    view: View,
+    jobs: Sequence[JobRecord],
+    reservations: Sequence[ReservationRecord],
 ) -> None:
     """Nobody is left to cancel it, and it would keep its GPUs."""
     listed, calls = view.snapshot.projects, Calls(context.logins.own)
@@ -57,7 +60,7 @@ def cancel_work_of_deleted_projects(
                 rows.RESERVATIONS.change(connection, booking.id, wants_cancel=True)
 
 
-def shelve_long_stopped(context: Context, view: View, jobs: Sequence[Job]) -> None:
+def shelve_long_stopped(context: Context, view: View, jobs: Sequence[JobRecord]) -> None:
     """Any change to a server starts its time anew, and so does a shelve that fails."""
     after_s: float = context.settings.shelve_stopped_after_seconds
     if not after_s:
@@ -71,20 +74,20 @@ def shelve_long_stopped(context: Context, view: View, jobs: Sequence[Job]) -> No
         and each.id in holding
         and history.time_of(each.updated_at).timestamp() < time.time() - after_s
     ]
-    for server in servers.look(context.logins.own, old).values():
+    for server in servers.read(context.logins.own, old).values():
         is_idle = server.status == "SHUTOFF" and server.is_reachable and not server.task
         if is_idle and not (server.locked or server.flavor.ephemeral_gib):
             with surviving(f"Server {server.id} stays on its host"):
                 _shelve(context, server)
 
 
-def _shelve(context: Context, server: servers.Server) -> None:
+def _shelve(context: Context, server: servers.ServerStatus) -> None:
     actions.tidy_images(context, server.id, server.project_id, is_deleted=False)
     try:
         actions.ask(context, server.id, "shelve")
     except sdk.HttpException as error:
         # Where Glance refuses the image, Nova leaves the server too busy for its owner to start.
-        after = servers.look(context.logins.own, [server.id]).get(server.id)
+        after = servers.read(context.logins.own, [server.id]).get(server.id)
         if after and after.task == "shelving" and error.status_code != 409:
             actions.ask(context, server.id, "os-resetState", {"state": "error"})
             actions.ask(context, server.id, "os-stop")

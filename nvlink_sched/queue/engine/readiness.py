@@ -15,7 +15,7 @@ from nvlink_sched.queue.lifecycle import Transition
 from nvlink_sched.queue.logins import BadTrust
 from nvlink_sched.queue.prerequisites import NotYet, QuotaFull, Unmet
 from nvlink_sched.queue.store import rows
-from nvlink_sched.queue.store.records import Job, Pause, Phase
+from nvlink_sched.queue.store.records import JobRecord, Pause, Phase
 
 _TRUST_IS_GONE = "The queue can no longer act for the user who submitted it."
 _ROLES_ARE_GONE = (
@@ -33,12 +33,12 @@ class Readiness:
 
     def not_ready(
         self,
-        jobs: Collection[Job],
+        jobs: Collection[JobRecord],
         flavors: Mapping[str, Flavor],
         snapshot: Snapshot,
         now: float,
         afresh: bool,
-    ) -> list[Job]:
+    ) -> list[JobRecord]:
         """Those of some jobs in line that are not ready. Each of them is paused, or has failed.
 
         Once the cycle has had its time for slow work, a job that is due for a check is not ready.
@@ -53,7 +53,7 @@ class Readiness:
         )
         return [job for job, is_ready in zip(due, ready) if not is_ready]
 
-    def _judge(self, job: Job, flavor: Flavor, snapshot: Snapshot, now: float) -> bool:
+    def _judge(self, job: JobRecord, flavor: Flavor, snapshot: Snapshot, now: float) -> bool:
         context, progress = self._context, job.progress
         recheck_at = now + context.settings.retry_seconds
         self._ready_until.pop(job.id, None)
@@ -80,14 +80,14 @@ class Readiness:
         return False
 
 
-def _check(context: Context, job: Job, flavor: Flavor, snapshot: Snapshot) -> None:
+def _check(context: Context, job: JobRecord, flavor: Flavor, snapshot: Snapshot) -> None:
     """:raises Unmet:"""
     own = context.logins.own
     assert job.trust_id is not None
     try:
         with context.logins.as_tenant(job.trust_id) as cloud:
             if job.progress.servers:
-                prerequisites.check_shelved(own, servers.look(own, job.progress.servers).values())
+                prerequisites.check_shelved(own, servers.read(own, job.progress.servers).values())
                 return
             # Publishing a flavor anew deletes it for a moment, so one read is not enough.
             is_listed = any(each.id == flavor.id for each in snapshot.flavors)

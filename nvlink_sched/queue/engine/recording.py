@@ -15,7 +15,7 @@ from typing import Dict, Iterator, Mapping, Sequence
 from nvlink_sched import exceptions
 from nvlink_sched.cloud import history
 from nvlink_sched.cloud.calls import Calls
-from nvlink_sched.fleet.lives import Life, Period
+from nvlink_sched.fleet.server_history import Period, ServerHistory
 from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.model import holds
 from nvlink_sched.queue import schema
@@ -23,8 +23,8 @@ from nvlink_sched.queue.engine.context import Context
 from nvlink_sched.queue.policy import usage as fair_share
 from nvlink_sched.queue.store import ledger
 from nvlink_sched.queue.store.ledger import Entry
-from nvlink_sched.queue.store.records import Booking, Job, Reservation
-from nvlink_sched.queue.watch import View
+from nvlink_sched.queue.store.records import Booking, JobRecord, ReservationRecord
+from nvlink_sched.queue.watcher import View
 from nvlink_sched.reports import usage
 
 Gpus = Dict[str, int]
@@ -37,7 +37,10 @@ _RESIZES = ("resize", "confirmResize", "revertResize")
 
 
 def carry_forward(
-    context: Context, view: View, jobs: Sequence[Job], reservations: Sequence[Reservation]
+    context: Context,
+    view: View,
+    jobs: Sequence[JobRecord],
+    reservations: Sequence[ReservationRecord],
 ) -> None:
     snapshot, half_life = view.snapshot, context.settings.half_life_seconds
     end = math.floor(datetime.datetime.fromisoformat(snapshot.taken_at).timestamp())
@@ -88,20 +91,23 @@ def _start_of_last_month(now: float) -> float:
     return last_month.replace(day=1, hour=0, minute=0, second=0).timestamp()
 
 
-def _idle_gpus(snapshot: Snapshot, booking: Reservation) -> Gpus:
+def _idle_gpus(snapshot: Snapshot, booking: ReservationRecord) -> Gpus:
     """A reservation's GPUs that are in service and that no server uses, and so nobody pays for."""
     key = holds.closed_key(booking.id)
     idle = collections.Counter(
         gpu.model
         for host in snapshot.gpu_hosts
-        if host.id in booking.devices and host.state == "up"
+        if host.id in booking.devices
         for gpu in host.gpus
-        if host.gpu_state(gpu) == "held" and host.holds[gpu.id].key == key
+        if host.inventory.availability(gpu.id) == "held"
+        and host.inventory.holds[gpu.id][0].key == key
     )
     return dict(idle)
 
 
-def _booking_entries(booking: Reservation, idle: Gpus, start: float, end: float) -> Iterator[Entry]:
+def _booking_entries(
+    booking: ReservationRecord, idle: Gpus, start: float, end: float
+) -> Iterator[Entry]:
     """A reservation is billed for its idle GPUs, from its start to its end."""
     began = max(start, booking.starts_at, booking.submitted_at)
     ended = None if booking.phase is Booking.BOOKED else min(end, booking.ends_at)
@@ -123,7 +129,7 @@ def _booking_entries(booking: Reservation, idle: Gpus, start: float, end: float)
 def _server_entries(
     context: Context,
     view: View,
-    jobs: Sequence[Job],
+    jobs: Sequence[JobRecord],
     open_entries: Mapping[str, Sequence[Entry]],
     start: float,
     end: float,
@@ -138,7 +144,7 @@ def _server_entries(
                 billed.pop(server_id, None)
     had = {key: {each.model: each.gpus for each in own} for key, own in open_entries.items()}
 
-    def wanted(life: Life) -> bool:
+    def wanted(life: ServerHistory) -> bool:
         return life.id in had or bool(usage.gpus_of(life.flavor, demands))
 
     period = Period(schema.time_of(start - _OVERLAP_S), _FAR)
@@ -175,7 +181,7 @@ def holdings(snapshot: Snapshot) -> dict[str, Gpus]:
     return {key: dict(gpus) for key, gpus in found.items()}
 
 
-def _events(life: Life) -> Iterator[tuple[float, bool]]:
+def _events(life: ServerHistory) -> Iterator[tuple[float, bool]]:
     """In order, each time at which a server's GPUs changed, and whether it had any from then."""
     resizes = [each.at for each in life.actions if each.name in _RESIZES]
     for held in life.held(_FAR):
@@ -186,7 +192,7 @@ def _events(life: Life) -> Iterator[tuple[float, bool]]:
 
 
 def entries(
-    life: Life, of_flavor: Gpus, before: Gpus | None, now: Gpus, start: float, end: float
+    life: ServerHistory, of_flavor: Gpus, before: Gpus | None, now: Gpus, start: float, end: float
 ) -> Iterator[Entry]:
     """A server's entries within a period. What happened after its end is left to the next.
 

@@ -11,13 +11,15 @@ from nvlink_sched.queue import schema, servers
 from nvlink_sched.queue.engine import actions, cleanup
 from nvlink_sched.queue.engine.context import Context, surviving
 from nvlink_sched.queue.lifecycle import Transition
-from nvlink_sched.queue.servers import Server
-from nvlink_sched.queue.store.records import Job, Phase
+from nvlink_sched.queue.servers import ServerStatus
+from nvlink_sched.queue.store.records import JobRecord, Phase
 
 _AT_REST_AND_OFF = ("SHUTOFF", "SHELVED", servers.SHELVED)
 
 
-def step(context: Context, job: Job, snapshot: Snapshot | None, now: float) -> Transition | None:
+def step(
+    context: Context, job: JobRecord, snapshot: Snapshot | None, now: float
+) -> Transition | None:
     """The time limit holds even while the fleet or the job's servers cannot be read."""
     progress, ending = job.progress, None
     before = msgspec.to_builtins(progress)
@@ -31,11 +33,11 @@ def step(context: Context, job: Job, snapshot: Snapshot | None, now: float) -> T
     return ending
 
 
-def _watch(context: Context, job: Job, snapshot: Snapshot, now: float) -> Transition | None:
+def _watch(context: Context, job: JobRecord, snapshot: Snapshot, now: float) -> Transition | None:
     progress = job.progress
     progress.size = progress.size or len(progress.servers)
     doubted = [each for each in progress.servers if not _is_active(snapshot, each)]
-    found = servers.look(context.logins.own, doubted)
+    found = servers.read(context.logins.own, doubted)
     cleanup.forget(job, set(doubted) - set(found))
     has_active = len(found) < len(progress.servers)
 
@@ -57,7 +59,7 @@ def _is_active(snapshot: Snapshot, server_id: str) -> bool:
     return server is not None and server.status == "ACTIVE" and server.host in snapshot.hosts_up
 
 
-def _trouble(job: Job, found: Mapping[str, Server], snapshot: Snapshot) -> str:
+def _trouble(job: JobRecord, found: Mapping[str, ServerStatus], snapshot: Snapshot) -> str:
     """Why the job cannot do its work as it is, for its owner; empty if it can."""
     for server in found.values():
         if server.status == "ERROR":
@@ -69,7 +71,7 @@ def _trouble(job: Job, found: Mapping[str, Server], snapshot: Snapshot) -> str:
     return f"Deleted: {missing} of its {job.progress.size} servers." if missing > 0 else ""
 
 
-def _keep_notice(context: Context, job: Job, now: float) -> None:
+def _keep_notice(context: Context, job: JobRecord, now: float) -> None:
     """Give notice once a stop is near, and withdraw it if the stop is called off."""
     progress, settings = job.progress, context.settings
     stops = {"time-limit": job.deadline(progress.running_since, settings.stop_seconds)}

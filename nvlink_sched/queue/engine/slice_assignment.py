@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from typing import Iterable, Sequence
 
-from nvlink_sched.fleet import units
+from nvlink_sched.fleet import slice_units
 from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.queue.store import records
-from nvlink_sched.queue.store.records import Devices, Job, Reservation
-from nvlink_sched.queue.watch import View
+from nvlink_sched.queue.store.records import Devices, JobRecord, ReservationRecord
+from nvlink_sched.queue.watcher import View
 
 
-def arranged(view: View, jobs: Sequence[Job], reservations: Sequence[Reservation]) -> View:
+def arranged(
+    view: View, jobs: Sequence[JobRecord], reservations: Sequence[ReservationRecord]
+) -> View:
     """A job's servers sit on what was promised to it, and others keep off all that is promised."""
     booked = {
         each.id: _ids(each.devices) for each in reservations if each.phase in records.LIVE_BOOKINGS
@@ -28,11 +30,11 @@ def arranged(view: View, jobs: Sequence[Job], reservations: Sequence[Reservation
         if promised:
             own.update(dict.fromkeys(job.all_servers, promised))
             kept |= promised
-    snapshot = units.seated(view.snapshot, own, kept) if kept else view.snapshot
+    snapshot = slice_units.assign_slices(view.snapshot, own, kept) if kept else view.snapshot
     return view if snapshot is view.snapshot else View(snapshot, view.skip_aggregates, view.began)
 
 
-def occupants(snapshot: Snapshot, owners: Iterable[Job]) -> dict[str, str]:
+def occupants(snapshot: Snapshot, owners: Iterable[JobRecord]) -> dict[str, str]:
     """The server that has each slice which some jobs use, by unit.
 
     An ordinary hold on a slice that its owner has would close another one.
@@ -42,7 +44,7 @@ def occupants(snapshot: Snapshot, owners: Iterable[Job]) -> dict[str, str]:
         for job in owners
         for server in job.all_servers
         for _, gpu in snapshot.held(server)
-        if units.is_one_of_several(snapshot, gpu.id)
+        if slice_units.is_one_of_several(snapshot, gpu.id)
     }
 
 

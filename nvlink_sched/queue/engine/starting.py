@@ -23,9 +23,9 @@ from nvlink_sched.queue.engine import actions, cleanup, membership
 from nvlink_sched.queue.engine.context import LOG, Context
 from nvlink_sched.queue.lifecycle import Transition
 from nvlink_sched.queue.logins import BadTrust
-from nvlink_sched.queue.servers import Server
+from nvlink_sched.queue.servers import ServerStatus
 from nvlink_sched.queue.store import records, rows
-from nvlink_sched.queue.store.records import Attempt, Job, Phase, Setback
+from nvlink_sched.queue.store.records import JobRecord, Phase, Setback, StartAttempt
 
 
 class _StartFailed(Exception):
@@ -33,7 +33,7 @@ class _StartFailed(Exception):
         self.transition = Transition(Phase.UNDOING, message, setback)
 
 
-def begin(context: Context, job: Job, attempt: Attempt) -> None:
+def begin(context: Context, job: JobRecord, attempt: StartAttempt) -> None:
     """Give a job its attempt, unless it has been cancelled since it was read."""
     progress, before = job.progress, job.phase
     attempt.tag = None if progress.servers else jobs.new_tag()
@@ -49,7 +49,7 @@ def begin(context: Context, job: Job, attempt: Attempt) -> None:
 
 
 def ask(
-    context: Context, job: Job, unheld_hosts: Collection[str] | None, now: float
+    context: Context, job: JobRecord, unheld_hosts: Collection[str] | None, now: float
 ) -> Transition | None:
     """The step of the phase ``asking``.
 
@@ -73,7 +73,7 @@ def ask(
 
 
 @contextlib.contextmanager
-def _as_tenant(context: Context, job: Job) -> Iterator[Connection]:
+def _as_tenant(context: Context, job: JobRecord) -> Iterator[Connection]:
     """Any error but those that fail the start leaves it open whether Nova did as asked."""
     assert job.trust_id is not None
     try:
@@ -92,7 +92,7 @@ def _as_tenant(context: Context, job: Job) -> Iterator[Connection]:
         raise _StartFailed(setback, f"Nova refused: {connection.detail(error)}") from None
 
 
-def _create(context: Context, job: Job, attempt: Attempt, now: float) -> bool:
+def _create(context: Context, job: JobRecord, attempt: StartAttempt, now: float) -> bool:
     """Whether each of its create calls has made its servers."""
     assert attempt.tag is not None
     with context.database.reading() as database:
@@ -117,15 +117,15 @@ def _create(context: Context, job: Job, attempt: Attempt, now: float) -> bool:
     return True
 
 
-def _adopt_tagged(context: Context, job: Job, tag: str) -> None:
+def _adopt_tagged(context: Context, job: JobRecord, tag: str) -> None:
     found = (each["id"] for each in membership.tagged(context, job, tag))
     job.progress.servers = sorted({*job.progress.servers, *found})
 
 
-def _unshelve(context: Context, job: Job, attempt: Attempt, now: float) -> None:
+def _unshelve(context: Context, job: JobRecord, attempt: StartAttempt, now: float) -> None:
     """Asking twice does no harm."""
     left = job.progress.servers[attempt.sent :]
-    found = servers.look(context.logins.own, left)
+    found = servers.read(context.logins.own, left)
     with _as_tenant(context, job) as cloud:
         for server in map(found.get, left):
             if server and server.status == servers.SHELVED and not server.task:
@@ -137,7 +137,7 @@ def _unshelve(context: Context, job: Job, attempt: Attempt, now: float) -> None:
             context.save(job)
 
 
-def watch(context: Context, job: Job, snapshot: Snapshot | None) -> Transition | None:
+def watch(context: Context, job: JobRecord, snapshot: Snapshot | None) -> Transition | None:
     """The step of the phase ``building``.
 
     What the owner does to a server that has come up is no failure of the start. The job runs, and
@@ -145,7 +145,7 @@ def watch(context: Context, job: Job, snapshot: Snapshot | None) -> Transition |
     """
     progress, attempt = job.progress, job.progress.attempt
     assert attempt is not None
-    found = servers.look(context.logins.own, progress.servers)
+    found = servers.read(context.logins.own, progress.servers)
     try:
         for server in found.values():
             _check(server, job, attempt, snapshot)
@@ -159,14 +159,16 @@ def watch(context: Context, job: Job, snapshot: Snapshot | None) -> Transition |
     return Transition(Phase.RUNNING)
 
 
-def _is_coming(server: Server) -> bool:
+def _is_coming(server: ServerStatus) -> bool:
     # The fault comes a moment after the status. One that never comes ends in the timeout.
     is_failing = server.status == "ERROR" and not (server.launched_at and server.host)
     is_unshelving = server.status == servers.SHELVED and bool(server.task)
     return server.status in ("BUILD", "UNKNOWN") or is_unshelving or is_failing
 
 
-def _check(server: Server, job: Job, attempt: Attempt, snapshot: Snapshot | None) -> None:
+def _check(
+    server: ServerStatus, job: JobRecord, attempt: StartAttempt, snapshot: Snapshot | None
+) -> None:
     """:raises _StartFailed:"""
     if not _is_coming(server):
         if attempt.tag is None and server.status == servers.SHELVED:
@@ -184,15 +186,15 @@ def _check(server: Server, job: Job, attempt: Attempt, snapshot: Snapshot | None
         raise _StartFailed(_why_refused(job, attempt, snapshot), str(error))
 
 
-def _why_refused(job: Job, attempt: Attempt, snapshot: Snapshot | None) -> Setback:
+def _why_refused(job: JobRecord, attempt: StartAttempt, snapshot: Snapshot | None) -> Setback:
     """A launch that was under way before the holds were written can have been first."""
     if snapshot is None:
         return Setback.CLOUD
     planned = {each for ids in attempt.devices.values() for each in ids}
     hosts = [host for host in snapshot.hosts if host.id in attempt.devices]
     were_free = len(hosts) == len(attempt.devices) and all(
-        host.state == "up"
-        and (host.gpu_state(gpu) in ("free", "held") or gpu.consumer in job.all_servers)
+        host.inventory.availability(gpu.id) in ("free", "held")
+        or (host.state == "up" and gpu.consumer in job.all_servers)
         for host in hosts
         for gpu in host.gpus
         if gpu.id in planned
@@ -200,7 +202,7 @@ def _why_refused(job: Job, attempt: Attempt, snapshot: Snapshot | None) -> Setba
     return Setback.REFUSED if were_free else Setback.RACE
 
 
-def note_success(job: Job, now: float) -> None:
+def note_success(job: JobRecord, now: float) -> None:
     """On entering the phase ``running``."""
     progress = job.progress
     assert progress.attempt is not None
@@ -210,7 +212,7 @@ def note_success(job: Job, now: float) -> None:
     job.started_at = job.started_at or now
 
 
-def note_failure(context: Context, job: Job, setback: Setback | None, now: float) -> None:
+def note_failure(context: Context, job: JobRecord, setback: Setback | None, now: float) -> None:
     """On entering the phase ``undoing``. A cancellation is no setback."""
     progress, attempt = job.progress, job.progress.attempt
     assert attempt is not None

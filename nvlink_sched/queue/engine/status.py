@@ -8,18 +8,18 @@ from typing import Iterable, Mapping, Sequence
 
 from nvlink_sched.queue import schema, servers
 from nvlink_sched.queue.engine.context import Context
-from nvlink_sched.queue.engine.holding import Holds
+from nvlink_sched.queue.engine.hold_writer import Holds
 from nvlink_sched.queue.policy.decide import Decision
 from nvlink_sched.queue.policy.outlook import Outlook, Reason
 from nvlink_sched.queue.store import records, rows
-from nvlink_sched.queue.store.records import Job, Setback
-from nvlink_sched.queue.watch import View
+from nvlink_sched.queue.store.records import JobRecord, Setback
+from nvlink_sched.queue.watcher import View
 
 
 def post(
     context: Context,
     view: View,
-    jobs: Sequence[Job],
+    jobs: Sequence[JobRecord],
     decision: Decision,
     outlooks: Mapping[str, Outlook],
     holds: Holds,
@@ -35,7 +35,9 @@ def post(
         waits=_waits(waiting, starts, now),
         held=_held(view, holds),
         idle_while_waiting=_idle(view, decision),
-        kept_hosts={k.job.id: sorted(map(names.__getitem__, k.plan.masks)) for k in decision.keeps},
+        kept_hosts={
+            k.job.id: sorted(map(names.__getitem__, k.plan.masks)) for k in decision.planned_starts
+        },
         fair_share=dict(decision.fair),
         failing_cleanups=[
             schema.FailingCleanup(job.id, server, each.problem.value, schema.time_of(each.since))
@@ -47,7 +49,7 @@ def post(
     shelved = collections.Counter(
         each.project_id for each in view.snapshot.servers if each.status == servers.SHELVED
     )
-    news = records.Bulletin(
+    news = records.LastCycle(
         status=status,
         outlooks={
             job.id: _outlook(job, outlooks.get(job.id), shelved[job.project_id]) for job in waiting
@@ -55,10 +57,10 @@ def post(
         open_holds_since=decision.open_holds_since,
     )
     with context.writing() as connection:
-        rows.post(connection, news)
+        rows.save_last_cycle(connection, news)
 
 
-def _outlook(job: Job, found: Outlook | None, shelved: int) -> records.Outlook:
+def _outlook(job: JobRecord, found: Outlook | None, shelved: int) -> records.Outlook:
     """:param shelved: how many shelved servers its project has."""
     progress, place = job.progress, found.place if found else None
     if job.awaits_cleanup:
@@ -78,7 +80,7 @@ def _outlook(job: Job, found: Outlook | None, shelved: int) -> records.Outlook:
 
 
 def _waits(
-    waiting: Iterable[Job], starts: Iterable[tuple[str, int, int, float, int]], now: float
+    waiting: Iterable[JobRecord], starts: Iterable[tuple[str, int, int, float, int]], now: float
 ) -> list[schema.Waits]:
     found: dict[tuple[str, int], schema.Waits] = {}
 
@@ -114,6 +116,6 @@ def _idle(view: View, decision: Decision) -> dict[str, int]:
     wanted = {name for job in decision.waiting for need in job.needs for name in need.demand.gpus}
     idle = collections.Counter(dict.fromkeys(view.fleet.demands.models.values(), 0))
     for host, gpu in view.fleet.gpus.values():
-        if gpu.resource_class in wanted and host.state == "up" and host.gpu_state(gpu) == "free":
+        if gpu.resource_class in wanted and host.inventory.availability(gpu.id) == "free":
             idle[view.fleet.demands.models[gpu.resource_class]] += 1
     return dict(idle)

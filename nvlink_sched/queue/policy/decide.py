@@ -4,7 +4,7 @@ Jobs are taken in turn. One that fits on free GPUs starts. For the first that do
 chosen and promised to it from the time when they will all be free. Later jobs may still have those
 units if their time limits end before then, so backfill never delays the promised start. Jobs that
 can only run on other hosts, such as those of another model, have a first job of their own.
-``open_holds`` has the limits of a promise whose time is not known.
+``backfill`` has the limits of a promise whose time is not known.
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ import dataclasses
 import enum
 from typing import Iterable, Mapping, NamedTuple, Sequence
 
-from nvlink_sched.queue.policy import futures, open_holds, order
-from nvlink_sched.queue.policy.board import Board
-from nvlink_sched.queue.policy.needs import Need, Slot
-from nvlink_sched.queue.policy.order import Waiting
-from nvlink_sched.queue.policy.shapes import Shape
-from nvlink_sched.queue.policy.sites import NEVER, Claim, Stay
+from nvlink_sched.queue.policy import backfill, order, plans, preemption
+from nvlink_sched.queue.policy.cluster_state import ClusterState
+from nvlink_sched.queue.policy.host_masks import NEVER, Promise, RunningJob
+from nvlink_sched.queue.policy.host_shapes import HostShape
+from nvlink_sched.queue.policy.needs import JobNeed, ServerSlot
+from nvlink_sched.queue.policy.order import WaitingJob
 
 MOST_STARTS = 50
 """In one decision. Nova is asked for them one after another, and the next decision is soon."""
@@ -27,7 +27,7 @@ MOST_PREEMPTORS = 4
 """Jobs for which one decision looks for victims."""
 
 
-class Rules(NamedTuple):
+class PolicySettings(NamedTuple):
     weights: order.Weights = order.Weights()
     min_run_s: float = 600
     """Before a job may be preempted."""
@@ -36,7 +36,7 @@ class Rules(NamedTuple):
     open_hold_s: float = 3600
 
 
-class Bar(enum.Enum):
+class Blocker(enum.Enum):
     """What kept a job from being considered at all."""
 
     NOT_YET = enum.auto()
@@ -46,15 +46,15 @@ class Bar(enum.Enum):
 
 
 class Start(NamedTuple):
-    job: Waiting
-    need: Need
-    slots: list[Slot]
+    job: WaitingJob
+    need: JobNeed
+    slots: list[ServerSlot]
 
 
-class Keep(NamedTuple):
-    job: Waiting
-    need: Need
-    plan: futures.Plan
+class PlannedStart(NamedTuple):
+    job: WaitingJob
+    need: JobNeed
+    plan: plans.Plan
     preempts: bool = False
 
 
@@ -63,19 +63,19 @@ class Decision:
     fair: Mapping[str, float]
     """Each waiting project's fair-share factor."""
     starts: list[Start] = dataclasses.field(default_factory=list)
-    keeps: list[Keep] = dataclasses.field(default_factory=list)
-    waiting: list[Waiting] = dataclasses.field(default_factory=list)
+    planned_starts: list[PlannedStart] = dataclasses.field(default_factory=list)
+    waiting: list[WaitingJob] = dataclasses.field(default_factory=list)
     """All that do not start, in turn."""
-    bars: dict[str, Bar] = dataclasses.field(default_factory=dict)
+    blockers: dict[str, Blocker] = dataclasses.field(default_factory=dict)
     open_holds_since: float | None = None
 
 
 def decide(
-    board: Board,
-    jobs: Sequence[Waiting],
+    state: ClusterState,
+    jobs: Sequence[WaitingJob],
     usage: Mapping[str, float],
     shares: Mapping[str, float],
-    rules: Rules = Rules(),  # noqa: B008
+    settings: PolicySettings = PolicySettings(),  # noqa: B008
     quotas: Mapping[str, Mapping[str, int]] | None = None,
     open_holds_since: float | None = None,
 ) -> Decision:
@@ -85,144 +85,154 @@ def decide(
     :param quotas: what is left of each project's quota.
     :param open_holds_since: that of the last decision.
     """
-    fair = order.fair_factors({j.project for j in jobs}, usage, shares, rules.weights.fair_share)
-    since = open_holds.carried_over(open_holds_since, board.now, rules.open_hold_s)
-    turns = Turns(board, Decision(fair, open_holds_since=since), rules, quotas or {})
+    fair = order.fair_factors({j.project for j in jobs}, usage, shares, settings.weights.fair_share)
+    since = backfill.open_holds_since(open_holds_since, state.now, settings.open_hold_s)
+    maker = DecisionMaker(state, Decision(fair, open_holds_since=since), settings, quotas or {})
     # One that waits for a server without a time limit has no promise, or it could block for ever.
-    promised = {job.id for job in jobs if job.kept and board.comes_free(job.kept)}
-    for job in order.in_turn(jobs, board.now, fair, rules.weights, promised):
-        turns.take(job)
-    return turns.decision
+    promised = {job.id for job in jobs if job.kept and state.comes_free(job.kept)}
+    for job in order.in_turn(jobs, state.now, fair, settings.weights, promised):
+        maker.take(job)
+    return maker.decision
 
 
-class Turns:
+class DecisionMaker:
     def __init__(
         self,
-        board: Board,
+        state: ClusterState,
         decision: Decision,
-        rules: Rules,
+        settings: PolicySettings,
         quotas: Mapping[str, Mapping[str, int]],
     ) -> None:
         self.decision = decision
-        self._board = board
-        self._rules = rules
+        self._state = state
+        self._settings = settings
         self._quotas = quotas
         self._spent: dict[tuple[str, str], int] = collections.Counter()
-        self._shapes = {site.shape for site in board.sites.values()}
-        self._spoken_for: set[Shape] = set()
-        self._behind_a_first: set[Need] = set()
-        self._without_a_plan: set[Need] = set()
+        self._shapes = {host.shape for host in state.hosts.values()}
+        self._shapes_with_a_hold: set[HostShape] = set()
+        self._not_first: set[JobNeed] = set()
+        self._without_a_plan: set[JobNeed] = set()
         self._preemptors = 0
-        self._could_not_preempt: set[tuple[Need, float]] = set()
-        stays = (each.stay for site in board.sites.values() for each in site.tenants)
-        self._lowest = min((each.standing for each in stays), default=NEVER)
+        self._could_not_preempt: set[tuple[JobNeed, float]] = set()
+        running_jobs = (
+            each.running_job for host in state.hosts.values() for each in host.allocations
+        )
+        self._lowest_rank = min((each.preemption_rank for each in running_jobs), default=NEVER)
 
-    def take(self, job: Waiting) -> None:
+    def take(self, job: WaitingJob) -> None:
         within_quota = [need for need in job.needs if self._is_within_quota(job, need)]
-        if job.not_before > self._board.now:
-            self.decision.bars[job.id] = Bar.NOT_YET
+        if job.not_before > self._state.now:
+            self.decision.blockers[job.id] = Blocker.NOT_YET
         elif not within_quota:
-            self.decision.bars[job.id] = Bar.QUOTA
+            self.decision.blockers[job.id] = Blocker.QUOTA
         elif len(self.decision.starts) >= MOST_STARTS:
-            self.decision.bars[job.id] = Bar.BUSY
+            self.decision.blockers[job.id] = Blocker.BUSY
             # What is free may be this job's next time, and must not go to a direct launch.
-            self._keep_if_first(job, within_quota)
+            self._hold_if_first(job, within_quota)
         elif self._start(job, within_quota):
             return
         elif not job.needs[0].reservation and not self._preempt(job, within_quota):
-            self._keep_if_first(job, within_quota)
+            self._hold_if_first(job, within_quota)
         self.decision.waiting.append(job)
 
-    def _cost(self, job: Waiting, need: Need) -> Mapping[str, int]:
+    def _cost(self, job: WaitingJob, need: JobNeed) -> Mapping[str, int]:
         return job.quota[job.needs.index(need)] if job.quota else {}
 
-    def _is_within_quota(self, job: Waiting, need: Need) -> bool:
+    def _is_within_quota(self, job: WaitingJob, need: JobNeed) -> bool:
         left = self._quotas.get(job.project)
         return not left or all(
             name not in left or self._spent[job.project, name] + amount <= left[name]
             for name, amount in self._cost(job, need).items()
         )
 
-    def _spend(self, job: Waiting, need: Need) -> None:
+    def _spend(self, job: WaitingJob, need: JobNeed) -> None:
         for name, amount in self._cost(job, need).items():
             self._spent[job.project, name] += amount
 
-    def _start(self, job: Waiting, options: Iterable[Need]) -> bool:
+    def _start(self, job: WaitingJob, options: Iterable[JobNeed]) -> bool:
         for need in options:
-            if slots := self._board.place_now(need, job.duration):
-                now = self._board.now
-                stay = Stay(job.id, need.gpus, now + job.duration, reservation=need.reservation)
-                self._board.occupy(need, slots, stay)
+            if slots := self._state.place_now(need, job.duration):
+                now = self._state.now
+                running_job = RunningJob(
+                    job.id, need.gpus, now + job.duration, reservation=need.reservation
+                )
+                self._state.occupy(need, slots, running_job)
                 self._spend(job, need)
                 self.decision.starts.append(Start(job, need, slots))
                 return True
         return False
 
-    def _preempt(self, job: Waiting, options: Iterable[Need]) -> bool:
-        if not job.may_preempt or (job.standing <= self._lowest and not job.has_preempted):
+    def _preempt(self, job: WaitingJob, options: Iterable[JobNeed]) -> bool:
+        if not job.may_preempt or (
+            job.preemption_rank <= self._lowest_rank and not job.has_preempted
+        ):
             return False
-        now, rules = self._board.now, self._rules
+        now, settings = self._state.now, self._settings
 
-        def may_preempt(stay: Stay) -> bool:
-            has_had_its_run = stay.began + rules.min_run_s <= now
-            return stay.standing < job.standing and has_had_its_run and not stay.reservation
+        def may_preempt(running_job: RunningJob) -> bool:
+            has_had_its_run = running_job.began + settings.min_run_s <= now
+            return (
+                running_job.preemption_rank < job.preemption_rank
+                and has_had_its_run
+                and not running_job.reservation
+            )
 
         for need in options:
             if self._preemptors >= MOST_PREEMPTORS:
                 break
-            if (need, job.standing) in self._could_not_preempt:
+            if (need, job.preemption_rank) in self._could_not_preempt:
                 continue
             self._preemptors += 1
-            at = now + rules.preemption_s
-            plan = futures.by_preempting(self._board, need, job.duration, may_preempt, at)
+            at = now + settings.preemption_s
+            plan = preemption.plan(self._state, need, job.duration, may_preempt, at)
             if plan and (plan.victims or job.has_preempted):
-                self._board.end_by({each.id for each in plan.victims}, at)
-                self._keep(Keep(job, need, plan, preempts=True))
+                self._state.end_by({each.id for each in plan.victims}, at)
+                self._hold_for(PlannedStart(job, need, plan, preempts=True))
                 return True
-            self._could_not_preempt.add((need, job.standing))
+            self._could_not_preempt.add((need, job.preemption_rank))
         return False
 
-    def _keep_if_first(self, job: Waiting, options: Iterable[Need]) -> None:
-        keeps = []
+    def _hold_if_first(self, job: WaitingJob, options: Iterable[JobNeed]) -> None:
+        planned_starts = []
         for need in options if job.may_hold else ():
-            if self._is_first(need) and self._board.fits_when_empty(need):
-                plan = futures.by_waiting(self._board, need, job.duration, job.kept)
-                if plan and self._may_keep(plan):
-                    keeps.append(Keep(job, need, plan))
+            if self._is_first(need) and self._state.fits_when_empty(need):
+                plan = backfill.plan(self._state, need, job.duration, job.kept)
+                if plan and self._may_hold(plan):
+                    planned_starts.append(PlannedStart(job, need, plan))
                 else:
                     self._without_a_plan.add(need)
-        if keeps:
-            best = min(keeps, key=lambda each: (not each.plan.is_sure, each.plan.at))
-            self._spoken_for.update(filter(best.need.suits, self._shapes))
-            self._keep(best)
+        if planned_starts:
+            best = min(planned_starts, key=lambda each: (not each.plan.is_sure, each.plan.at))
+            self._shapes_with_a_hold.update(filter(best.need.suits, self._shapes))
+            self._hold_for(best)
 
-    def _may_keep(self, plan: futures.Plan) -> bool:
-        now, since = self._board.now, self.decision.open_holds_since
-        is_open = open_holds.is_open_ended(plan, now)
-        return not is_open or open_holds.are_allowed(since, now, self._rules.open_hold_s)
+    def _may_hold(self, plan: plans.Plan) -> bool:
+        now, since = self._state.now, self.decision.open_holds_since
+        is_open = backfill.is_open_ended(plan, now)
+        return not is_open or backfill.allows_open_holds(since, now, self._settings.open_hold_s)
 
-    def _is_first(self, need: Need) -> bool:
+    def _is_first(self, need: JobNeed) -> bool:
         """Whether no earlier job that waits could run where this one can."""
-        if need.reservation or need in self._without_a_plan or need.kind in self._behind_a_first:
+        if need.reservation or need in self._without_a_plan or need.kind in self._not_first:
             return False
-        if any(map(need.suits, self._spoken_for)):
-            self._behind_a_first.add(need.kind)
+        if any(map(need.suits, self._shapes_with_a_hold)):
+            self._not_first.add(need.kind)
             return False
         return True
 
-    def _keep(self, keep: Keep) -> None:
-        job, plan = keep.job, keep.plan
-        now = self._board.now
+    def _hold_for(self, planned: PlannedStart) -> None:
+        job, plan = planned.job, planned.plan
+        now = self._state.now
         # Its GPUs may come free sooner than planned, and a preemptor has no use for backfill.
-        start = now if keep.preempts else plan.at
-        if open_holds.is_open_ended(plan, now):
-            start = max(start, now + open_holds.HORIZON_S)
+        start = now if planned.preempts else plan.at
+        if backfill.is_open_ended(plan, now):
+            start = max(start, now + backfill.HORIZON_S)
             if self.decision.open_holds_since is None:
                 self.decision.open_holds_since = now
         end = plan.at + job.duration if plan.is_sure else NEVER
-        self._board.promise(
-            Claim(slot.site.id, slot.mask, start, end, job.id, is_booking=False)
+        self._state.add_promises(
+            Promise(slot.host.id, slot.mask, start, end, job.id, is_booking=False)
             for slot in plan.slots
         )
-        self._spend(job, keep.need)
-        self.decision.keeps.append(keep)
+        self._spend(job, planned.need)
+        self.decision.planned_starts.append(planned)

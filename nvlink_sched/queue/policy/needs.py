@@ -7,11 +7,11 @@ from typing import Any, Hashable, Iterable, NamedTuple, Sequence
 
 from nvlink_sched.model import jobs
 from nvlink_sched.model.demand import Demand
-from nvlink_sched.queue.policy.shapes import Shape
-from nvlink_sched.queue.policy.sites import Site, Tenant
+from nvlink_sched.queue.policy.host_masks import Allocation, HostMasks
+from nvlink_sched.queue.policy.host_shapes import HostShape
 
 
-class Need(NamedTuple):
+class JobNeed(NamedTuple):
     demand: Demand
     servers: int = 1
     segment: int = 0
@@ -20,7 +20,7 @@ class Need(NamedTuple):
     per_host: int | None = None
     one_host: bool = False
     hosts: frozenset[str] | None = None
-    """The only sites that will do."""
+    """The only hosts that will do."""
     avoid: frozenset[str] = frozenset()
     keys: frozenset[str] = frozenset()
     """The owners of the claims that it may use."""
@@ -37,57 +37,57 @@ class Need(NamedTuple):
         return jobs.segments(self.servers, self.segment)
 
     @property
-    def kind(self) -> Need:
+    def kind(self) -> JobNeed:
         """Equal for needs that differ only in how many servers they ask for."""
         return self._replace(servers=1, segment=0)
 
-    def suits(self, shape: Shape) -> bool:
+    def suits(self, shape: HostShape) -> bool:
         return self.zone in (None, shape.zone) and shape.admits(self.demand)
 
-    def among(self, sites: Iterable[Site]) -> list[Site]:
-        """The sites that would take such a server, given room."""
-        suited: dict[Shape, bool] = {}
+    def among(self, hosts: Iterable[HostMasks]) -> list[HostMasks]:
+        """The hosts that would take such a server, given room."""
+        suited: dict[HostShape, bool] = {}
         found = []
-        for site in sites:
-            if site.shape not in suited:
-                suited[site.shape] = self.suits(site.shape)
-            if suited[site.shape] and site.id not in self.avoid:
-                found.append(site)
+        for host in hosts:
+            if host.shape not in suited:
+                suited[host.shape] = self.suits(host.shape)
+            if suited[host.shape] and host.id not in self.avoid:
+                found.append(host)
         return found if self.hosts is None else [each for each in found if each.id in self.hosts]
 
-    def domain(self, site: Site) -> Hashable:
-        """Each part of the job stays among the sites that agree in this."""
+    def domain(self, host: HostMasks) -> Hashable:
+        """Each part of the job stays among the hosts that agree in this."""
         if self.one_host:
-            return site.id
-        return site.shape.clique(self.demand) if self.demand.one_clique else None
+            return host.id
+        return host.shape.clique(self.demand) if self.demand.one_clique else None
 
 
-class Slot(NamedTuple):
+class ServerSlot(NamedTuple):
     """A place for one server."""
 
     cost: Any
     """Less is better."""
-    site: Site
+    host: HostMasks
     mask: int
-    in_the_way: tuple[Tenant, ...] = ()
+    in_the_way: tuple[Allocation, ...] = ()
 
 
-def masks(slots: Iterable[Slot]) -> dict[str, int]:
-    """By site."""
+def masks(slots: Iterable[ServerSlot]) -> dict[str, int]:
+    """By host."""
     found: dict[str, int] = {}
     for slot in slots:
-        found[slot.site.id] = found.get(slot.site.id, 0) | slot.mask
+        found[slot.host.id] = found.get(slot.host.id, 0) | slot.mask
     return found
 
 
-def gather(need: Need, by_site: Iterable[Sequence[Slot]]) -> list[Slot] | None:
+def gather(need: JobNeed, by_host: Iterable[Sequence[ServerSlot]]) -> list[ServerSlot] | None:
     """The slots whose dearest costs least; of equal cliques, those of the tightest.
 
-    :param by_site: each site's slots, which do not overlap, cheapest first.
+    :param by_host: each host's slots, which do not overlap, cheapest first.
     """
-    domains: dict[Hashable, list[Slot]] = {}
-    for slots in filter(None, by_site):
-        domains.setdefault(need.domain(slots[0].site), []).extend(slots[: need.per_host])
+    domains: dict[Hashable, list[ServerSlot]] = {}
+    for slots in filter(None, by_host):
+        domains.setdefault(need.domain(slots[0].host), []).extend(slots[: need.per_host])
     for listed in domains.values():
         listed.sort(key=lambda slot: slot.cost)
     chosen = []
@@ -101,16 +101,16 @@ def gather(need: Need, by_site: Iterable[Sequence[Slot]]) -> list[Slot] | None:
     return chosen
 
 
-def tally(need: Need, counts: Iterable[tuple[Site, int]]) -> list[int]:
-    """How many servers each domain holds, from how many each site does. The roomiest is first."""
+def tally(need: JobNeed, counts: Iterable[tuple[HostMasks, int]]) -> list[int]:
+    """How many servers each domain holds, from how many each host does. The roomiest is first."""
     totals: dict[Hashable, int] = collections.Counter()
-    for site, count in counts:
+    for host, count in counts:
         if count:
-            totals[need.domain(site)] += min(count, need.per_host or count)
+            totals[need.domain(host)] += min(count, need.per_host or count)
     return sorted(totals.values(), reverse=True)
 
 
-def is_enough(need: Need, totals: Sequence[int]) -> bool:
+def is_enough(need: JobNeed, totals: Sequence[int]) -> bool:
     """Whether ``gather`` would succeed where ``tally`` gave these totals."""
     if not need.segment:
         return bool(totals) and totals[0] >= need.servers

@@ -13,8 +13,8 @@ from __future__ import annotations
 import math
 from typing import Collection, Iterable, Mapping, NamedTuple
 
-from nvlink_sched.queue.policy.needs import Need
-from nvlink_sched.queue.policy.sites import NEVER
+from nvlink_sched.queue.policy.host_masks import NEVER
+from nvlink_sched.queue.policy.needs import JobNeed
 
 CLASSES = ("low", "normal", "high")
 
@@ -32,10 +32,10 @@ class Weights(NamedTuple):
     """How sharply urgency falls past a share: by this many halvings for each doubling of usage."""
 
 
-class Waiting(NamedTuple):
+class WaitingJob(NamedTuple):
     id: str
     project: str
-    needs: tuple[Need, ...]
+    needs: tuple[JobNeed, ...]
     """One for each flavor that will do, best first."""
     since: float
     duration: float = NEVER
@@ -44,7 +44,7 @@ class Waiting(NamedTuple):
     preemptible: bool = False
     not_before: float = 0
     kept: Mapping[str, int] = {}
-    """By site, the units that the last decision kept for it."""
+    """By host, the units that the last decision kept for it."""
     has_preempted: bool = False
     quota: tuple[Mapping[str, int], ...] = ()
     """For each need, what it takes of the project's quota."""
@@ -53,11 +53,11 @@ class Waiting(NamedTuple):
     may_preempt: bool = True
 
     @property
-    def standing(self) -> float:
-        return standing(self.priority, self.preemptible)
+    def preemption_rank(self) -> float:
+        return preemption_rank(self.priority, self.preemptible)
 
 
-def standing(priority: str, preemptible: bool) -> float:
+def preemption_rank(priority: str, preemptible: bool) -> float:
     """A preemptible job yields to a higher class, and to its own class's jobs that are not."""
     return CLASSES.index(priority) + (0 if preemptible else 0.5)
 
@@ -85,7 +85,7 @@ def fair_factors(
     }
 
 
-def urgency(job: Waiting, now: float, weights: Weights) -> float:
+def urgency(job: WaitingJob, now: float, weights: Weights) -> float:
     """Before fair share."""
     # Put first, large jobs that nothing can backfill around would keep all others waiting.
     size = job.needs[0].gpus ** weights.size if job.duration < NEVER else 1
@@ -95,19 +95,19 @@ def urgency(job: Waiting, now: float, weights: Weights) -> float:
 
 
 def in_turn(
-    jobs: Iterable[Waiting],
+    jobs: Iterable[WaitingJob],
     now: float,
     fair: Mapping[str, float],
     weights: Weights,
     promised: Collection[str],
-) -> list[Waiting]:
+) -> list[WaitingJob]:
     """Jobs with a reservation are first. Then those that have preempted, or their victims would
     take the GPUs back.
 
     :param promised: the ids of the jobs whose kept GPUs are sure to come free.
     """
 
-    def key(job: Waiting) -> tuple[object, ...]:
+    def key(job: WaitingJob) -> tuple[object, ...]:
         return (
             not job.needs[0].reservation,
             not job.has_preempted,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Callable, Mapping, NamedTuple, Sequence
 
 from nvlink_sched.queue.policy import decide
-from nvlink_sched.queue.policy.board import Board
+from nvlink_sched.queue.policy.cluster_state import ClusterState
 from nvlink_sched.queue.policy.decide import Decision, Start
-from nvlink_sched.queue.policy.order import Waiting
-from nvlink_sched.queue.policy.sites import Stay
+from nvlink_sched.queue.policy.host_masks import RunningJob
+from nvlink_sched.queue.policy.order import WaitingJob
 
 
 class Past(NamedTuple):
@@ -19,42 +19,42 @@ class Past(NamedTuple):
     open_holds_since: float | None
 
 
-Policy = Callable[[Board, Sequence[Waiting], Past], Decision]
+Policy = Callable[[ClusterState, Sequence[WaitingJob], Past], Decision]
 """Takes the waiting jobs in the order of arrival."""
 
 
-def _in_order(board: Board, jobs: Sequence[Waiting], is_strict: bool) -> Decision:
+def _in_order(state: ClusterState, jobs: Sequence[WaitingJob], is_strict: bool) -> Decision:
     starts = []
     for job in jobs:
         (need,) = job.needs
-        if slots := board.place_now(need, job.duration):
-            board.occupy(need, slots, Stay(job.id))
+        if slots := state.place_now(need, job.duration):
+            state.occupy(need, slots, RunningJob(job.id))
             starts.append(Start(job, need, slots))
         elif is_strict:
             break
     return Decision({}, starts)
 
 
-def retry(board: Board, jobs: Sequence[Waiting], _past: Past) -> Decision:
+def retry(state: ClusterState, jobs: Sequence[WaitingJob], _past: Past) -> Decision:
     """No queue. Everybody retries without a pause, and the oldest job that fits wins."""
-    return _in_order(board, jobs, is_strict=False)
+    return _in_order(state, jobs, is_strict=False)
 
 
-def fifo(board: Board, jobs: Sequence[Waiting], _past: Past) -> Decision:
-    return _in_order(board, jobs, is_strict=True)
+def fifo(state: ClusterState, jobs: Sequence[WaitingJob], _past: Past) -> Decision:
+    return _in_order(state, jobs, is_strict=True)
 
 
-def backfill(board: Board, jobs: Sequence[Waiting], _past: Past) -> Decision:
+def backfill(state: ClusterState, jobs: Sequence[WaitingJob], _past: Past) -> Decision:
     """The queue's holds and backfill, in the order of arrival. No hold is ever lifted."""
-    turns = decide.Turns(board, Decision({}), decide.Rules(), {})
+    maker = decide.DecisionMaker(state, Decision({}), decide.PolicySettings(), {})
     for job in jobs:
-        turns.take(job)
-    return turns.decision
+        maker.take(job)
+    return maker.decision
 
 
-def queue(board: Board, jobs: Sequence[Waiting], past: Past) -> Decision:
+def queue(state: ClusterState, jobs: Sequence[WaitingJob], past: Past) -> Decision:
     return decide.decide(
-        board, jobs, past.usage, past.shares, open_holds_since=past.open_holds_since
+        state, jobs, past.usage, past.shares, open_holds_since=past.open_holds_since
     )
 
 

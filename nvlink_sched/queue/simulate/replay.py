@@ -9,15 +9,15 @@ from typing import Iterable, Mapping, NamedTuple, Sequence
 
 from nvlink_sched.model import choice
 from nvlink_sched.model.demand import Demand
-from nvlink_sched.model.providers import Device
-from nvlink_sched.model.stock import Stock, in_order
+from nvlink_sched.model.inventory import HostInventory
+from nvlink_sched.model.providers import Provider
 from nvlink_sched.model.topology import HostKind
 from nvlink_sched.queue.policy import decide, usage
-from nvlink_sched.queue.policy.board import Board
-from nvlink_sched.queue.policy.needs import Need
-from nvlink_sched.queue.policy.order import Waiting
-from nvlink_sched.queue.policy.shapes import Shape
-from nvlink_sched.queue.policy.sites import NEVER, Site, Stay, Tenant
+from nvlink_sched.queue.policy.cluster_state import ClusterState
+from nvlink_sched.queue.policy.host_masks import NEVER, Allocation, RunningJob, of_inventory
+from nvlink_sched.queue.policy.host_shapes import HostShape
+from nvlink_sched.queue.policy.needs import JobNeed
+from nvlink_sched.queue.policy.order import WaitingJob
 from nvlink_sched.queue.simulate.policies import Past, Policy
 from nvlink_sched.queue.simulate.trace import Entry
 
@@ -60,23 +60,19 @@ class Cluster:
     def __init__(self, kind: HostKind, hosts: int) -> None:
         name = kind.gpus[0].placement_class
         own = (gpu for gpu in kind.gpus if gpu.placement_class == name)
-        gpus = (Device(str(gpu.index), frozenset(kind.gpu_traits(gpu, "")), 1, 1) for gpu in own)
-        stock = Stock("", {name: in_order(gpus)})
-        shape, units = Shape(stock, "", {}), Shape.units(stock)
-        self.sites = [
-            Site(f"{number:05}", shape, units, shape.everything, shape.everything, ())
-            for number in range(hosts)
-        ]
-        self.gpus = hosts * len(units)
-        self._demands = {
-            size: Demand({name: size}, {}) for size in sorted(stock.pool(name).sizes())
-        }
-        self._empty = Board(self.sites, (), 0)
+        gpus = (Provider(str(gpu.index), frozenset(kind.gpu_traits(gpu, ""))) for gpu in own)
+        inventory = HostInventory.build("", {name: gpus})
+        empty = of_inventory(inventory, HostShape(inventory, {}), lambda _occupant: None)
+        self.hosts = [empty._replace(id=f"{number:05}") for number in range(hosts)]
+        self.gpus = hosts * len(empty.units)
+        sizes = sorted(inventory.groups(name).sizes())
+        self._demands = {size: Demand({name: size}, {}) for size in sizes}
+        self._empty = ClusterState(self.hosts, (), 0)
 
-    def need(self, gpus: int) -> Need | None:
+    def need(self, gpus: int) -> JobNeed | None:
         """The smallest group that is enough, or else several of the largest. None if too many."""
         size = next((size for size in self._demands if size >= gpus), max(self._demands))
-        need = Need(self._demands[size], -(-gpus // size))
+        need = JobNeed(self._demands[size], -(-gpus // size))
         return need if self._empty.fits_when_empty(need) else None
 
 
@@ -85,9 +81,9 @@ class Replay:
         self._cluster = cluster
         self._policy = policy
         self._shares = shares
-        self._sites = {site.id: site for site in cluster.sites}
+        self._hosts = {host.id: host for host in cluster.hosts}
         self._entries: dict[str, Entry] = {}
-        self._waiting: dict[str, Waiting] = {}
+        self._waiting: dict[str, WaitingJob] = {}
         self._kept: list[str] = []
         self._open_holds_since: float | None = None
         self._ends: list[tuple[float, str, int, list[str]]] = []
@@ -128,18 +124,18 @@ class Replay:
         assert need is not None
         duration = NEVER if entry.limit is None else BOOT_S + entry.limit
         self._entries[job_id] = entry
-        self._waiting[job_id] = Waiting(job_id, entry.team, (need,), entry.arrival, duration)
+        self._waiting[job_id] = WaitingJob(job_id, entry.team, (need,), entry.arrival, duration)
 
     def _decide(self) -> int:
-        board = Board(self._sites.values(), (), self._now)
+        state = ClusterState(self._hosts.values(), (), self._now)
         past = Past(self._usage, self._shares, self._open_holds_since)
-        decision = self._policy(board, list(self._waiting.values()), past)
+        decision = self._policy(state, list(self._waiting.values()), past)
         self._open_holds_since = decision.open_holds_since
         for job_id in self._kept:
             self._waiting[job_id] = self._waiting[job_id]._replace(kept={})
-        self._kept = [each.job.id for each in decision.keeps]
-        for keep in decision.keeps:
-            self._waiting[keep.job.id] = keep.job._replace(kept=keep.plan.masks)
+        self._kept = [each.job.id for each in decision.planned_starts]
+        for planned in decision.planned_starts:
+            self._waiting[planned.job.id] = planned.job._replace(kept=planned.plan.masks)
         for start in decision.starts:
             self._start(start)
         return len(decision.starts)
@@ -147,21 +143,23 @@ class Replay:
     def _start(self, start: decide.Start) -> None:
         job, gpus = start.job, start.need.gpus
         del self._waiting[job.id]
-        stay = Stay(job.id, gpus, self._now + job.duration)
+        running_job = RunningJob(job.id, gpus, self._now + job.duration)
         for slot in start.slots:
-            site = self._sites[slot.site.id]
-            assert choice.size(site.free & slot.mask) == start.need.demand.size
-            tenants = (*site.tenants, Tenant(stay, slot.mask, ()))
-            self._sites[site.id] = site._replace(free=site.free & ~slot.mask, tenants=tenants)
+            host = self._hosts[slot.host.id]
+            assert choice.size(host.free & slot.mask) == start.need.demand.size
+            allocations = (*host.allocations, Allocation(running_job, slot.mask, ()))
+            self._hosts[host.id] = host._replace(
+                free=host.free & ~slot.mask, allocations=allocations
+            )
         entry = self._entries[job.id]
         ended = self._now + min(BOOT_S + entry.duration, job.duration)
-        heapq.heappush(self._ends, (ended, job.id, gpus, [slot.site.id for slot in start.slots]))
+        heapq.heappush(self._ends, (ended, job.id, gpus, [slot.host.id for slot in start.slots]))
         self._in_use[job.project] += gpus
         self._runs.append(Run(entry, gpus, self._now, ended))
 
-    def _end(self, job_id: str, gpus: int, site_ids: Iterable[str]) -> None:
+    def _end(self, job_id: str, gpus: int, host_ids: Iterable[str]) -> None:
         self._in_use[self._entries[job_id].team] -= gpus
-        for site in map(self._sites.__getitem__, site_ids):
-            freed = sum(each.mask for each in site.tenants if each.stay.id == job_id)
-            staying = tuple(each for each in site.tenants if each.stay.id != job_id)
-            self._sites[site.id] = site._replace(free=site.free | freed, tenants=staying)
+        for host in map(self._hosts.__getitem__, host_ids):
+            freed = sum(each.mask for each in host.allocations if each.running_job.id == job_id)
+            staying = tuple(each for each in host.allocations if each.running_job.id != job_id)
+            self._hosts[host.id] = host._replace(free=host.free | freed, allocations=staying)

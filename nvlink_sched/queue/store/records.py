@@ -108,7 +108,7 @@ class Terms(msgspec.Struct):
     discard_ephemeral: bool = False
 
 
-class Attempt(msgspec.Struct):
+class StartAttempt(msgspec.Struct):
     """One start."""
 
     flavor_id: str
@@ -190,8 +190,8 @@ class Progress(msgspec.Struct):
     """A sentence on what the last cleanup did."""
 
     # Starting.
-    attempt: Optional[Attempt] = None
-    failed_attempt: Optional[Attempt] = None
+    attempt: Optional[StartAttempt] = None
+    failed_attempt: Optional[StartAttempt] = None
     """The last one that was the job's own doing, until its cause may have changed."""
     failed_tries: int = 0
     setbacks: int = 0
@@ -226,7 +226,7 @@ class Progress(msgspec.Struct):
     """Why the last extension was."""
 
 
-class Job(msgspec.Struct):
+class JobRecord(msgspec.Struct):
     id: str
     name: str
     project_id: str
@@ -301,7 +301,7 @@ class Booking(enum.Enum):
 LIVE_BOOKINGS = (Booking.PENDING, Booking.BOOKED)
 
 
-class Reservation(msgspec.Struct):
+class ReservationRecord(msgspec.Struct):
     id: str
     name: str
     project_id: str
@@ -325,10 +325,10 @@ class Outlook(msgspec.Struct, array_like=True):
     """For a job that waits for quota: its project's shelved servers, which take some of that."""
 
 
-class Bulletin(msgspec.Struct):
+class LastCycle(msgspec.Struct):
     """What the last decision has to tell. It is one value, since one start moves every place."""
 
     status: schema.Status = msgspec.field(default_factory=schema.Status)
     outlooks: Dict[str, Outlook] = {}
     open_holds_since: Optional[float] = None
-    """See ``policy.open_holds``."""
+    """See ``policy.backfill``."""

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from nvlink_sched.queue.store import records, tables
 
-Record = TypeVar("Record", records.Job, records.Reservation)
+Record = TypeVar("Record", records.JobRecord, records.ReservationRecord)
 
 _AS_JSON = ("terms", "progress", "ask", "devices")
 
@@ -69,11 +69,11 @@ def _values(record: msgspec.Struct) -> dict[str, Any]:
 
 JOBS = Rows(
     tables.jobs,
-    records.Job,
+    records.JobRecord,
     *("phase", "terms", "progress", "trust_id", "gpus", "started_at", "preemptions"),
 )
 RESERVATIONS = Rows(
-    tables.reservations, records.Reservation, "phase", "devices", "is_used", "message"
+    tables.reservations, records.ReservationRecord, "phase", "devices", "is_used", "message"
 )
 
 _NOT_OVER = [each.value for each in records.Phase if each not in records.OVER]
@@ -89,12 +89,12 @@ def create_body(connection: sa.Connection, job_id: str) -> Mapping[str, Any]:
     return dict(json.loads(text or "{}"))
 
 
-def bulletin(connection: sa.Connection) -> records.Bulletin:
+def last_cycle(connection: sa.Connection) -> records.LastCycle:
     text = connection.scalar(sa.select(tables.queue.c.bulletin))
-    return msgspec.json.decode(text or "{}", type=records.Bulletin)
+    return msgspec.json.decode(text or "{}", type=records.LastCycle)
 
 
-def post(connection: sa.Connection, news: records.Bulletin) -> None:
+def save_last_cycle(connection: sa.Connection, news: records.LastCycle) -> None:
     connection.execute(sa.update(tables.queue).values(bulletin=msgspec.json.encode(news).decode()))
 
 
@@ -103,7 +103,7 @@ def job_totals(connection: sa.Connection) -> Sequence[Any]:
     return connection.execute(sa.select(tables.job_totals)).all()
 
 
-def add_to_totals(connection: sa.Connection, job: records.Job, **amounts: float) -> None:
+def add_to_totals(connection: sa.Connection, job: records.JobRecord, **amounts: float) -> None:
     """:param amounts: by the name of a column of ``job_totals``."""
     row = tables.job_totals.c
     own = sa.update(tables.job_totals).where(row.project_id == job.project_id, row.gpus == job.gpus)

@@ -8,7 +8,7 @@ import os
 import sys
 
 from nvlink_sched.sandbox import backends
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 
 _ENTRY_POINTS = {
     "keystone": "keystone:serve",
@@ -54,10 +54,10 @@ def preload(name: str) -> bool:
 def run(name: str) -> None:
     """Run a service, which creates its ready file once it serves."""
     if name in backends.SERVICES:
-        getattr(backends, name)(Layout())
+        getattr(backends, name)(SandboxFiles())
         return
     kind, _, host = name.partition("@")
     module, _, function = _ENTRY_POINTS[kind].partition(":")
     sys.argv = [kind]
     entry_point = getattr(importlib.import_module(f"{__name__}.{module}"), function)
-    entry_point(Layout(), *filter(None, [host]))
+    entry_point(SandboxFiles(), *filter(None, [host]))

@@ -18,7 +18,7 @@ from oslo_db import exception as db_exceptions
 from oslo_db.sqlalchemy import enginefacade
 from oslo_utils import netutils
 
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 
 ROOT = "/proc/self/cwd"
 """The sandbox's directory, by a path that survives oslo.config's ``$``, paste's ``%`` and URLs."""
@@ -37,7 +37,7 @@ _SHARED = (
 )
 
 
-def serve(layout: Layout, name: str, application: Any, threads: int = 32) -> None:
+def serve(layout: SandboxFiles, name: str, application: Any, threads: int = 32) -> None:
     address = ("127.0.0.1", layout.load().ports[name])
     server = wsgi.Server(
         address,
@@ -68,7 +68,7 @@ def _failing_on_request(application: Any, rule: pathlib.Path) -> Any:
     return answer
 
 
-def create_databases(layout: Layout, *names: str) -> None:
+def create_databases(layout: SandboxFiles, *names: str) -> None:
     if layout.load().production:
         return
     for name in names:
@@ -109,7 +109,7 @@ def _queue_sqlite_writers() -> None:
 
 def _refuse_during_an_outage(connection: Any) -> None:
     database = pathlib.Path(connection.engine.url.database or "").stem
-    if Layout().outage(database).exists():
+    if SandboxFiles().outage(database).exists():
         raise db_exceptions.DBConnectionError(f"The database {database} is down.")
 
 

@@ -10,11 +10,11 @@ from glance.db.sqlalchemy import alembic_migrations
 from oslo_config import cfg
 
 from nvlink_sched.sandbox import configs
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 from nvlink_sched.sandbox.services import common
 
 
-def serve(layout: Layout) -> None:
+def serve(layout: SandboxFiles) -> None:
     common.create_databases(layout, "glance")
     images = f"{common.ROOT}/images"
     os.environ.update(

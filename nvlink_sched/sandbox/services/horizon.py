@@ -12,11 +12,11 @@ from werkzeug.middleware.shared_data import SharedDataMiddleware
 
 from nvlink_sched import exceptions
 from nvlink_sched.dashboard import enabled
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 from nvlink_sched.sandbox.services import common
 
 
-def serve(layout: Layout, name: str = "horizon") -> None:
+def serve(layout: SandboxFiles, name: str = "horizon") -> None:
     """:param name: that of its port in the sandbox's state."""
     static = f"{common.ROOT}/horizon"
     _configure(layout, static)
@@ -31,7 +31,7 @@ def serve(layout: Layout, name: str = "horizon") -> None:
     common.serve(layout, name, SharedDataMiddleware(application, {"/static": static}))
 
 
-def _configure(layout: Layout, static: str) -> None:
+def _configure(layout: SandboxFiles, static: str) -> None:
     """Horizon looks for settings and plugins in its own package, which we must not change."""
     from openstack_dashboard.local import enabled as local_enabled
 

@@ -20,7 +20,7 @@ from nova.virt.libvirt.volume import remotefs
 from oslo_concurrency import processutils
 
 from nvlink_sched.sandbox import fmpm_host
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 from nvlink_sched.sandbox.services import libvirt
 from nvlink_sched.topology import file as topology_file
 
@@ -29,7 +29,7 @@ DISK = bytes(1024)
 DISK_GIB = 8000
 
 
-def simulate(layout: Layout, name: str) -> None:
+def simulate(layout: SandboxFiles, name: str) -> None:
     kind = topology_file.load(layout.topology).kind_of(name)
     hooked = layout.load().fabric_hook
     hook = fmpm_host.hook(layout.root, kind, name) if kind and hooked else lambda *_: None
@@ -86,7 +86,7 @@ def _snapshot(self: Any, context: Any, instance: Any, image_id: str, set_task_st
     self._image_api.update(context, image_id, fields, io.BytesIO(DISK))
 
 
-def _console(layout: Layout, host: str, server: str) -> bytes:
+def _console(layout: SandboxFiles, host: str, server: str) -> bytes:
     for path in (layout.console(host, server), layout.console(host)):
         with contextlib.suppress(FileNotFoundError):
             return path.read_bytes()

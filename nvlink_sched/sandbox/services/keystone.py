@@ -13,7 +13,7 @@ from keystone.common.sql import upgrades
 from keystone.server import backends
 from keystone.server.flask import application, core
 
-from nvlink_sched.sandbox.layout import REGION, USERS, Layout, State
+from nvlink_sched.sandbox.layout import REGION, USERS, SandboxFiles, State
 from nvlink_sched.sandbox.services import common
 
 _CATALOG = {
@@ -26,7 +26,7 @@ _CATALOG = {
 _APIS = provider_api.ProviderAPIs
 
 
-def serve(layout: Layout) -> None:
+def serve(layout: SandboxFiles) -> None:
     server.configure(config_files=[f"{common.ROOT}/etc/keystone.conf"])
     keys = layout.etc / "fernet-keys"
     if keys.exists():

@@ -12,7 +12,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.files import atomic
 from nvlink_sched.model.topology import HostKind
 from nvlink_sched.sandbox import devices, guests
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 from nvlink_sched.sandbox.services import domains
 
 CORES_PER_NUMA_NODE = 16
@@ -49,7 +49,7 @@ def plug(pci: Any, mediated: Any, kind: HostKind | None, missing: Container[str]
 class Connection(fake.Connection):
     def __init__(
         self,
-        layout: Layout,
+        layout: SandboxFiles,
         host: str,
         kind: HostKind | None,
         hook: Callable[[str, str], None],

@@ -12,7 +12,7 @@ from neutron_lib.api.definitions import portbindings
 from neutron_lib.plugins.ml2 import api
 from oslo_service import backend
 
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 from nvlink_sched.sandbox.services import common
 
 
@@ -32,7 +32,7 @@ class BindAnywhere(api.MechanismDriver):
             context.set_binding(segment, portbindings.VIF_TYPE_OVS, details, status=active)
 
 
-def serve(layout: Layout) -> None:
+def serve(layout: SandboxFiles) -> None:
     # Neutron's modules pick their concurrency as they are imported.
     backend.init_backend(backend.BackendType.THREADING)
     from neutron.db.migration.models import head

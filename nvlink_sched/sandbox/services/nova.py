@@ -22,11 +22,11 @@ from nova.objects import host_mapping
 
 from nvlink_sched import exceptions
 from nvlink_sched.sandbox import configs
-from nvlink_sched.sandbox.layout import IMAGE, NETWORK, Layout
+from nvlink_sched.sandbox.layout import IMAGE, NETWORK, SandboxFiles
 from nvlink_sched.sandbox.services import common, hypervisor, no_network, rpc
 
 
-def set_up(layout: Layout) -> None:
+def set_up(layout: SandboxFiles) -> None:
     """Create the databases and the cells."""
     state = layout.load()
     common.create_databases(layout, "nova_api", "nova_cell0", *(f"nova_{c}" for c in state.cells))
@@ -50,7 +50,7 @@ def set_up(layout: Layout) -> None:
     layout.ready("nova-setup").touch()
 
 
-def finish(layout: Layout) -> None:
+def finish(layout: SandboxFiles) -> None:
     """Map the computes to their cells, upload the image, and make the network."""
     state = layout.load()
     config.parse_args(_argv(layout))
@@ -83,14 +83,14 @@ def finish(layout: Layout) -> None:
     layout.ready("finish").touch()
 
 
-def api(layout: Layout) -> None:
+def api(layout: SandboxFiles) -> None:
     os.environ["OS_NOVA_CONFIG_DIR"] = f"{common.ROOT}/etc"
     application = wsgi_app.init_application("osapi_compute", "nova-api")
     policy.init()  # Left to the first requests, they would race for it.
     common.serve(layout, "nova-api", application)
 
 
-def conductor(layout: Layout, cell: str | None = None) -> None:
+def conductor(layout: SandboxFiles, cell: str | None = None) -> None:
     """Without a cell: the controllers' conductor, which is the first cell's too."""
     state = layout.load()
     os.environ["OS_DATABASE__CONNECTION"] = state.database_url(f"nova_{cell or 'cell1'}")
@@ -98,11 +98,11 @@ def conductor(layout: Layout, cell: str | None = None) -> None:
     _run(layout, f"nova-conductor@{cell}" if cell else "nova-conductor", conductor_command)
 
 
-def scheduler(layout: Layout) -> None:
+def scheduler(layout: SandboxFiles) -> None:
     _run(layout, "nova-scheduler", scheduler_command)
 
 
-def compute(layout: Layout, host: str) -> None:
+def compute(layout: SandboxFiles, host: str) -> None:
     hypervisor.simulate(layout, host)
     if host in layout.load().plain_hosts:
         # This holds even after the host's nova.conf has been rendered again.
@@ -110,12 +110,12 @@ def compute(layout: Layout, host: str) -> None:
     _run(layout, f"nova-compute@{host}", compute_command, host)
 
 
-def _argv(layout: Layout, host: str | None = None) -> list[str]:
+def _argv(layout: SandboxFiles, host: str | None = None) -> list[str]:
     conf = layout.nova_conf(host).relative_to(layout.root)
     return [sys.argv[0], "--config-file", f"{common.ROOT}/{conf}"]
 
 
-def _run(layout: Layout, name: str, command: Any, host: str | None = None) -> None:
+def _run(layout: SandboxFiles, name: str, command: Any, host: str | None = None) -> None:
     start, serve = service.Service.start, service.serve
 
     @functools.wraps(start)
@@ -133,7 +133,7 @@ def _run(layout: Layout, name: str, command: Any, host: str | None = None) -> No
 
 
 rpc.install()
-if not Layout().load().has_neutron:
+if not SandboxFiles().load().has_neutron:
     no_network.install()
 for _module in ("compute.manager", "conductor.manager", "db.api.models", "db.main.models"):
     importlib.import_module(f"nova.{_module}")

@@ -6,11 +6,11 @@ import os
 
 from placement import wsgi
 
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 from nvlink_sched.sandbox.services import common
 
 
-def serve(layout: Layout) -> None:
+def serve(layout: SandboxFiles) -> None:
     common.create_databases(layout, "placement")
     os.environ["OS_PLACEMENT_CONFIG_DIR"] = f"{common.ROOT}/etc"
     common.serve(layout, "placement", wsgi.init_application())

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from nvlink_sched.queue import main
 from nvlink_sched.queue.store.database import Database
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 from nvlink_sched.sandbox.services import common
 
 
-def serve(layout: Layout) -> None:
+def serve(layout: SandboxFiles) -> None:
     common.create_databases(layout, "queue")
     conf = main.parse(["--config-file", f"{common.ROOT}/etc/{layout.queue_conf.name}"])
     Database(conf).upgrade()

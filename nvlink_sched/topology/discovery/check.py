@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 from nvlink_sched.model import topology as model
-from nvlink_sched.topology import iommu, products
+from nvlink_sched.topology.assembly import iommu
+from nvlink_sched.topology.hardware import gpu_products
 from nvlink_sched.topology.survey import PciDevice, VgpuType
 
 _AGAIN = "Check the hardware, or discover this host again."
@@ -111,12 +112,15 @@ def _rail_problems(
 
 
 def _driver_problems(gpu: PciDevice, devices: Mapping[str, PciDevice]) -> Iterator[str]:
-    if gpu.driver != products.VFIO_PCI:
+    if gpu.driver != gpu_products.VFIO_PCI:
         return
-    needed = products.vfio_driver(gpu.vendor_id, gpu.product_id)
+    needed = gpu_products.vfio_driver(gpu.vendor_id, gpu.product_id)
     if needed != gpu.driver:
         yield f"vfio-pci cannot give a guest this GPU's memory. Bind it to {needed}."
     for companion in iommu.companions(gpu.address, devices):
         other = devices[companion.address]
-        if other.driver not in (None, products.VFIO_PCI) and other.iommu_group == gpu.iommu_group:
+        if (
+            other.driver not in (None, gpu_products.VFIO_PCI)
+            and other.iommu_group == gpu.iommu_group
+        ):
             yield f"{other.driver} holds {other.address} in its IOMMU group. Bind that to vfio-pci."

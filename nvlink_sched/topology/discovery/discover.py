@@ -10,8 +10,9 @@ import subprocess
 from nvlink_sched import exceptions
 from nvlink_sched.files import text
 from nvlink_sched.model import topology as model
-from nvlink_sched.topology import join, readers
+from nvlink_sched.topology import readers
 from nvlink_sched.topology import survey as surveys
+from nvlink_sched.topology.assembly import join
 from nvlink_sched.topology.discovery import kfd, nvml, sysfs
 
 TIMEOUT = 120

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from nvlink_sched.topology import nicproducts
 from nvlink_sched.topology import survey as surveys
+from nvlink_sched.topology.hardware import nic_products
 
 _CLASSES = {
     "Ethernet controller": "0200",
@@ -22,7 +22,7 @@ _CLASSES = {
 _VENDORS = {
     "NVIDIA Corporation": surveys.NVIDIA,
     "Advanced Micro Devices, Inc. [AMD/ATI]": surveys.AMD,
-    "Mellanox Technologies": nicproducts.MELLANOX,
+    "Mellanox Technologies": nic_products.MELLANOX,
     "Broadcom Inc. and subsidiaries": "14e4",
     "Intel Corporation": "8086",
 }
@@ -41,7 +41,7 @@ _GPUS = {
     "HGX GB200": "2941",
     "B300 SXM6 AC": "3182",
 }
-_PRODUCTS = {**{f"[{name}": value for name, value in _GPUS.items()}, **nicproducts.IDS_BY_NAME}
+_PRODUCTS = {**{f"[{name}": value for name, value in _GPUS.items()}, **nic_products.IDS_BY_NAME}
 
 
 def ids(class_name: str, description: str) -> tuple[str, str, str]:

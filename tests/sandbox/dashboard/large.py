@@ -5,7 +5,7 @@ import uuid
 
 from nvlink_sched.cloud import reader
 from nvlink_sched.queue import client, schema
-from nvlink_sched.sandbox.layout import Layout
+from nvlink_sched.sandbox.layout import SandboxFiles
 from nvlink_sched.sandbox.services import horizon
 from tests.unit.fleet import fleets
 
@@ -40,4 +40,4 @@ if __name__ == "__main__":
     fleet, jobs = snapshot(), [job(place) for place in range(500, 0, -1)]
     reader.read = lambda *_, **__: fleet
     client.Client.jobs = lambda *_, **__: iter(jobs)
-    horizon.serve(Layout(), NAME)
+    horizon.serve(SandboxFiles(), NAME)

@@ -6,7 +6,8 @@ from importlib import metadata
 
 import testtools
 
-from nvlink_sched.cli import arguments, base, cells, main
+from nvlink_sched.cli import base, main
+from nvlink_sched.cli.common import arguments, escaping
 from tests import shell
 
 # The global options of `openstack` that do not begin with --os-.
@@ -114,4 +115,4 @@ class TestValues(testtools.TestCase):
             ("=\x1b", "json", "=\x1b"),
             ("Zürich", "table", "Zürich"),
         ):
-            self.assertEqual(shown, cells.show(value, formatter))
+            self.assertEqual(shown, escaping.show(value, formatter))

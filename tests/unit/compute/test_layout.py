@@ -44,7 +44,7 @@ def guest_addresses(made):
 
 def random_devices(rng):
     return [
-        layout.Device(
+        layout.GuestDevice(
             f"0000:{bus:02x}:00.0",
             rng.choice([None, 0, 1, 3]),
             rng.choice([None, 0, 1, 2, 7]),
@@ -95,7 +95,7 @@ class TestLayout(testtools.TestCase):
 
     def test_what_pci_cannot_hold_is_refused(self):
         def on_one_node(count, rail=None):
-            return [layout.Device(f"0000:{bus:02x}:00.0", 0, rail) for bus in range(count)]
+            return [layout.GuestDevice(f"0000:{bus:02x}:00.0", 0, rail) for bus in range(count)]
 
         layout.mirror(on_one_node(32), {}, 223)
         for devices, first in (

@@ -57,7 +57,9 @@ class InstallTest(base.HostTestCase):
 
     def test_a_persistence_daemon_is_named(self):
         socket = self.tmp / "socket"
-        self.useFixture(fixtures.MockPatch("nvlink_sched.cli.fabric.PERSISTENCED_SOCKET", socket))
+        self.useFixture(
+            fixtures.MockPatch("nvlink_sched.cli.setup.fabric.PERSISTENCED_SOCKET", socket)
+        )
         self.assertNotIn("nvidia-persistenced", self.install()[2])
         socket.touch()
         self.assertIn("nvidia-persistenced is running", self.install()[2])

@@ -94,8 +94,16 @@ class StartTest(base.HostTestCase):
         self.start("a", 1, 3)
         good = json.loads(self.state_file.read_text())
         claim = {**good["partitions"]["3"], "phase": "what"}
-        for damage in ("", "[]", "\0\0", '{"version": 1}', {**good, "partitions": {"3": claim}}):
-            self.state_file.write_text(damage if isinstance(damage, str) else json.dumps(damage))
+        for groups_lost in (
+            "",
+            "[]",
+            "\0\0",
+            '{"version": 1}',
+            {**good, "partitions": {"3": claim}},
+        ):
+            self.state_file.write_text(
+                groups_lost if isinstance(groups_lost, str) else json.dumps(groups_lost)
+            )
             self.assertIn("is damaged", self.refusal("b", 2))
             self.sync()
             self.assertEqual(([[1, 3]], {3: "a"}), (self.active(), self.owners()))

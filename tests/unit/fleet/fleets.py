@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import random
 
-from nvlink_sched.fleet import snapshot, units
+from nvlink_sched.fleet import slice_units, snapshot
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.model import specs, traits
 from tests import machines
@@ -126,7 +126,7 @@ class Builder:
                 **fields,
             }
         )
-        return units.seated(made)
+        return slice_units.assign_slices(made)
 
     def fleet(self, **fields):
         return Fleet(self.snapshot(**fields))

@@ -6,24 +6,24 @@ import random
 
 import testtools
 
-from nvlink_sched.model import choice, fit, hosts, traits
+from nvlink_sched.model import choice, fit, gpu_groups, traits
 from nvlink_sched.model.demand import Demand
-from nvlink_sched.model.providers import Device
-from nvlink_sched.model.stock import Stock
+from nvlink_sched.model.inventory import HostInventory
+from nvlink_sched.model.providers import Provider
 from tests import machines
 
 
 def host_of(kind, taken=(), missing=()):
-    return hosts.HostGpus.of(
-        hosts.Gpu(f"{gpu.index:02}", frozenset(kind.gpu_traits(gpu)), gpu.index not in taken)
+    gpus = (
+        Provider(f"{gpu.index:02}", frozenset(kind.gpu_traits(gpu)), used=int(gpu.index in taken))
         for gpu in kind.gpus
         if gpu.index not in missing
     )
+    return HostInventory.build("host", {"GPU": gpus})
 
 
 def question(host, count):
-    devices = tuple(Device(gpu.id, gpu.traits, 1, int(gpu.free)) for gpu in host.gpus)
-    return Demand({"GPU": count}, {}), Stock("host", {"GPU": devices})
+    return Demand({"GPU": count}, {}), host
 
 
 def best_group(host, count):
@@ -72,18 +72,18 @@ class Choice(testtools.TestCase):
                     continue
                 fitting.add(count)
                 self.assertIn(indices(chosen), valid, context)
-                self.assertTrue(host.is_group(chosen))
+                self.assertTrue(host.groups("GPU").is_group(chosen))
                 best = max(left_whole(kind, free - group) for group in valid)
                 self.assertEqual(best, left_whole(kind, free - indices(chosen)), context)
-            self.assertEqual(fitting, host.sizes())
+            self.assertEqual(fitting, host.groups("GPU").sizes(host.free_gpu_ids))
 
     def test_any_order_fills_a_host(self):
         for kind in (machines.HGX, machines.DGX1):
             for order in set(itertools.permutations((1, 1, 2, 4))):
                 host = host_of(kind)
                 for count in order:
-                    host = host.with_free(host.free & ~host.mask(best_group(host, count)))
-                self.assertEqual((), host.free_ids)
+                    host = host.with_taken(best_group(host, count), {})
+                self.assertEqual(set(), host.free_gpu_ids)
 
     def test_how_many_is_the_most_that_fit(self):
         for free in range(256):
@@ -92,7 +92,7 @@ class Choice(testtools.TestCase):
             self.assertEqual(whole, fit.count(*question(host_of(machines.HGX, taken), 2)))
 
     def test_a_large_mesh_has_one_option_for_each_spread_over_kinds(self):
-        layout = host_of(machines.MESH16).layout
+        layout = host_of(machines.MESH16).groups("GPU").masks
         self.assertEqual(1, len(choice.free_groups(layout, 0xFFFF, 8)))
         self.assertEqual(9, len(choice.free_groups(layout, 0xFFFF, 8, (0,) * 8 + (1,) * 8)))
 
@@ -108,26 +108,25 @@ class Choice(testtools.TestCase):
             kind = rng.choice((machines.HGX, machines.BOARD, machines.BRIDGED, machines.DGX1))
             taken = {gpu.index for gpu in kind.gpus if rng.random() < 0.3}
             count, host = rng.choice((1, 2, 2, 3, 4, 8)), host_of(kind, taken)
-            best = most(machines.free_groups(kind, indices(host.free_ids), count))
-            bound = choice.most_groups(host.layout, host.free, count)
+            best = most(machines.free_groups(kind, indices(host.free_gpu_ids), count))
+            groups = host.groups("GPU")
+            bound = choice.most_groups(groups.masks, groups.mask(host.free_gpu_ids), count)
             self.assertGreaterEqual(bound, best)
             if kind is not machines.DGX1 or not best:
                 self.assertEqual(best, bound)
 
     def test_nothing_free(self):
-        self.assertEqual((), choice.free_groups(choice.Layout(meshes=(0,)), 0, 1))
+        self.assertEqual((), choice.free_groups(choice.GroupMasks(meshes=(0,)), 0, 1))
 
 
 class Traits(testtools.TestCase):
     def host(self, *named):
-        return hosts.HostGpus.of(
-            hosts.Gpu(str(index), frozenset(f"CUSTOM_NVLINK_{t}" for t in each.split()), True)
-            for index, each in enumerate(named)
-        )
+        own = (frozenset(f"CUSTOM_NVLINK_{name}" for name in each.split()) for each in named)
+        return gpu_groups.GpuGroups([Provider(str(index), each) for index, each in enumerate(own)])
 
     def test_a_set_with_a_member_missing_is_no_set(self):
-        host = host_of(machines.HGX, missing=[2])
-        groups = [indices(group.gpus) for group in host.groups]
+        host = host_of(machines.HGX, missing=[2]).groups("GPU")
+        groups = [indices(group.gpus) for group in host.all]
         self.assertCountEqual([{1, 3}, {4, 6}, {5, 7}, {4, 5, 6, 7}], groups)
         self.assertEqual(3, len(host.problems))
 

@@ -6,9 +6,9 @@ import random
 
 import testtools
 
-from nvlink_sched.model import fit, stock, traits, verdict
+from nvlink_sched.model import fit, inventory, traits, verdict
 from nvlink_sched.model.demand import AliasRequest, Demand, DeviceNeed
-from nvlink_sched.model.providers import Device
+from nvlink_sched.model.providers import Provider
 from nvlink_sched.model.refusals import Code
 from tests import machines
 
@@ -28,14 +28,14 @@ def on_rail(rail):
 def host(kind, gpu_rails, nic_rails, taken=(), units=1, **spare):
     """Devices are named ``g0``, ``n0`` and so on."""
     gpus = (
-        Device(f"g{n}", on_rail(rail).union(kind.gpu_traits(gpu)), 1, int(f"g{n}" not in taken))
+        Provider(f"g{n}", on_rail(rail).union(kind.gpu_traits(gpu)), used=int(f"g{n}" in taken))
         for n, (gpu, rail) in enumerate(zip(kind.gpus, gpu_rails))
     )
     nics = (
-        Device(f"n{n}", on_rail(rail), units, units * (f"n{n}" not in taken))
+        Provider(f"n{n}", on_rail(rail), units, units * (f"n{n}" in taken))
         for n, rail in enumerate(nic_rails)
     )
-    return stock.Stock("h", {GPU: stock.in_order(gpus), NIC: stock.in_order(nics)}, spare)
+    return inventory.HostInventory.build("h", {GPU: gpus, NIC: nics}, spare=spare)
 
 
 def is_fair(gpu_rails, nic_rails):

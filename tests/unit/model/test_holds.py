@@ -3,7 +3,7 @@ import testtools
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.model import holds
 from nvlink_sched.model.holds import Hold, Kind
-from nvlink_sched.operations import drain
+from nvlink_sched.operations.maintenance import drain_plan
 from tests.unit.fleet import base, fleets
 
 KEY = holds.key_for_hint("p1", "secret")
@@ -70,7 +70,7 @@ class Views(base.ViewTestCase):
         cloud.server("early", "a", [0, 1, 2, 3], tags=tuple(holds.move_tags(1999, None)))
         cloud.server("late", "a", [4], tags=tuple(holds.move_tags(2001, None)))
         snapshot = cloud.server("direct", "a", [5]).snapshot()
-        plan = drain.plan(Fleet(snapshot), snapshot.hosts[0])
+        plan = drain_plan.plan(Fleet(snapshot), snapshot.hosts[0])
         self.assertEqual(["early"], [move.server.id for move in plan.moves])
         self.assertEqual(["late", "direct"], [each.server.id for each in plan.staying])
         self.assertIn("the room on b is held (reservation)", plan.staying[0].reason)

@@ -5,7 +5,7 @@ import random
 
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Flavor, Host, Inventory
-from nvlink_sched.operations import defrag
+from nvlink_sched.operations.maintenance import defrag
 from tests.unit.fleet import base, fleets
 from tests.unit.fleet.fleets import Builder
 from tests.unit.operations.test_moves import World

@@ -6,7 +6,9 @@ import fixtures
 from nvlink_sched.fleet import moves
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Flavor, Migration, ServerGroup
-from nvlink_sched.operations import chains, defrag, drain, resume
+from nvlink_sched.model import fit
+from nvlink_sched.model.demand import Demand
+from nvlink_sched.operations.maintenance import defrag, defrag_chains, drain_plan, resume
 from tests import machines
 from tests.unit.fleet import base, fleets
 from tests.unit.fleet.fleets import Builder
@@ -25,13 +27,13 @@ class World:
             for each in snapshot.servers
         )
 
-    def pool(self, state, host):
-        (pool,) = self.hosts[host].pools.values()
-        return pool.emptied().take(gpu for _, _, gpus in state for gpu in gpus)
+    def inventory(self, state, host):
+        empty = self.hosts[host].inventory.with_devices(lambda gpu: gpu._replace(used=0))
+        return empty.with_taken((gpu for _, _, gpus in state for gpu in gpus), {})
 
     def fits(self, state, count):
         for host, kind in self.cloud.kinds.items():
-            free = [int(gpu.partition("/")[2]) for gpu in self.pool(state, host).free_ids]
+            free = [int(gpu.partition("/")[2]) for gpu in self.inventory(state, host).free_gpu_ids]
             if machines.free_groups(kind, free, count):
                 return True
         return False
@@ -46,8 +48,10 @@ class World:
                 stays = server in self.locked or host.zone != self.hosts[source].zone
                 if name == source or crowded or stays:
                     continue
-                if (pool := self.pool(state, name)).admits_move(len(gpus)):
-                    landed = (server, name, frozenset(pool.best(len(gpus))))
+                inventory = self.inventory(state, name)
+                demand = Demand(dict.fromkeys(inventory.devices, len(gpus)), {})
+                if fit.admits_move(demand, inventory):
+                    landed = (server, name, frozenset(fit.best(demand, inventory).units))
                     yield (server, name), state - {entry} | {landed}
 
     def fewest(self, count, limit):
@@ -124,7 +128,7 @@ class DefragTest(base.ViewTestCase):
 
     def test_a_search_that_gave_up_says_so(self):
         self.useFixture(fixtures.MockPatchObject(defrag, "MAX_STEPS", 1))
-        self.useFixture(fixtures.MockPatchObject(chains.Chains, "best", return_value=None))
+        self.useFixture(fixtures.MockPatchObject(defrag_chains.Chains, "best", return_value=None))
         self.plan(self.chain().snapshot(), "gpu.h100.x8", exits=1)
         self.assertIn("The search found no plan", self.said)
 
@@ -180,14 +184,14 @@ class DrainTest(base.ViewTestCase):
         cloud.server("b", "h", [1, 3]).server("peer", "y", [0])
         cloud.server("quad", "x", range(4)).server("pair", "x", [4, 6])
         fleet = cloud.fleet(groups=(ServerGroup("g", "g", "anti-affinity", ("b", "peer")),))
-        plan = drain.plan(fleet, fleet.snapshot.hosts[0])
+        plan = drain_plan.plan(fleet, fleet.snapshot.hosts[0])
         self.assertEqual(["y", "x"], [move.destination.name for move in plan.moves])
 
     def test_plans_hold_only_moves_that_are_allowed(self):
         rng = random.Random(2)
         for _ in range(40):
             cloud, snapshot, _ = small_fleet(rng)
-            plan = drain.plan(Fleet(snapshot), snapshot.hosts[0])
+            plan = drain_plan.plan(Fleet(snapshot), snapshot.hosts[0])
             world = World(cloud, snapshot)
             state = world.after(plan.moves)
             left = {server for server, host, _ in state if host == "a"}

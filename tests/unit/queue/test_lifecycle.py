@@ -5,7 +5,7 @@ import testtools
 
 from nvlink_sched.queue import conf, lifecycle, schema
 from nvlink_sched.queue.store import records
-from nvlink_sched.queue.store.records import Attempt, Phase, Setback
+from nvlink_sched.queue.store.records import Phase, Setback, StartAttempt
 from tests.unit.fleet import fleets
 
 DOCS = pathlib.Path(__file__).parents[3] / "docs" / "jobs.md"
@@ -13,7 +13,9 @@ DOCS = pathlib.Path(__file__).parents[3] / "docs" / "jobs.md"
 
 def job(phase, **progress):
     terms = records.Terms(records.Ask([fleets.flavor(1)], 1), "hint")
-    return records.Job("j", "j", "p", "u", "t", 0, 1, terms, records.Progress(**progress), phase)
+    return records.JobRecord(
+        "j", "j", "p", "u", "t", 0, 1, terms, records.Progress(**progress), phase
+    )
 
 
 class Table(testtools.TestCase):
@@ -33,7 +35,7 @@ class Table(testtools.TestCase):
         self.assertEqual(set(Phase), set(lifecycle.LIFE))
 
     def test_each_phase_that_holds_gpus_has_a_deadline(self):
-        attempt = Attempt("f", {}, began=1000)
+        attempt = StartAttempt("f", {}, began=1000)
         self.assertEqual((1120, Phase.UNDOING), self.deadline(Phase.ASKING, attempt=attempt))
         self.assertEqual((2800, Phase.UNDOING), self.deadline(Phase.BUILDING, attempt=attempt))
         self.assertEqual((1360, Phase.WAITING), self.deadline(Phase.UNDOING, stopping_since=1000))
@@ -43,7 +45,7 @@ class Table(testtools.TestCase):
 
     def test_no_loop_is_endless(self):
         week = 7 * 86400
-        refused = Attempt("f", {}, began=0, setback=Setback.REFUSED)
+        refused = StartAttempt("f", {}, began=0, setback=Setback.REFUSED)
         paused = records.Pause(since=0, message="Why.")
         self.assertEqual((week, Phase.FAILED), self.deadline(Phase.WAITING, failed_attempt=refused))
         self.assertEqual((week, Phase.FAILED), self.deadline(Phase.PREEMPTED, pause=paused))

@@ -6,14 +6,14 @@ import random
 import testtools
 
 from nvlink_sched.model import specs
-from nvlink_sched.queue.policy import decide, futures, needs, order, outlook, usage
-from nvlink_sched.queue.policy.sites import Claim, Stay
+from nvlink_sched.queue.policy import decide, needs, order, outlook, plans, usage
+from nvlink_sched.queue.policy.host_masks import Promise, RunningJob
 from tests import machines
 from tests.unit.fleet import fleets
-from tests.unit.queue import boards
-from tests.unit.queue.boards import NOW
+from tests.unit.queue import clusters
+from tests.unit.queue.clusters import NOW
 
-CHEAP = order.standing("normal", preemptible=True)
+CHEAP = order.preemption_rank("normal", preemptible=True)
 
 
 def scattered(rng, hosts=3, load=0.9):
@@ -55,8 +55,8 @@ class Starts(testtools.TestCase):
                 rng.randint(1, 4),
             )
             fleet = cloud.fleet()
-            job = boards.job("j", boards.need(fleet, size, servers))
-            starts = decide.decide(boards.board(fleet), [job], {}, {}).starts
+            job = clusters.job("j", clusters.need(fleet, size, servers))
+            starts = decide.decide(clusters.state(fleet), [job], {}, {}).starts
             self.assertEqual(has_room(cloud, (), size, servers), bool(starts), seed)
 
     def test_starts_are_whole_groups_and_share_nothing(self):
@@ -66,15 +66,17 @@ class Starts(testtools.TestCase):
             cloud = scattered(rng, hosts=5, load=0.3)
             fleet, free = cloud.fleet(), free_without(cloud, ())
             asked = ((rng.choice((1, 2, 4, 8)), rng.randint(1, 3)) for _ in range(12))
-            jobs = [boards.job(f"j{n}", boards.need(fleet, *each)) for n, each in enumerate(asked)]
-            for start in decide.decide(boards.board(fleet), jobs, {}, {}).starts:
+            jobs = [
+                clusters.job(f"j{n}", clusters.need(fleet, *each)) for n, each in enumerate(asked)
+            ]
+            for start in decide.decide(clusters.state(fleet), jobs, {}, {}).starts:
                 self.assertEqual(start.need.servers, len(start.slots))
                 for slot in start.slots:
-                    gpus = boards.indices(slot)
+                    gpus = clusters.indices(slot)
                     self.assertEqual(start.need.demand.size, len(gpus))
                     self.assertTrue(machines.is_group(machines.HGX, gpus), seed)
-                    self.assertLessEqual(gpus, free[slot.site.id], seed)
-                    free[slot.site.id] -= gpus
+                    self.assertLessEqual(gpus, free[slot.host.id], seed)
+                    free[slot.host.id] -= gpus
                     started += 1
         self.assertGreater(started, 100)
 
@@ -84,23 +86,31 @@ class Starts(testtools.TestCase):
             cloud.host(f"h{number}", clique=clique)
         fleet = cloud.fleet()
         for servers, segment in itertools.product(range(1, 12), range(6)):
-            need = boards.need(fleet, 8, servers, extra={specs.CLIQUE: "same"}, segment=segment)
-            slots = boards.board(fleet).place_now(need, 1)
+            need = clusters.need(fleet, 8, servers, extra={specs.CLIQUE: "same"}, segment=segment)
+            slots = clusters.state(fleet).place_now(need, 1)
             self.assertEqual(bool(slots), needs.is_enough(need, [5, 3, 2]), (servers, segment))
 
     def test_each_model_has_a_first_job(self):
         cloud = fleets.Builder().host("a").host("b", machines.BOARD)
         fleet = cloud.server("s", "a", [0]).server("t", "b", [0]).fleet()
-        wanted = [boards.need(fleet, 8), boards.need(fleet, 8), boards.need(fleet, 4, model="a100")]
-        jobs = [boards.job(f"j{number}", need) for number, need in enumerate(wanted)]
-        keeps = decide.decide(boards.board(fleet), jobs, {}, {}).keeps
-        self.assertEqual(["j0", "j2"], [each.job.id for each in keeps])
+        wanted = [
+            clusters.need(fleet, 8),
+            clusters.need(fleet, 8),
+            clusters.need(fleet, 4, model="a100"),
+        ]
+        jobs = [clusters.job(f"j{number}", need) for number, need in enumerate(wanted)]
+        planned_starts = decide.decide(clusters.state(fleet), jobs, {}, {}).planned_starts
+        self.assertEqual(["j0", "j2"], [each.job.id for each in planned_starts])
 
     def test_a_quota_is_spent_within_one_decision(self):
         fleet = fleets.Builder().host("a").fleet()
-        jobs = [boards.job(n, boards.need(fleet, 1), quota=({"instances": 1},)) for n in "abc"]
-        decision = decide.decide(boards.board(fleet), jobs, {}, {}, quotas={"p1": {"instances": 2}})
-        self.assertEqual(({"c": decide.Bar.QUOTA}, []), (decision.bars, decision.keeps))
+        jobs = [clusters.job(n, clusters.need(fleet, 1), quota=({"instances": 1},)) for n in "abc"]
+        decision = decide.decide(
+            clusters.state(fleet), jobs, {}, {}, quotas={"p1": {"instances": 2}}
+        )
+        self.assertEqual(
+            ({"c": decide.Blocker.QUOTA}, []), (decision.blockers, decision.planned_starts)
+        )
 
 
 class Keeping(testtools.TestCase):
@@ -112,63 +122,67 @@ class Keeping(testtools.TestCase):
                 continue
             fleet = cloud.fleet()
             ends = {each.id: NOW + rng.randint(1, 9999) for each in cloud.servers}
-            board = boards.board(fleet, {name: Stay(name, ends=end) for name, end in ends.items()})
-            job = boards.job("j", boards.need(fleet, size))
-            (keep,) = decide.decide(board, [job], {}, {}).keeps
+            state = clusters.state(
+                fleet, {name: RunningJob(name, ends=end) for name, end in ends.items()}
+            )
+            job = clusters.job("j", clusters.need(fleet, size))
+            (planned,) = decide.decide(state, [job], {}, {}).planned_starts
             soonest = min(
                 at
                 for at in ends.values()
                 if has_room(cloud, [name for name in ends if ends[name] <= at], size, 1)
             )
-            (slot,) = keep.plan.slots
-            self.assertEqual((soonest, size), (keep.plan.at, len(boards.indices(slot))), seed)
+            (slot,) = planned.plan.slots
+            self.assertEqual((soonest, size), (planned.plan.at, len(clusters.indices(slot))), seed)
 
     def test_a_server_without_a_limit_is_not_counted_on(self):
         cloud = fleets.Builder().host("a").host("b")
         fleet = cloud.server("endless", "a", [0]).server("long", "b", list(range(8))).fleet()
-        board = boards.board(fleet, {"long": Stay("long", ends=NOW + 10**7)})
-        (keep,) = decide.decide(board, [boards.job("j", boards.need(fleet, 8))], {}, {}).keeps
-        self.assertEqual(["id-b"], list(keep.plan.masks))
+        state = clusters.state(fleet, {"long": RunningJob("long", ends=NOW + 10**7)})
+        (planned,) = decide.decide(
+            state, [clusters.job("j", clusters.need(fleet, 8))], {}, {}
+        ).planned_starts
+        self.assertEqual(["id-b"], list(planned.plan.masks))
 
     def test_a_hold_without_a_near_end_lets_jobs_through_and_is_lifted(self):
         fleet = fleets.Builder().host("a").server("s", "a", [0]).fleet()
         jobs = [
-            boards.job("whole", boards.need(fleet, 8), duration=60, priority="high"),
-            boards.job("day", boards.need(fleet, 1), duration=86400),
-            boards.job("endless", boards.need(fleet, 1)),
+            clusters.job("whole", clusters.need(fleet, 8), duration=60, priority="high"),
+            clusters.job("day", clusters.need(fleet, 1), duration=86400),
+            clusters.job("endless", clusters.need(fleet, 1)),
         ]
-        hold_s = decide.Rules().open_hold_s
-        for stays in ({}, {"s": Stay("s", ends=NOW + 365 * 86400)}):
+        hold_s = decide.PolicySettings().open_hold_s
+        for running_jobs in ({}, {"s": RunningJob("s", ends=NOW + 365 * 86400)}):
             for age, held, started, since in (
                 (None, ["whole"], {"day"}, NOW),
                 (hold_s - 1, ["whole"], {"day"}, NOW - hold_s + 1),
                 (hold_s, [], {"day", "endless"}, NOW - hold_s),
                 (4 * hold_s, ["whole"], {"day"}, NOW),
             ):
-                board = boards.board(fleet, stays)
-                made = decide.decide(board, jobs, {}, {}, open_holds_since=age and NOW - age)
-                self.assertEqual(held, [each.job.id for each in made.keeps], age)
+                state = clusters.state(fleet, running_jobs)
+                made = decide.decide(state, jobs, {}, {}, open_holds_since=age and NOW - age)
+                self.assertEqual(held, [each.job.id for each in made.planned_starts], age)
                 self.assertEqual(started, {each.job.id for each in made.starts}, age)
                 self.assertEqual(since, made.open_holds_since)
 
     def test_a_hold_that_ends_within_a_day_is_never_lifted(self):
         fleet = fleets.Builder().host("a").server("s", "a", [0]).fleet()
-        board = boards.board(fleet, {"s": Stay("s", ends=NOW + 86400)})
-        resting = NOW - decide.Rules().open_hold_s
-        job = boards.job("whole", boards.need(fleet, 8))
+        state = clusters.state(fleet, {"s": RunningJob("s", ends=NOW + 86400)})
+        resting = NOW - decide.PolicySettings().open_hold_s
+        job = clusters.job("whole", clusters.need(fleet, 8))
         self.assertEqual(
-            1, len(decide.decide(board, [job], {}, {}, open_holds_since=resting).keeps)
+            1, len(decide.decide(state, [job], {}, {}, open_holds_since=resting).planned_starts)
         )
 
     def test_a_booking_avoids_another_and_what_may_still_run(self):
         cloud = fleets.Builder().host("a").host("b").host("c")
         fleet = cloud.server("endless", "a", [0]).server("short", "b", [0]).fleet()
-        board = boards.board(fleet, {"short": Stay("short", ends=NOW + 100)})
-        board.promise([Claim("id-c", 1, NOW + 150, NOW + 300, "other")])
+        state = clusters.state(fleet, {"short": RunningJob("short", ends=NOW + 100)})
+        state.add_promises([Promise("id-c", 1, NOW + 150, NOW + 300, "other")])
 
         def hosts(start, end, servers=1):
-            need = boards.need(fleet, 8, servers, reservation="mine")
-            slots = futures.for_booking(board, need, NOW + start, NOW + end, {})
+            need = clusters.need(fleet, 8, servers, reservation="mine")
+            slots = plans.for_booking(state, need, NOW + start, NOW + end, {})
             return sorted(needs.masks(slots or ()))
 
         self.assertEqual(["id-c"], hosts(99, 150))
@@ -187,10 +201,16 @@ class Preempting(testtools.TestCase):
             fleet = cloud.fleet()
             sizes = {name: len(gpus) for name, (_, gpus) in gpus_of(cloud).items()}
             cheap = {name: n for name, n in sizes.items() if rng.random() < 0.7}
-            stays = {name: Stay(name, n, standing=CHEAP) for name, n in cheap.items()}
-            job = boards.job("j", boards.need(fleet, size, servers))
-            decision = decide.decide(boards.board(fleet, stays), [job], {}, {})
-            victims = {stay.id for keep in decision.keeps for stay in keep.plan.victims}
+            running_jobs = {
+                name: RunningJob(name, n, preemption_rank=CHEAP) for name, n in cheap.items()
+            }
+            job = clusters.job("j", clusters.need(fleet, size, servers))
+            decision = decide.decide(clusters.state(fleet, running_jobs), [job], {}, {})
+            victims = {
+                running_job.id
+                for planned in decision.planned_starts
+                for running_job in planned.plan.victims
+            }
             self.assertLessEqual(victims, set(cheap), seed)
             is_needed = not has_room(cloud, (), size, servers)
             self.assertEqual(is_needed and has_room(cloud, cheap, size, servers), bool(victims))
@@ -221,9 +241,15 @@ class Preempting(testtools.TestCase):
         fleet = fleets.Builder().host("a").server("s", "a", list(range(8))).fleet()
 
         def preempts(began=0, reservation=None, **job):
-            stay = Stay("s", 8, standing=CHEAP, began=began, reservation=reservation)
-            jobs = [boards.job("j", boards.need(fleet, 1), **job)]
-            return decide.decide(boards.board(fleet, {"s": stay}), jobs, {}, {}).keeps[0].preempts
+            running_job = RunningJob(
+                "s", 8, preemption_rank=CHEAP, began=began, reservation=reservation
+            )
+            jobs = [clusters.job("j", clusters.need(fleet, 1), **job)]
+            return (
+                decide.decide(clusters.state(fleet, {"s": running_job}), jobs, {}, {})
+                .planned_starts[0]
+                .preempts
+            )
 
         self.assertTrue(preempts())
         self.assertTrue(preempts(priority="high", preemptible=True))
@@ -239,11 +265,11 @@ class Order(testtools.TestCase):
         self.fleet = fleets.Builder().host("a").server("s", "a", list(range(8))).fleet()
 
     def first(self, *jobs, used=None, shares=None):
-        board = boards.board(self.fleet)
-        return decide.decide(board, jobs, used or {}, shares or {}).waiting[0].id
+        state = clusters.state(self.fleet)
+        return decide.decide(state, jobs, used or {}, shares or {}).waiting[0].id
 
     def job(self, name, gpus=1, **fields):
-        return boards.job(name, boards.need(self.fleet, gpus), **fields)
+        return clusters.job(name, clusters.need(self.fleet, gpus), **fields)
 
     def test_each_factor(self):
         plain = self.job("a", duration=600)
@@ -263,10 +289,14 @@ class Order(testtools.TestCase):
     def test_only_a_higher_class_takes_a_promised_start(self):
         kept, brief = self.job("kept", 8, kept={"id-a": 255}), self.job("brief", duration=60)
 
-        def first(stays, *jobs):
-            return decide.decide(boards.board(self.fleet, stays), jobs, {}, {}).keeps[0].job.id
+        def first(running_jobs, *jobs):
+            return (
+                decide.decide(clusters.state(self.fleet, running_jobs), jobs, {}, {})
+                .planned_starts[0]
+                .job.id
+            )
 
-        limited = {"s": Stay("s", ends=NOW + 100)}
+        limited = {"s": RunningJob("s", ends=NOW + 100)}
         self.assertEqual("kept", first(limited, kept, brief))
         self.assertEqual("brief", first(limited, kept, brief._replace(priority="high")))
         self.assertEqual("brief", first({}, kept, brief))
@@ -275,9 +305,9 @@ class Order(testtools.TestCase):
         self.assertEqual({"a": 5, "b": 2}, usage.advanced({"a": 8}, {"a": 1, "b": 2}, 10, 10))
 
     def test_estimates_follow_the_limits_of_those_ahead(self):
-        board = boards.board(self.fleet, {"s": Stay("s", ends=NOW + 100)})
+        state = clusters.state(self.fleet, {"s": RunningJob("s", ends=NOW + 100)})
         jobs = [self.job("a", 8, duration=50), self.job("b", 8), self.job("c", 8)]
-        found = outlook.of(board, decide.decide(board, jobs, {}, {}), order.Weights())
+        found = outlook.of(state, decide.decide(state, jobs, {}, {}), order.Weights())
         self.assertEqual(
             [(1, NOW + 100), (2, NOW + 150), (3, None)],
             [(found[name].place, found[name].start) for name in "abc"],

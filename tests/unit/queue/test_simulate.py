@@ -4,11 +4,11 @@ import ddt
 import fixtures
 import testtools
 
-from nvlink_sched.queue.policy import open_holds
+from nvlink_sched.queue.policy import backfill
 from nvlink_sched.queue.simulate import policies, replay, trace
 from nvlink_sched.topology import examples
 from tests import shell
-from tests.unit.queue import boards
+from tests.unit.queue import clusters
 
 HEAD = "arrival_s,duration_s,gpus,team,limit_s\n"
 # With two minutes to boot, each of these runs for an hour, but for the last.
@@ -25,25 +25,25 @@ class Replays(testtools.TestCase):
     def test_nothing_delays_a_promised_start(self, policy):
         promised = {}
 
-        def watched(board, jobs, *others):
-            decision = policy(board, jobs, *others)
-            for keep in decision.keeps:
-                if not open_holds.is_open_ended(keep.plan, board.now):
-                    promised.setdefault(keep.job.id, keep.plan.at)
+        def watched(state, jobs, *others):
+            decision = policy(state, jobs, *others)
+            for planned in decision.planned_starts:
+                if not backfill.is_open_ended(planned.plan, state.now):
+                    promised.setdefault(planned.job.id, planned.plan.at)
             for start in decision.starts:
-                self.assertLessEqual(board.now, promised.get(start.job.id, board.now))
+                self.assertLessEqual(state.now, promised.get(start.job.id, state.now))
             return decision
 
         for seed in range(3):
             promised.clear()
-            entries = boards.saturating("ab", 32, days=2, seed=seed)
+            entries = clusters.saturating("ab", 32, days=2, seed=seed)
             runs = replay.Replay(cluster(4), watched, {}).run(entries).runs
             self.assertEqual(len(entries), len(runs))
             self.assertGreater(len(promised), 20)
             self.assertNotEqual(entries, [each.entry for each in runs], "nothing backfilled")
 
     def test_gpu_time_follows_shares(self):
-        entries = boards.saturating("ab", 32, days=8, seed=1)
+        entries = clusters.saturating("ab", 32, days=8, seed=1)
         hours = replay.Replay(cluster(4), policies.queue, {"a": 2}).run(entries).contended_hours
         self.assertAlmostEqual(2 / 3, hours["a"] / sum(hours.values()), delta=0.06)
 

@@ -5,7 +5,7 @@ import testtools
 from alembic import autogenerate, migration
 
 from nvlink_sched import exceptions
-from nvlink_sched.fleet.lives import Action, Life
+from nvlink_sched.fleet.server_history import Action, ServerHistory
 from nvlink_sched.queue import conf, schema
 from nvlink_sched.queue.api import job_view
 from nvlink_sched.queue.engine import recording
@@ -62,7 +62,7 @@ class Versions(Case):
         self.assertEqual(before, after)
         settings = conf.load([]).queue
         with self.database.reading() as connection:
-            news, jobs = rows.bulletin(connection), rows.JOBS.find(connection)
+            news, jobs = rows.last_cycle(connection), rows.JOBS.find(connection)
             self.assertEqual(6, sum(each.started for each in rows.job_totals(connection)))
             self.assertEqual(1, len(rows.RESERVATIONS.find(connection, rows.RESERVATION_IS_WANTED)))
         shown = {job.name: job_view.of(job, news, settings) for job in jobs}
@@ -84,7 +84,7 @@ class Versions(Case):
             running, waiting = rows.JOBS.find(connection)
             (booking,) = rows.RESERVATIONS.find(connection)
             (use,) = ledger.totals(connection, 0, ledger.span(connection)[1], "project", None)
-            self.assertEqual("gpus", rows.bulletin(connection).outlooks[waiting.id].reason)
+            self.assertEqual("gpus", rows.last_cycle(connection).outlooks[waiting.id].reason)
             self.assertEqual("second", rows.create_body(connection, waiting.id)["server"]["name"])
         self.assertEqual((records.Phase.RUNNING, 3600), (running.phase, running.time_left_s))
         self.assertEqual(
@@ -111,7 +111,7 @@ class Lease(Case):
     def test_the_decider_keeps_a_wish_that_it_has_not_seen(self):
         self.database.upgrade()
         terms = records.Terms(records.Ask([fleets.flavor(1)], 1), "hint")
-        job = records.Job("j", "'; --", "p", "u", "t", 1.5, 1, terms, records.Progress())
+        job = records.JobRecord("j", "'; --", "p", "u", "t", 1.5, 1, terms, records.Progress())
         with self.database.writing() as connection:
             rows.JOBS.add(connection, job)
             rows.JOBS.change(connection, job.id, wants_cancel=True)
@@ -134,7 +134,9 @@ class Ledger(Case):
         actions = [Action(at(when), name) for when, name in events if when <= hour]
         started = max([at(1), *(each.at for each in actions if each.name != "shelve")])
         deleted = at(8) if hour >= 8 else None
-        life = Life("s", "p", fleets.flavor(1), at(1), started, deleted, actions, "name", "u")
+        life = ServerHistory(
+            "s", "p", fleets.flavor(1), at(1), started, deleted, actions, "name", "u"
+        )
         return life, {"h100": 4 if hour >= 3 else 1}
 
     def record(self, *hours):

@@ -121,7 +121,7 @@ class ExplainTest(base.ViewTestCase):
                 (len(everyone) - len(each) for each in subsets if fits(each)), default=None
             )
             fleet = cloud.fleet()
-            found = freeing.least(fleet.rooms["id-h"], fleet.demands.of(wanted))
+            found = freeing.least(fleet.inventories["id-h"], fleet.demands.of(wanted))
             self.assertEqual(fewest, None if found is None else len(found))
             if found:
                 gone = {each.id for each in found}

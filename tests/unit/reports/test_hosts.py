@@ -2,7 +2,7 @@ import dataclasses
 
 from nvlink_sched import exceptions
 from nvlink_sched.model import roster
-from nvlink_sched.operations import cordon
+from nvlink_sched.operations.maintenance import cordon
 from nvlink_sched.reports import picture
 from nvlink_sched.reports.page import render
 from tests import machines

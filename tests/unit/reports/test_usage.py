@@ -3,7 +3,7 @@ import datetime
 
 import testtools
 
-from nvlink_sched.fleet import lives
+from nvlink_sched.fleet import server_history
 from nvlink_sched.fleet.demand import Demands
 from nvlink_sched.fleet.snapshot import Flavor, Snapshot
 from nvlink_sched.model import specs
@@ -17,18 +17,18 @@ def at(hour):
     return datetime.datetime(2026, 3, 1) + datetime.timedelta(hours=hour)
 
 
-DAY = lives.Period(at(0), at(24))
+DAY = server_history.Period(at(0), at(24))
 
 
 def life(created, deleted=None, started=None, actions=(), flavor=QUAD, project="a1"):
-    return lives.Life(
+    return server_history.ServerHistory(
         "id",
         project,
         flavor,
         at(created),
         at(created if started is None else started),
         None if deleted is None else at(deleted),
-        [lives.Action(at(hour), name) for hour, name in actions],
+        [server_history.Action(at(hour), name) for hour, name in actions],
     )
 
 

@@ -11,12 +11,12 @@ class TestDirectory(testtools.TestCase):
     def setUp(self):
         super().setUp()
         self.scratch = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
-        self.layout = layout.Layout(self.scratch / "sandbox")
+        self.layout = layout.SandboxFiles(self.scratch / "sandbox")
 
     def test_someone_elses_directory_is_refused_untouched(self):
         (self.scratch / "etc").mkdir()
         self.scratch.chmod(0o755)
-        error = self.assertRaises(exceptions.Error, layout.Layout(self.scratch).claim)
+        error = self.assertRaises(exceptions.Error, layout.SandboxFiles(self.scratch).claim)
         self.assertIn("is not empty and is not a sandbox", str(error))
         self.assertEqual(["etc"], [path.name for path in self.scratch.iterdir()])
         self.assertEqual(0o755, self.scratch.stat().st_mode & 0o777)

@@ -4,9 +4,9 @@ import testtools
 from nvlink_sched.model import fit
 from nvlink_sched.scheduler import retry
 from nvlink_sched.scheduler.retry import (
+    CacheFailed,
     CliqueFailed,
     LostRace,
-    MemoryFailed,
     NoFit,
     Placed,
     ShortlistFailed,
@@ -50,10 +50,10 @@ class Settle(testtools.TestCase):
         )
 
     def test_a_clique_that_failed_by_memory_gets_another_try_after_a_rehearsal(self):
-        self.assertIs(PLACED, self.settle(CliqueFailed("a"), MemoryFailed(), PLACED, max_races=1))
+        self.assertIs(PLACED, self.settle(CliqueFailed("a"), CacheFailed(), PLACED, max_races=1))
         self.assertEqual(
             [(set(), True, False), ({"a"}, True, True), (set(), False, True)],
-            [(terms.failed_cliques, terms.may_recall, terms.rehearse) for terms in self.terms],
+            [(terms.failed_cliques, terms.may_use_cache, terms.rehearse) for terms in self.terms],
         )
 
     def test_a_request_that_was_overtaken_looks_once_more(self):

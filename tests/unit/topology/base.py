@@ -8,8 +8,8 @@ import types
 import fixtures
 import testtools
 
-from nvlink_sched.cli import config, topology_edit, topology_slice
-from nvlink_sched.cli import topology as commands
+from nvlink_sched.cli.setup import config, topology_edit, topology_slice
+from nvlink_sched.cli.setup import topology as commands
 from nvlink_sched.topology import file
 from tests import samples
 

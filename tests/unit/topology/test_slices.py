@@ -6,7 +6,8 @@ import json
 from nvlink_sched import exceptions
 from nvlink_sched.model import slices, traits
 from nvlink_sched.model.slices import Slicing
-from nvlink_sched.topology import file, profiles, readers, survey
+from nvlink_sched.topology import file, readers, survey
+from nvlink_sched.topology.hardware import slice_profiles
 from tests.unit.topology import base
 from tests.unit.topology.output import BRIDGED, HGX, HGX_SETS
 from tests.unit.topology.test_host import HostTestCase
@@ -163,7 +164,7 @@ class TestGraphicsOnMig(base.TestCase):
             ("DC-1-24CNOME", "1g.24gb-me"),
             ("DC-2-48CMEALL", "2g.48gb+me.all"),
         ):
-            self.assertEqual(profile, profiles.of_vgpu_type(f"{RTX} {name}", known), name)
+            self.assertEqual(profile, slice_profiles.of_vgpu_type(f"{RTX} {name}", known), name)
 
     def test_types_that_share_an_instance_get_mig(self):
         listed = ("--from", rtx_types(), "--vf-offset", 2)
@@ -361,12 +362,15 @@ class TestReading(HostTestCase):
             (listed,) = self.surveyed(f"{name}.lgip.txt", f"{name}.lgipp.txt").mig_profiles.values()
             of_product = dataclasses.replace(gpu, product_id=product)
             self.assertEqual(count, len(listed))
-            self.assertEqual({each: profiles.most(of_product, each) for each in listed}, listed)
+            self.assertEqual(
+                {each: slice_profiles.most(of_product, each) for each in listed}, listed
+            )
 
     def test_real_vgpu_types(self):
         found = self.surveyed("rtx6000-ada.creatable_vgpu_types.txt", "p4.mdevctl-types.txt")
         types = {
-            t.number: (t.address, profiles.of_vgpu_type(t.name), t.form) for t in found.vgpu_types
+            t.number: (t.address, slice_profiles.of_vgpu_type(t.name), t.form)
+            for t in found.vgpu_types
         }
         self.assertEqual((None, "12q", "vf"), types[947])
         self.assertEqual(("0000:01:00.0", "2b4", "mdev"), types[214])

@@ -1,0 +1,1 @@
+"""Options, output and base classes that several commands share."""

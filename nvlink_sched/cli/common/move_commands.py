@@ -1,0 +1,80 @@
+"""What ``host drain`` and ``defrag`` share: showing a plan of moves, and carrying it out."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any, Sequence
+
+from nvlink_sched import exceptions
+from nvlink_sched.cli.common import arguments, snapshots
+from nvlink_sched.operations.maintenance import outcomes
+from nvlink_sched.operations.maintenance.outcomes import Row
+
+if TYPE_CHECKING:
+    from openstack.connection import Connection
+
+    from nvlink_sched.fleet.fleet import Fleet
+    from nvlink_sched.fleet.moves import Move
+
+
+class MovingCommand(snapshots.GpuLister):
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        add = parser.add_argument
+        add("--apply", action="store_true", help="make the moves; without this, only show them")
+        add(
+            "--timeout",
+            metavar="DURATION",
+            type=arguments.seconds,
+            default=3600.0,
+            help="how long each step of one move may take (default: 1h)",
+        )
+        snapshots.add_options(parser)
+        return parser
+
+    def begin(self, args: argparse.Namespace) -> tuple[Connection | None, Fleet, list[Move]]:
+        """The cloud, the fleet as it will be after this user's unfinished moves, and those."""
+        from nvlink_sched.fleet.fleet import Fleet
+        from nvlink_sched.operations.maintenance import resume
+
+        cloud = self.cloud_of(args)
+        snapshot = snapshots.read(self, args, cloud)
+        if cloud is None:
+            return None, Fleet(snapshot), []
+        return (cloud, *resume.take_up(snapshot, cloud.current_user_id, self.owns))
+
+    def cloud_of(self, args: argparse.Namespace) -> Connection | None:
+        """None where the plan is made from a saved snapshot."""
+        if args.snapshot is not None and args.apply:
+            raise exceptions.Error("--apply plans from the cloud as it is. Drop --snapshot.")
+        return self.connect() if args.snapshot is None else None
+
+    def owns(self, move: Move) -> bool:
+        """Whether an interrupted run of this command could have begun a move."""
+        return True
+
+    def carry_out(
+        self,
+        cloud: Connection | None,
+        fleet: Fleet,
+        moves: Sequence[Move],
+        args: argparse.Namespace,
+    ) -> list[Row]:
+        """One row for each move. After a surprise the exit code is 1."""
+        if not (args.apply and cloud):
+            return self.show_plan(fleet, moves)
+        from nvlink_sched.operations.maintenance import mover
+
+        rows = mover.carry_out(cloud, fleet, moves, args.timeout, self.note)
+        if any(row.status == "failed" for row in rows):
+            self.exit_code = 1
+        return rows
+
+    def show_plan(self, fleet: Fleet, moves: Sequence[Move]) -> list[Row]:
+        if moves:
+            self.note(outcomes.REBOOTS)
+            self.note("This is the plan. Add --apply to carry it out.")
+        return outcomes.planned(fleet, moves)
+
+    def row(self, fleet: Fleet, move: Move, status: str, note: str = "") -> Row:
+        return outcomes.row(fleet, move, status, note)

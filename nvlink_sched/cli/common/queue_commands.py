@@ -1,0 +1,74 @@
+"""What the queue's commands share."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any, Callable, TypeVar
+
+from nvlink_sched import exceptions
+from nvlink_sched.cli import base
+
+if TYPE_CHECKING:
+    from nvlink_sched.queue.client import Client
+
+T = TypeVar("T")
+
+ANSWER_S = 600
+"""How long a command waits for the queue's next decisions."""
+
+
+def client(command: base.Command) -> Client:
+    from nvlink_sched.queue.client import Client
+
+    return Client(command.connect())
+
+
+def plain(record: Any) -> dict[str, Any]:
+    """Times as text."""
+    import msgspec
+
+    return dict(msgspec.to_builtins(record))
+
+
+def shown(record: Any) -> tuple[list[str], list[Any]]:
+    fields = plain(record)
+    return list(fields), list(fields.values())
+
+
+def add_list_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--all", action="store_true", help="also those that are over")
+    parser.add_argument("--all-projects", action="store_true", help="for an administrator")
+
+
+def list_query(args: argparse.Namespace) -> dict[str, str | None]:
+    return {name: "true" for name in ("all", "all_projects") if getattr(args, name)}
+
+
+def until(
+    command: base.Command,
+    read: Callable[[], T],
+    is_done: Callable[[T], bool],
+    timeout_s: float = ANSWER_S,
+) -> T:
+    """A queue that is being restarted does not end the wait."""
+    from nvlink_sched.operations import polling
+    from nvlink_sched.queue.client import Unavailable
+
+    is_away = False
+
+    def probe() -> list[T]:
+        nonlocal is_away
+        try:
+            found, is_away = read(), False
+        except Unavailable as error:
+            if not is_away:
+                command.note(f"Still waiting. {error}")
+            is_away = True
+            return []
+        return [found] if is_done(found) else []
+
+    if answer := polling.until(probe, timeout_s):
+        return answer[0]
+    raise exceptions.Error(
+        f"The queue has not done this within {timeout_s:g} s, but still may. See its log."
+    )

@@ -1,0 +1,55 @@
+"""The selector options of ``flavor find``, ``launch`` and ``job submit``."""
+
+from __future__ import annotations
+
+import argparse
+
+from nvlink_sched.cli.common import arguments
+from nvlink_sched.fleet import selectors
+
+
+def add_options(parser: argparse.ArgumentParser, need_gpus: bool) -> None:
+    group = parser.add_argument_group("what the job needs")
+    size = group.add_mutually_exclusive_group(required=True) if need_gpus else group
+    if need_gpus:
+        size.add_argument("--flavor", help="this flavor, by name or id, instead of selecting one")
+    size.add_argument(
+        "--gpus",
+        metavar="N",
+        type=arguments.count,
+        help="GPUs of each server, at least; all are of one model and in one NVLink group",
+    )
+    group.add_argument(
+        "--count", metavar="N", type=arguments.count, default=1, help="servers (default: 1)"
+    )
+    group.add_argument(
+        "--same-clique", action="store_true", help="all servers in one multi-node NVLink domain"
+    )
+    group.add_argument(
+        "--min-gpu-memory", metavar="SIZE", type=arguments.mib, help="of each GPU, such as 40G"
+    )
+    group.add_argument(
+        "--allow-slice", action="store_true", help="a part of a GPU will do, in place of one GPU"
+    )
+    for option, text in (
+        ("--model", "GPU models, best first, such as a100,h100"),
+        ("--vendor", "such as nvidia or amd"),
+        ("--architecture", "such as hopper"),
+    ):
+        group.add_argument(
+            option, metavar="NAME,...", type=arguments.names, action="extend", default=[], help=text
+        )
+    arguments.add_zone(group, "availability_zone", "only this zone")
+
+
+def selector(parsed_args: argparse.Namespace) -> selectors.Selector:
+    return selectors.Selector(
+        gpus=parsed_args.gpus,
+        models=tuple(parsed_args.model),
+        min_memory_mib=parsed_args.min_gpu_memory,
+        vendors=tuple(parsed_args.vendor),
+        architectures=tuple(parsed_args.architecture),
+        same_clique=parsed_args.same_clique or bool(vars(parsed_args).get("segment_size")),
+        flavor=vars(parsed_args).get("flavor"),
+        allow_slice=parsed_args.allow_slice,
+    )

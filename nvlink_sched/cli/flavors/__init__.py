@@ -1,0 +1,1 @@
+"""The commands for flavors, their quotas, and launching by need."""

@@ -1,0 +1,119 @@
+"""``audit``."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import time
+from typing import TYPE_CHECKING, Any, Sequence
+
+from nvlink_sched import exceptions
+from nvlink_sched.cli.common import snapshots
+
+if TYPE_CHECKING:
+    from openstack.connection import Connection
+
+    from nvlink_sched.fleet.snapshot import Host, Snapshot
+
+_QUEUE_SILENT_S = 900
+
+
+class Audit(snapshots.GpuLister):
+    """List servers that are not on one NVLink group, leaked allocations and abandoned holds.
+
+    Run as root on a GPU host, it also compares each guest's XML with Placement,
+    which is the only way to see a move that took other GPUs than it was allocated.
+    Exits 1 if there is a finding.
+    """
+
+    example = """
+        audit
+        audit --host gpu-01 --domains copies-of-xml/
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument(
+            "--domains",
+            metavar="PATH",
+            nargs="+",
+            action="extend",
+            default=[],
+            help="libvirt domain XML, as files or folders (default: /etc/libvirt/qemu, when this "
+            "machine is a GPU host of the cloud)",
+        )
+        parser.add_argument("--host", help="the host of those domains (default: this machine)")
+        snapshots.add_options(parser)
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
+        from nvlink_sched.fleet import domains, findings, fleet
+        from nvlink_sched.reports import audit, hosts
+
+        args = parsed_args
+        if args.host and not args.domains and args.snapshot is not None:
+            raise exceptions.Error(
+                "--host names the host of some domains. Give them with --domains."
+            )
+        paths, unread = args.domains or [domains.LIBVIRT_FOLDER], "run it on a GPU host"
+        before = None
+        if args.domains or args.host or (args.snapshot is None and os.path.isdir(paths[0])):
+            try:
+                before = domains.read(paths)
+            except exceptions.InputError as error:
+                if args.domains or args.host:
+                    raise
+                unread = str(error).rstrip(".")
+
+        cloud = self.connect() if args.snapshot is None else None
+        snapshot = snapshots.read(self, args, cloud)
+        snapshots.note_if_empty(self, snapshot)
+        found = audit.findings(snapshot)
+        held = [f"{h.name}: {line}" for h in snapshot.gpu_hosts for line in hosts.holds(h)]
+        for line in held:
+            self.note(line)
+        if cloud and held and (why := _why_queue_is_idle(cloud)):
+            found += audit.abandoned_holds(snapshot, why)
+        host = fleet.find_host(snapshot, args.host) if args.host else _this_machine(snapshot)
+        if args.domains and host is None:
+            raise exceptions.Error("Say with --host which host these domains are from.")
+        if host and before is not None:
+            # A guest that came, went or changed while the cloud was read proves nothing.
+            after = before if "-" in paths else domains.read(paths)
+            steady = {uuid: gpus for uuid, gpus in before.items() if after.get(uuid) == gpus}
+            found += audit.compare(snapshot, host, steady)
+            compared = f"Compared {len(steady)} guests of {host.name} with Placement."
+        else:
+            compared = f"No guest's XML was compared: {unread}."
+
+        checked = sum(1 for server in snapshot.servers if snapshot.held(server.id))
+        self.note(f"Servers with GPUs: {checked}. Findings: {len(found)}. {compared}")
+        self.exit_code = 1 if found else 0
+        return findings.Finding._fields, found
+
+
+def _why_queue_is_idle(cloud: Connection) -> str | None:
+    from nvlink_sched.queue import client
+
+    try:
+        decided = client.Client(cloud).status().decided_at
+    except client.NoQueue:
+        return "is not in the catalog"
+    except client.Unavailable:
+        return "does not answer"
+    except client.Forbidden:
+        return None  # It answers, which is all that this login can know.
+    is_recent = decided and decided.timestamp() > time.time() - _QUEUE_SILENT_S
+    return None if is_recent else f"has not decided for over {_QUEUE_SILENT_S // 60} minutes"
+
+
+def _this_machine(snapshot: Snapshot) -> Host | None:
+    from nvlink_sched.topology import lookup
+
+    hosts = snapshot.gpu_hosts
+    # The service's name first: one of a host's two names is enough, and both may fit.
+    for names in ([host.name for host in hosts], [host.node for host in hosts]):
+        name = lookup.find_name(lookup.hostname(), names)
+        if name and names.count(name) == 1:
+            return hosts[names.index(name)]
+    return None

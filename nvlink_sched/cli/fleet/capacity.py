@@ -1,0 +1,123 @@
+"""``capacity``."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any, Sequence
+
+from nvlink_sched import exceptions
+from nvlink_sched.cli import base
+from nvlink_sched.cli.common import arguments, cloud_options, snapshots
+from nvlink_sched.model import facts
+
+if TYPE_CHECKING:
+    from nvlink_sched.fleet.fleet import Fleet
+    from nvlink_sched.fleet.snapshot import Flavor
+
+
+class Capacity(base.Lister):
+    """Show how many more servers of each GPU flavor would launch.
+
+    Each row stands alone: the flavors share the same free GPUs. Stranded GPUs are
+    free, but would still be free after every server that fits had launched.
+
+    Counted: NVLink groups, cliques, CPUs, RAM, disk, required traits, isolated
+    aggregates, disabled and down hosts, and cordoned and reserved GPUs. Not
+    foreseen: NUMA fit, what an image or a port asks for, server groups, other
+    scheduler filters, and quotas other than GPU limits.
+    """
+
+    example = """
+        capacity
+        capacity --by zone --model h100 --project research
+        capacity --by model --cloud east,west
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        add = parser.add_argument
+        add(
+            "--by",
+            choices=("flavor", "model", "zone", "clique", "host"),
+            default="flavor",
+            help="split each flavor's row by zone, clique or host, or count GPUs by model",
+        )
+        names = {"type": arguments.names, "action": "extend", "default": []}
+        add("--flavor", metavar="NAME,...", help="only these flavors", **names)
+        add("--model", metavar="NAME,...", help="only these GPU models", **names)
+        add("--vendor", metavar="NAME,...", help="only GPUs of these vendors", **names)
+        add("--architecture", metavar="NAME,...", help="only these GPU architectures", **names)
+        add(
+            "--min-gpu-memory",
+            metavar="SIZE",
+            type=arguments.mib,
+            help="only GPUs with this much memory each, such as 40G",
+        )
+        add("--project", help="only the flavors that this project may use, up to its GPU limits")
+        snapshots.add_options(parser)
+        cloud_options.add_options(parser)
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
+        from nvlink_sched.reports import capacity
+
+        args, several = parsed_args, bool(parsed_args.clouds or parsed_args.regions)
+        if several and args.snapshot is not None:
+            raise exceptions.Error("Give --snapshot, or --cloud and --region, but not both.")
+        if args.by == "model" and (args.flavor or args.project):
+            raise exceptions.Error("--by model counts GPUs, and takes no --flavor or --project.")
+
+        rows: list[Any] = []
+        for label, fleet in self._fleets(args, several):
+            try:
+                rows += [(label, *row) for row in self._rows(fleet, args)]
+            except exceptions.Error as error:
+                if not several:
+                    raise
+                self.note(f"Left out {label}: {error}")
+        if not rows:
+            self.exit_code = 1
+            self.note("Nothing matches. `flavor publish` makes flavors for the GPUs.")
+
+        if args.by == "model":
+            columns = ["cloud", *capacity.ModelRow._fields]
+        else:
+            columns = ["cloud", args.by, *capacity.FlavorRow._fields[1:]]
+        hidden = {0} if not several else set()
+        if args.by == "flavor":
+            hidden.add(1)
+        if args.formatter == "table" and not args.columns:
+            hidden.update(i for i in range(len(columns)) if {row[i] for row in rows} == {None})
+        shown = [index for index in range(len(columns)) if index not in hidden]
+        return [columns[i] for i in shown], [[row[i] for i in shown] for row in rows]
+
+    def _fleets(self, args: argparse.Namespace, several: bool) -> list[tuple[str, Fleet]]:
+        from nvlink_sched.fleet.fleet import Fleet
+
+        if not several:
+            return [("", Fleet(snapshots.read(self, args)))]
+        from nvlink_sched.cloud import reader
+
+        answers = cloud_options.ask(
+            self, args, lambda cloud: snapshots.with_aliases(reader.read(cloud), args)
+        )
+        for answer in answers:
+            snapshots.note_unseen(self, answer.value)
+        return [(str(answer.target), Fleet(answer.value)) for answer in answers]
+
+    def _rows(self, fleet: Fleet, args: argparse.Namespace) -> Sequence[Sequence[Any]]:
+        from nvlink_sched.reports import capacity
+
+        snapshots.note_if_empty(self, fleet.snapshot)
+        wanted = facts.Filter(args.model, args.vendor, args.architecture, args.min_gpu_memory)
+        for sentence in facts.unknown_models(args.model, set(fleet.demands.models.values())):
+            self.note(sentence)
+        classes = capacity.matching_classes(fleet, wanted)
+        if args.by == "model":
+            return capacity.by_model(fleet, classes)
+        flavors: list[Flavor] = [fleet.flavor(name) for name in args.flavor] or fleet.flavors
+        flavors = [each for each in flavors if classes.issuperset(fleet.demands.of(each).gpus)]
+        for line in capacity.caveats(fleet, flavors):
+            self.note(line)
+        project_id = snapshots.project_id(fleet.snapshot, args.project)
+        return capacity.by_flavor(fleet, args.by, flavors, project_id)

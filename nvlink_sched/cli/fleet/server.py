@@ -1,0 +1,94 @@
+"""``server show``."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from nvlink_sched import exceptions
+from nvlink_sched.cli import base
+from nvlink_sched.cli.common import snapshots
+from nvlink_sched.files.text import quote
+
+if TYPE_CHECKING:
+    from nvlink_sched.fleet.snapshot import Snapshot
+
+_NO_MIDDLEWARE = (
+    "This cloud shows a server's GPUs only to administrators. Ask yours to add the nvlink filter "
+    "to nova-api's api-paste.ini."
+)
+
+
+class Show(base.ShowOne):
+    """Show a server's GPUs, which of them are linked, its NICs, and its job's clique.
+
+    The server's owner may run it. An administrator also sees the host, the clique and
+    the PCI addresses. A job is the server's server group, or else its create request.
+    Exits 1 if the server's GPUs are not one NVLink group.
+    """
+
+    audience = base.Audience.TENANTS
+    example = """
+        server show train-1
+        server show train-1 -f json
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("server", metavar="SERVER", help="a name or an id")
+        snapshots.add_options(parser)
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        if parsed_args.snapshot is None:
+            fields = self._from_cloud(parsed_args)
+        else:
+            fields = _from_snapshot(snapshots.read(self, parsed_args), parsed_args.server)
+        self.exit_code = int(fields.get("one_group") is False)
+        if parsed_args.formatter not in ("json", "yaml"):
+            fields["devices"] = "\n".join(map(_line, fields["devices"]))
+            fields = {name: value for name, value in fields.items() if value is not None}
+        return list(fields), list(fields.values())
+
+    def _from_cloud(self, args: argparse.Namespace) -> dict[str, Any]:
+        from openstack import exceptions as sdk
+
+        from nvlink_sched.cloud import middleware, read_nova
+
+        cloud = self.connect()
+        server = read_nova.find_server(cloud, args.server)
+        if server is None:
+            raise exceptions.Error(
+                f"There is no server {quote(args.server)}. 'openstack server list' names them."
+            )
+        found = middleware.server(cloud, server.id)
+        if found is not None:
+            return {"id": server.id, "name": server.name, "status": server.status, **found}
+        try:
+            return _from_snapshot(snapshots.read(self, args, cloud), server.id)
+        except sdk.ForbiddenException:
+            raise exceptions.Error(_NO_MIDDLEWARE) from None
+
+
+def _from_snapshot(snapshot: Snapshot, key: str) -> dict[str, Any]:
+    from nvlink_sched.fleet import fleet
+    from nvlink_sched.model import attached
+    from nvlink_sched.reports import server as report
+
+    names = (each.name for each in snapshot.servers)
+    server = fleet.only("GPU server", key, fleet.matching(snapshot.servers, key), names)
+    found = attached.as_json(report.describe(fleet.Fleet(snapshot), server))
+    return {"id": server.id, "name": server.name, "status": server.status, **found}
+
+
+def _line(device: dict[str, Any]) -> str:
+    parts = [f"{device['name']}: {device['model']}"]
+    if device["address"]:
+        parts[0] += f" at {device['address']}"
+    if device.get("host_gpu") is not None:
+        parts.append(f"GPU {device['host_gpu']} of its host")
+    if device["linked_to"]:
+        parts.append(f"linked to {' '.join(device['linked_to'])}")
+    if device["beside"]:
+        parts.append(f"beside {' '.join(device['beside'])}")
+    return ", ".join(parts)

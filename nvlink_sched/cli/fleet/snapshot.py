@@ -1,0 +1,41 @@
+"""``snapshot save``."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from nvlink_sched.cli import base
+from nvlink_sched.cli.common import snapshots
+from nvlink_sched.files import atomic
+
+
+class Save(base.Command):
+    """Save what the views need of a cloud to a file.
+
+    The file names hosts, projects and servers, so only its owner may read it.
+    """
+
+    example = """
+        snapshot save fleet.json
+        capacity --snapshot fleet.json
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("file", metavar="FILE", help="where to write it; - is standard output")
+        snapshots.add_options(parser, offline=False)
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        from nvlink_sched.fleet import snapshot_file
+
+        snapshot = snapshots.read(self, parsed_args)
+        if parsed_args.file == "-":
+            self.app.stdout.write(snapshot_file.dump(snapshot))
+            return
+        atomic.write(parsed_args.file, snapshot_file.dump(snapshot), 0o600)
+        self.note(
+            f"Saved {len(snapshot.gpu_hosts)} GPU hosts, {len(snapshot.gpus)} GPUs and "
+            f"{len(snapshot.servers)} servers to {parsed_args.file}."
+        )

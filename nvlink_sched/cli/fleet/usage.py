@@ -1,0 +1,82 @@
+"""``usage``: GPUs and GPU-hours by project."""
+
+from __future__ import annotations
+
+import argparse
+import decimal
+import re
+from typing import Any
+
+from nvlink_sched.cli import base
+from nvlink_sched.cli.common import arguments, snapshots
+
+_COLUMNS = ("project_id", "project", "model", "gpus_now", "gpu_hours")
+_BY = {"project": (), "user": ("user_id",), "server": ("user_id", "server_id", "server_name")}
+
+
+def _price(text: str) -> tuple[str, decimal.Decimal]:
+    model, amount = arguments.pair(text)
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,8})?", amount):
+        raise argparse.ArgumentTypeError(f"{amount!r} is not a price, such as 2.50")
+    return model.lower(), decimal.Decimal(amount)
+
+
+class Usage(base.Lister):
+    """Show each project's GPUs now, and its GPU-hours over a period.
+
+    Deleted and stopped servers count; time on the shelf does not. Where the
+    queue runs, this reads its ledger, and a member sees their own project.
+    Otherwise it reads Nova's records, in which a resized server has its last
+    flavor throughout.
+    """
+
+    audience = base.Audience.TENANTS
+    example = """
+        usage
+        usage --start 2026-03-01 --end 2026-04-01 --price h100=2.50 -f csv
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        add = parser.add_argument
+        add(
+            "--start",
+            type=arguments.time,
+            metavar="TIME",
+            help="UTC (default: the start of the month)",
+        )
+        add("--end", type=arguments.time, metavar="TIME", help="not included (default: now)")
+        add("--project", help="only this project")
+        add(
+            "--price",
+            type=_price,
+            action="append",
+            default=[],
+            metavar="MODEL=AMOUNT",
+            help="the price of one GPU-hour (repeatable)",
+        )
+        add("--by", choices=_BY, default="project", help="user and server need the ledger")
+        add("--from-nova", action="store_true", help="do not read the ledger")
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+        from nvlink_sched.operations import billing
+        from nvlink_sched.queue.billing import Bill
+
+        args = parsed_args
+        period, prices = billing.period(args.start, args.end), dict(args.price)
+        cloud = self.connect()
+        bill = Bill(
+            cloud=cloud,
+            period=period,
+            project=args.project,
+            by=args.by,
+            prices=prices,
+            tell=self.note,
+            progress=self.app.stderr,
+        )
+        lines = bill.lines(lambda: snapshots.read_cloud(self, cloud), not args.from_nova)
+        if prices and (unpriced := sorted({line.model for line in lines} - set(prices))):
+            self.note(f"No --price was given for {', '.join(unpriced)}.")
+        columns = (*_COLUMNS, *(("price", "cost") if prices else ()), *_BY[args.by])
+        return columns, [tuple(getattr(line, name) for name in columns) for line in lines]

@@ -1,0 +1,1 @@
+"""The commands that take GPUs out of service or move servers."""

@@ -1,0 +1,66 @@
+"""``gpu convert``."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any, Sequence
+
+from nvlink_sched.cli.common import move_commands, snapshots
+
+
+class Convert(move_commands.MovingCommand):
+    """Change a host's GPUs between whole and sliced, to what the topology file says.
+
+    With --apply it cordons them and moves their servers away, which reboots those. Once
+    they are empty, it prints the steps to take on the host. Run it again after those: it
+    checks what the host reports, and returns the GPUs. Exits 1 while steps are left.
+    """
+
+    example = """
+        gpu convert topology.yaml gpu-01
+        gpu convert topology.yaml gpu-01 --apply
+    """
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        add = parser.add_argument
+        add("topology", metavar="TOPOLOGY", help="the file, after `topology slice`")
+        add("host", metavar="HOST")
+        add("--move-locked", action="store_true", help="move locked servers too; they stay locked")
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
+        from nvlink_sched.fleet.fleet import find_host
+        from nvlink_sched.fleet.moves import MovePermissions
+        from nvlink_sched.operations.maintenance import convert, convert_plan
+        from nvlink_sched.topology import file, lookup
+
+        args, name = parsed_args, parsed_args.host
+        kind = lookup.kind_of(file.load_to_deploy(args.topology), name)
+        cloud = self.cloud_of(args)
+
+        def read() -> Any:
+            return snapshots.read(self, args, cloud)
+
+        snapshot = read()
+        host = find_host(snapshot, name, snapshot.hosts)
+        rows = convert_plan.plan(snapshot, kind, name, host)
+        if rows and args.apply and cloud:
+            permissions = MovePermissions(locked=args.move_locked)
+            rows = convert.advance(cloud, read, kind, name, args.timeout, self.note, permissions)
+
+        left = {row.next for row in rows} - {"done"}
+        if not rows:
+            self.note(f"{name} is as the topology file says.")
+        elif left == {"host"}:
+            steps = convert_plan.host_steps(
+                convert_plan.changes(kind, name, host), name, args.topology
+            )
+            for line in (f"These GPUs are empty. On {name}:", *steps, "Then run this again."):
+                self.note(line)
+        elif left and args.apply:
+            self.note("Leave the host as it is: some servers still have these GPUs.")
+        elif left:
+            self.note("This is the plan. Add --apply to carry it out.")
+        self.exit_code = int(bool(left))
+        return convert_plan.Row._fields, rows

@@ -1,0 +1,1 @@
+"""Cordon, drain, defrag and convert. A ``_plan`` module calls no API."""

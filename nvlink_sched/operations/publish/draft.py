@@ -1,0 +1,58 @@
+"""A flavor to be, before it has its sizes."""
+
+from __future__ import annotations
+
+import dataclasses
+from fractions import Fraction
+from typing import Mapping, Sequence
+
+from nvlink_sched.fleet.snapshot import Host
+from nvlink_sched.model import slices, traits
+from nvlink_sched.operations.publish.catalog import Entry
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FlavorDraft:
+    entry: Entry
+    model: str
+    resource_class: str
+    gpus: int
+    hosts: Sequence[Host]
+    """Those that could serve it when empty."""
+    project: str | None = None
+    """Whom the hosts are set aside for."""
+    clique: bool = False
+    nics: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """Rail NICs by PCI alias."""
+    avoids_arm: bool = False
+    """Whether Arm hosts have its GPUs too, and could not start it."""
+
+    @property
+    def slices_per_gpu(self) -> int:
+        """The most on any of its hosts; 0 for whole GPUs."""
+        return max(host.slices_per_gpu.get(self.resource_class, 0) for host in self.hosts)
+
+    @property
+    def slice_name(self) -> slices.Name | None:
+        return slices.name_of(self.model) if self.slices_per_gpu else None
+
+    @property
+    def share(self) -> Fraction:
+        """How many GPUs' worth of its hosts it takes."""
+        return Fraction(self.gpus, self.slices_per_gpu or 1)
+
+    @property
+    def is_mediated(self) -> bool:
+        return (
+            traits.MEDIATED
+            in self.hosts[0].inventory.managed_groups[self.resource_class].gpus[0].traits
+        )
+
+    def fill(self, text: str) -> str:
+        model = ".".join(self.slice_name) if self.slice_name else self.model
+        return text.replace("{model}", model).replace("{gpus}", str(self.gpus))
+
+    @property
+    def given(self) -> dict[str, str]:
+        """The operator's own extra specs."""
+        return {key: self.fill(value) for key, value in self.entry.extra_specs.items()}

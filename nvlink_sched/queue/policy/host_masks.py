@@ -1,0 +1,127 @@
+"""Hosts as the policy sees them: what is on them, until when, and what is promised."""
+
+from __future__ import annotations
+
+import math
+from typing import Callable, Hashable, Iterable, NamedTuple
+
+from nvlink_sched.fleet.fleet import Fleet
+from nvlink_sched.model import choice
+from nvlink_sched.model.inventory import HostInventory, Occupant
+from nvlink_sched.queue.policy.host_shapes import Amounts, HostShape, plus
+
+NEVER = math.inf
+"""The end of a server without a time limit."""
+
+
+class RunningJob(NamedTuple):
+    """The terms on which a job, or a server without one, has its GPUs."""
+
+    id: str
+    gpus: int = 0
+    """On all of its hosts."""
+    ends: float = NEVER
+    """When they are free at the latest."""
+    preemption_rank: float = math.inf
+    """A job of a higher standing may preempt it."""
+    began: float = 0
+    reservation: str | None = None
+
+
+class Allocation(NamedTuple):
+    """One server on one host."""
+
+    running_job: RunningJob
+    mask: int
+    used: Amounts
+
+
+class HostMasks(NamedTuple):
+    id: str
+    shape: HostShape
+    units: tuple[str, ...]
+    """The provider of each bit of a mask."""
+    in_service: int
+    """No bit where the host is down or disabled, and none for a cordoned device."""
+    free: int
+    spare: Amounts
+    allocations: tuple[Allocation, ...] = ()
+
+    def mask_of(self, providers: Iterable[str]) -> int:
+        wanted = set(providers)
+        return sum(1 << bit for bit, unit in enumerate(self.units) if unit in wanted)
+
+    def providers(self, mask: int) -> list[str]:
+        return sorted({self.units[bit] for bit in choice.bits(mask)})
+
+    def spare_without(self, allocations: Iterable[Allocation]) -> Amounts:
+        spare = self.spare
+        for each in allocations:
+            spare = plus(spare, each.used)
+        return spare
+
+
+class Promise(NamedTuple):
+    """Units of one host that are promised to someone for some time."""
+
+    host: str
+    mask: int
+    start: float
+    end: float
+    owner: str
+    is_booking: bool = True
+    """It is a reservation or an operator's hold, and not room kept for a waiting job."""
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return self.start < end and start < self.end
+
+
+def of_fleet(fleet: Fleet, job_of: Callable[[Occupant], RunningJob | None]) -> list[HostMasks]:
+    """Held devices count as free here. Holds reach the policy as claims.
+
+    :param job_of: None for a server without a job.
+    """
+    shapes: dict[Hashable, HostShape] = {}
+    hosts = []
+    for record in fleet.hosts:
+        inventory = fleet.inventories[record.id]
+        capacity = {name: each.capacity for name, each in record.inventories.items()}
+        key = HostShape.key(inventory, capacity)
+        if key not in shapes:
+            shapes[key] = HostShape(inventory, capacity)
+        hosts.append(of_inventory(inventory, shapes[key], job_of))
+    return hosts
+
+
+def of_inventory(
+    inventory: HostInventory, shape: HostShape, job_of: Callable[[Occupant], RunningJob | None]
+) -> HostMasks:
+    units = HostShape.units(inventory)
+    bits: dict[str, list[int]] = {}
+    for bit, unit in enumerate(units):
+        bits.setdefault(unit, []).append(1 << bit)
+
+    in_service = free = 0
+    for device_id in filter(inventory.is_in_service, bits):
+        in_service |= sum(bits[device_id])
+        free |= sum(bits[device_id][inventory.device_by_id[device_id].used :])
+
+    allocations = []
+    for occupant in inventory.occupants:
+        mask = 0
+        for provider in (*occupant.gpus, *occupant.other_devices):
+            # A GPU that Placement has granted twice keeps its last bit for both.
+            own = bits.get(provider) or [0]
+            mask |= own.pop(0) if len(own) > 1 else own[0]
+        running_job = job_of(occupant) or RunningJob(occupant.id, len(occupant.gpus))
+        allocations.append(Allocation(running_job, mask, shape.amounts(occupant.resources)))
+        free &= ~mask
+    return HostMasks(
+        id=inventory.id,
+        shape=shape,
+        units=units,
+        in_service=in_service,
+        free=free,
+        spare=shape.amounts(inventory.spare),
+        allocations=tuple(allocations),
+    )

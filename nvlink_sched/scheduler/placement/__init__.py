@@ -1,0 +1,1 @@
+"""Everything that the plugin asks of Placement: candidates, their cache, and claims."""

@@ -1,0 +1,1 @@
+"""Facts about GPU and NIC products, from their vendors' documents."""
