@@ -264,7 +264,7 @@ class HostInventory:
             resources.update(each.resources)
         gone = {each.id for each in leaving}
         staying = tuple(each for each in self.occupants if each.id not in gone)
-        return self._with_usage(units, resources, sign=-1, occupants=staying)
+        return self._with_usage(units, resources, sign=-1, occupants=staying).with_holds_closed()
 
     def _with_usage(
         self,

@@ -75,6 +75,16 @@ class Views(base.ViewTestCase):
         self.assertEqual(["late", "direct"], [each.server.id for each in plan.staying])
         self.assertIn("the room on b is held (reservation)", plan.staying[0].reason)
 
+    def test_a_plan_opens_a_fenced_gpu_to_its_reservation_once_its_server_has_left(self):
+        booked = Hold(Kind.RESERVATION, holds.closed_key("r")).traits(["a/0"])
+        cloud = fleets.Builder().host("a", traits=booked).server("leaves", "a", [0])
+        (host,) = cloud.fleet().inventories.values()
+        left = host.without(*host.occupants)
+        self.assertEqual("held", left.device_state("a/0"))
+        self.assertEqual(
+            "free", left.opened_for_move(holds.move_tags(None, "r")).device_state("a/0")
+        )
+
     def test_defrag_empties_the_fenced_host_and_moves_nothing_to_it(self):
         (move,) = self.rows(self.cloud, "defrag", "--for", "gpu.h100.x8")
         self.assertEqual(("last", "b"), (move["server"], move["destination"]))
