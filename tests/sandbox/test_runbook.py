@@ -1,4 +1,4 @@
-"""Every entry of the runbook but the upgrade, which tests/production has."""
+"""Every `sh` block of the runbook but those of the upgrade, which tests/production has."""
 
 import dataclasses
 
@@ -45,7 +45,7 @@ class TestRunbook(runbook.RunbookTestCase):
             *self.put_in("gpu-04", "no-gpus.conf"),
         )
         self.type("nvlink-sched flavor publish --isolate --ram-mib-per-gpu 4096 --apply")
-        (export,) = self.entry("Runbook")
+        (export,) = self.entry("Before you begin")
         export()
         self.assertEqual(2, self.launchable("gpu.h100.x8"))
 
