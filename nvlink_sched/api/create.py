@@ -25,7 +25,7 @@ class HalfMade(Exception):
 class Create(NamedTuple):
     wanted: capacity.GpuRequest
     least: int
-    """It fails unless this many fit. Quota may cut a request down to its minimum."""
+    """The create fails unless this many fit. Quota may cut a request down to its minimum."""
     most: int
 
 

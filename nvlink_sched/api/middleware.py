@@ -16,16 +16,7 @@ from nova.api.openstack import wsgi
 from oslo_log import log as logging
 
 from nvlink_sched import conf
-from nvlink_sched.api import (
-    alias_list,
-    availability,
-    capacity,
-    ceiling,
-    cell_list,
-    create,
-    seam,
-    servers,
-)
+from nvlink_sched.api import availability, capacity, ceiling, create, listings, seam, servers
 from nvlink_sched.model import jobs, refusals, verdict
 from nvlink_sched.nova_common import reads, survey
 from nvlink_sched.nova_common.types import Context, HttpRequest, PlacementClient
@@ -92,9 +83,9 @@ class Middleware:
 
     def _document(self, request: HttpRequest, context: Context, route: re.Match[str]) -> object:
         if route["resource"] == "nvlink/aliases":
-            return alias_list.index(context)
+            return listings.pci_aliases(context)
         if route["resource"] == "nvlink/cells":
-            return cell_list.index(context)
+            return listings.hosts_by_cell(context)
         reader = capacity.PlacementReader(self._placement, context)
         if route["resource"] == "nvlink/ceiling":
             return ceiling.show(reader, context, request.GET.get("flavor", ""), self._ceilings)
@@ -125,7 +116,7 @@ class Middleware:
         return wsgi.Fault(webob.exc.HTTPConflict(explanation=refusal.message, headers=headers))
 
     def _refusal(self, context: Context, asked: create.Create) -> refusals.Refusal | None:
-        """Only for a create that certainly cannot fit."""
+        """The reason to refuse a create, if it is certain that the servers cannot fit."""
         reader = capacity.PlacementReader(self._placement, context)
         fleet, wanted = capacity.FleetReads(reader, self._shared), asked.wanted
 

@@ -35,7 +35,7 @@ def show(reader: capacity.PlacementReader, context: Context, server_id: str) -> 
 def _devices(
     reader: capacity.PlacementReader, node: str, held: Any
 ) -> Iterator[attached.AttachedDevice]:
-    """Those on the server's own host: an evacuated server also holds devices on its old one."""
+    """The devices on the server's own host. An evacuated server also holds some on its old one."""
     for root in reader.get("/resource_providers", name=node)["resource_providers"]:
         for provider in reader.tree(root["uuid"]):
             if provider["uuid"] in held and provider["parent_provider_uuid"]:

@@ -9,7 +9,7 @@ from nova import exception
 
 from nvlink_sched import aliases
 from nvlink_sched.compute import protocols
-from nvlink_sched.model import sharing, traits
+from nvlink_sched.model import selection, traits
 from nvlink_sched.nova_common.types import PciRequest
 
 MAX_WAYS = 256
@@ -91,7 +91,7 @@ def _ties(
     kinds = [
         (nodes.get(uuid), tuple(want <= tree.data(uuid).traits for want in wants)) for uuid in units
     ]
-    shared = sharing.splits((1 << len(units)) - 1, counts, kinds)
+    shared = selection.splits((1 << len(units)) - 1, counts, kinds)
     found = [
         [(request, [units[bit] for bit in share]) for request, share in zip(requests, shares)]
         for shares in itertools.islice(shared, MAX_WAYS)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import collections
 import datetime
-from typing import Iterable, Iterator, NamedTuple
+import functools
+from typing import Callable, Iterable, Iterator, NamedTuple
 
 from nvlink_sched.fleet.demand import Demands
 from nvlink_sched.fleet.snapshot import Device, Host, Server, Snapshot
@@ -14,13 +15,26 @@ STUCK_AFTER = datetime.timedelta(hours=1)
 
 class Finding(NamedTuple):
     kind: str
-    consumer: str
-    server: str
-    """Its name, where there is one."""
-    host: str
-    gpus: tuple[str, ...]
-    problem: str
-    remedy: str
+    consumer: str = ""
+    server: str = ""
+    """The consumer's name, if it is a server."""
+    host: str = ""
+    gpus: tuple[str, ...] = ()
+    problem: str = ""
+    remedy: str = ""
+
+    @classmethod
+    def about(
+        cls, consumer_id: str, server: Server | None, host: Host, gpus: Iterable[Device]
+    ) -> Callable[..., Finding]:
+        """A constructor for findings on some GPUs, which takes the kind, problem and remedy."""
+        return functools.partial(
+            cls,
+            consumer=consumer_id,
+            server=server.name if server else "",
+            host=host.name,
+            gpus=addresses_of(gpus),
+        )
 
 
 def by_host(held: Iterable[tuple[Host, Device]]) -> list[tuple[Host, list[Device]]]:
@@ -41,19 +55,21 @@ def disagreements(snapshot: Snapshot) -> Iterator[Finding]:
             continue
         server = snapshot.server_by_id.get(consumer.id)
         for host, gpus in by_host(snapshot.held(consumer.id)):
-            where = (consumer.id, server.name if server else "", host.name, addresses_of(gpus))
+            finding = Finding.about(consumer.id, server, host, gpus)
             if server is None:
                 problem = "No server and no unfinished move has this allocation."
                 remedy = f"openstack resource provider allocation delete {consumer.id}"
-                yield Finding("leak", *where, problem, remedy)
+                yield finding("leak", problem=problem, remedy=remedy)
             elif snapshot.at_rest(server) and server.host != host.name:
                 place = f"on {server.host}" if server.host else "on no host"
                 problem = f"The server is {server.status} {place}, but holds GPUs here."
                 remedy = "Delete the server, or remove this host's providers from its allocation."
-                yield Finding("leak", *where, problem, remedy)
+                yield finding("leak", problem=problem, remedy=remedy)
             elif _stuck(snapshot, server):
                 problem = f"The server has been building, unchanged, since {server.updated_at}."
-                yield Finding("stuck", *where, problem, "Delete the server to free its GPUs.")
+                yield finding(
+                    "stuck", problem=problem, remedy="Delete the server to free its GPUs."
+                )
     yield from _shared(snapshot)
     yield from _unallocated(snapshot)
 
@@ -61,15 +77,17 @@ def disagreements(snapshot: Snapshot) -> Iterator[Finding]:
 def _shared(snapshot: Snapshot) -> Iterator[Finding]:
     steady = [each.id for each in snapshot.consumers if each.id not in snapshot.changing]
     holders = collections.Counter(gpu.id for each in steady for _, gpu in snapshot.held(each))
-    for consumer in steady if len(holders) < sum(holders.values()) else ():
+    if max(holders.values(), default=0) < 2:
+        return
+    for consumer in steady:
         server = snapshot.server_of(consumer)
         twice = (item for item in snapshot.held(consumer) if holders[item[1].id] > 1)
         for host, gpus in by_host(twice):
-            yield Finding(
+            yield Finding.about(consumer, server, host, gpus)(
                 "shared",
-                *(consumer, server.name if server else "", host.name, addresses_of(gpus)),
-                "Placement has given these GPUs to another consumer too.",
-                "Run audit on the host to see which guest has them, and delete the other server.",
+                problem="Placement has given these GPUs to another consumer too.",
+                remedy="Run audit on the host to see which guest has them, and delete the other "
+                "server.",
             )
 
 
@@ -98,8 +116,11 @@ def _unallocated(snapshot: Snapshot) -> Iterator[Finding]:
             if name in classes[server.host] and counts[name] < count:
                 yield Finding(
                     "unallocated",
-                    *(server.id, server.name, server.host, addresses_of(held)),
-                    f"Its flavor has {count} {demands.models[name]} GPUs, but Placement gives it "
-                    f"{counts[name]}, so its group is unknown.",
-                    "Restart nova-compute on its host, which allocates the GPUs in use.",
+                    consumer=server.id,
+                    server=server.name,
+                    host=server.host,
+                    gpus=addresses_of(held),
+                    problem=f"Its flavor has {count} {demands.models[name]} GPUs, but Placement "
+                    f"gives it {counts[name]}, so its group is unknown.",
+                    remedy="Restart nova-compute on its host, which allocates the GPUs in use.",
                 )

@@ -102,12 +102,12 @@ class Fleet:
 
     @cached_property
     def hosts(self) -> list[Host]:
-        """Those with such a device."""
+        """The hosts that have one of ``gpus``."""
         return list({host.id: host for host, _ in self.gpus.values()}.values())
 
     @cached_property
     def flavors(self) -> list[Flavor]:
-        """Those that ask for our GPUs, by model and size."""
+        """The flavors that ask for our GPUs, by model and size."""
         ours = [flavor for flavor in self.snapshot.flavors if self.demands.of(flavor).gpus]
         return sorted(ours, key=lambda f: (list(self.demands.of(f).gpus.items()), f.name))
 
@@ -133,7 +133,7 @@ class Fleet:
 
     @cached_property
     def inventories(self) -> Mapping[str, HostInventory]:
-        """Those of ``hosts``, with their occupants. By host id, in the order of host names."""
+        """The inventory of each GPU host, with its occupants. By host id, in the order of names."""
         occupants = self._occupants()
         return {host.id: self._inventory(host, occupants[host.id]) for host in self.hosts}
 

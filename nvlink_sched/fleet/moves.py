@@ -21,9 +21,9 @@ class Move(NamedTuple):
     destination: Host | None
     """None leaves the choice to Nova, for a server without our GPUs."""
     gpus: tuple[str, ...] = ()
-    """The addresses that it is expected to get."""
+    """The PCI addresses that the server is expected to get."""
     begun: bool = False
-    """An earlier run started it, so it is only checked and confirmed."""
+    """An earlier run started this move, so it is only checked and confirmed."""
 
 
 class FleetAfterMoves(NamedTuple):
@@ -73,7 +73,7 @@ class MoveRules:
         return self.fleet.snapshot.host_by_id[inventory.id]
 
     def server(self, occupant: Occupant) -> Server:
-        """Of an occupant that ``may_leave``."""
+        """The server that an occupant is, if ``may_leave`` accepts that occupant."""
         return self.fleet.snapshot.server_by_id[occupant.id]
 
     def source(self, server: Server) -> HostInventory | None:
@@ -134,7 +134,7 @@ class MoveRules:
         return None
 
     def cliques(self, server: Server, state: FleetAfterMoves = NO_MOVES) -> set[str]:
-        """Those of its job's other servers, or else its own. Hosts that are up count first."""
+        """The cliques of the job's other servers, or else the server's own. Live hosts go first."""
         demand = self.fleet.demand(server)
         of_others: dict[bool, set[str]] = {True: set(), False: set()}
         own: dict[bool, set[str]] = {True: set(), False: set()}
@@ -156,7 +156,7 @@ class MoveRules:
         return collections.Counter(host for host in hosts if host)
 
     def takers(self, server: Server, source: Host) -> list[HostInventory]:
-        """The hosts of its zone that had room for a server before any move, best first."""
+        """The hosts of a server's zone that had room for it before any move, best first."""
         demand = self.fleet.demand(server)
         key = (demand, source.zone, holds.move_tags_among(server.tags))
         if key not in self._takers:

@@ -16,12 +16,12 @@ class GpuFlavor:
     flavor: Flavor
     model: str
     gpus: int
-    memory_mib: int | None
-    vendor: str | None
-    architecture: str | None
-    same_clique: bool
-    dedicated: bool
-    """It lands only on hosts that are set aside for a project."""
+    memory_mib: int | None = None
+    vendor: str | None = None
+    architecture: str | None = None
+    same_clique: bool = False
+    dedicated: bool = False
+    """The flavor's servers land only on hosts that are set aside for a project."""
 
     @property
     def is_slice(self) -> bool:
@@ -61,10 +61,10 @@ class GpuFlavor:
 
     @classmethod
     def named(cls, flavor: Flavor) -> GpuFlavor | None:
-        """One that a person names need not say what its GPUs are. Its first alias stands in."""
+        """A flavor that a person names need not describe its GPUs. Its first alias stands in."""
         for alias, count in flavor.aliases.items():
             one_clique = specs.wants_one_clique(flavor.extra_specs)
-            return cls.of(flavor) or cls(flavor, alias, count, None, None, None, one_clique, False)
+            return cls.of(flavor) or cls(flavor, alias, count, same_clique=one_clique)
         return None
 
 
@@ -108,7 +108,7 @@ class Selector:
         return place, each.gpus, not each.dedicated, each.memory_mib or 0
 
     def unknown_models(self, flavors: Iterable[Flavor]) -> list[str]:
-        """A sentence for each of its models that no flavor has."""
+        """A sentence for each of the selector's models that no flavor has."""
         return facts.unknown_models(self.models, {each.model for each in gpu_flavors(flavors)})
 
     def _accepted(self, flavors: Sequence[GpuFlavor]) -> list[GpuFlavor]:

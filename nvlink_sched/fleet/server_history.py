@@ -33,7 +33,7 @@ class ServerHistory:
     id: str
     project_id: str
     flavor: Flavor
-    """Its last one. Nova's API does not tell which it had before a resize."""
+    """The server's last flavor. Nova's API does not tell which it had before a resize."""
     created: datetime.datetime
     last_started: datetime.datetime
     """Nova's ``launched_at``, which each unshelve, resize and rebuild moves on."""
@@ -43,10 +43,10 @@ class ServerHistory:
     name: str = ""
     user_id: str = ""
     is_on_a_host: bool = False
-    """It is now, so its last shelve, if it had no unshelve after it, has not taken effect."""
+    """If so, a last shelve with no unshelve after it has not taken effect."""
 
     def held(self, until: datetime.datetime) -> Iterator[Period]:
-        """When it had its GPUs: all its life, but for the time on the shelf."""
+        """When the server had its GPUs: all of its life, except while it was shelved."""
         since: datetime.datetime | None = self.created
         actions = list(self._shelves_and_unshelves())
         for action, following in zip(actions, [*actions[1:], None]):

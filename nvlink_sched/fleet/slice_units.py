@@ -1,7 +1,7 @@
 """Give each slice a ``Device`` of its own, where Placement has one provider for several.
 
 The tool and the queue then treat a slice as they do a single GPU. Placement does not know which
-consumer has which of a provider's slices, and it does not matter, so they are *seated* here.
+consumer has which of a provider's slices, and it does not matter, so they are assigned here.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def assign_slices(
     own: Mapping[str, AbstractSet[str]] = _NOBODY,
     kept: AbstractSet[str] = frozenset(),
 ) -> Snapshot:
-    """The snapshot with a device for each slice. One that has those already is seated anew.
+    """The snapshot with a device for each slice. Any earlier assignment is replaced.
 
     :param own: by consumer, the units that it takes if it can.
     :param kept: the units that other consumers take last.

@@ -12,7 +12,7 @@ SLICED = "sliced"
 
 
 class Slot(NamedTuple):
-    """The place of one GPU."""
+    """One GPU of a host, whether it is present or missing."""
 
     number: int | None
     """Its index in the topology file. None where that cannot be known."""
@@ -20,7 +20,7 @@ class Slot(NamedTuple):
     resource_class: str
     model: str
     gpu: Device | None = None
-    """None where it is missing. Of a sliced GPU, its first slice."""
+    """None for a missing GPU. For a sliced GPU, the first slice."""
     slices: tuple[Device, ...] = ()
     cut_into: int = 0
     """How many slices it should have."""

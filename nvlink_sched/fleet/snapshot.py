@@ -45,7 +45,7 @@ class Device:
     """Lower case, such as ``0000:18:00.0``. A slice has its GPU's."""
     resource_class: str
     traits: FrozenSet[str] = frozenset()
-    """Without the one that Nova puts on every PCI device."""
+    """Without the trait that Nova puts on every PCI device."""
     capacity: int = 1
     """0 for a reserved GPU."""
     used: int = 0
@@ -106,10 +106,7 @@ class Host:
 
     @cached_property
     def inventory(self) -> HostInventory:
-        """Ask this about the state of the host and its devices.
-
-        That of ``Fleet.inventories`` also has the host's aggregates and occupants.
-        """
+        """The state of the host and its devices. ``Fleet`` adds aggregates and occupants to it."""
         by_class: dict[str, list[providers.Provider]] = {}
         for each in self.devices:
             provider = providers.Provider(each.id, each.traits, each.capacity, each.used)
@@ -292,7 +289,7 @@ class Snapshot:
     aggregates: Tuple[Aggregate, ...] = ()
     flavors: Tuple[Flavor, ...] = ()
     servers: Tuple[Server, ...] = ()
-    """Those with a PCI alias, on a host with devices, or in a server group with either."""
+    """The servers with a PCI alias, on a host with devices, or in a server group with either."""
     groups: Tuple[ServerGroup, ...] = ()
     migrations: Tuple[Migration, ...] = ()
     consumers: Tuple[Consumer, ...] = ()
@@ -359,7 +356,7 @@ class Snapshot:
         return {gpu.id: (host, gpu) for host in self.gpu_hosts for gpu in host.gpus}
 
     def counted_in_quota(self, classes: Iterable[str]) -> set[str]:
-        """Those of some classes of ours that this Nova holds against unified limits."""
+        """The classes, among some of ours, that this Nova counts against unified limits."""
         if versions.enforces_gpu_limits(self.compute_version):
             return set(classes)
         return self._mediated_classes.intersection(classes)

@@ -61,12 +61,16 @@ def describe(
         others = [other for other in named if other != name]
         places = set(traits.places(device.traits))
         return Row(
-            name,
-            traits.model_name(device.resource_class, device.traits),
-            [other for other in others if any({name, other} <= group for group in linked)],
-            [other for other in others if places.intersection(traits.places(named[other].traits))],
-            device.address,
-            roster.number_of(device.address, device.traits),
+            name=name,
+            model=traits.model_name(device.resource_class, device.traits),
+            linked_to=[
+                other for other in others if any({name, other} <= group for group in linked)
+            ],
+            beside=[
+                other for other in others if places.intersection(traits.places(named[other].traits))
+            ],
+            address=device.address,
+            host_gpu=roster.number_of(device.address, device.traits),
         )
 
     return Description(

@@ -3,8 +3,8 @@
 GPUs are bit positions and any collection of them is a mask. Equal hosts in an equal state then
 have equal arguments, so a fleet of any size costs a few dozen evaluations.
 
-The cost of a group is its *damage*: how many free groups of each size no longer exist once it is
-taken. Damages are compared largest size first. So a pair is taken from a quad that is already
+The cost of a group is the *groups lost*: how many free groups of each size no longer exist once it
+is taken. The largest size counts first. So a pair is taken from a quad that is already
 broken rather than from a whole one, and a single GPU from a broken pair.
 """
 
@@ -18,7 +18,7 @@ GroupsLost = Tuple[Tuple[int, int], ...]
 """(group size, free groups of that size lost), largest size first. Less is better."""
 
 MAX_SUBSETS = 4096
-"""Unlike subsets weighed for one mesh. Past it the choice is valid, but may not be the best."""
+"""The most subsets weighed for one mesh. Past this limit a choice may not be the best."""
 
 
 class GroupMasks(NamedTuple):
@@ -99,7 +99,7 @@ def subsets(count: int, classes: Sequence[Sequence[int]]) -> Iterator[int]:
 def free_groups(
     group_masks: GroupMasks, free: int, count: int, kinds: tuple[Hashable, ...] = ()
 ) -> tuple[FreeGroup, ...]:
-    """The free groups of ``count`` GPUs, least damage first.
+    """The free groups of ``count`` GPUs, fewest groups lost first.
 
     GPUs that are in the same groups and of the same kind are interchangeable, and subsets that
     differ only by such GPUs appear once.

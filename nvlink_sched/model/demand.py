@@ -20,7 +20,7 @@ class DeviceNeed(NamedTuple):
 
     resource_class: str
     is_gpu: bool
-    """They must be one NVLink group."""
+    """If so, the devices must be one NVLink group."""
     alias: str
     requests: tuple[AliasRequest, ...]
 

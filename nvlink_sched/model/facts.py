@@ -24,7 +24,7 @@ class Filter(NamedTuple):
     min_memory_mib: int | None = None
 
     def among(self, known: Collection[str]) -> Filter:
-        """With each family's name replaced by its models among some. The order is kept."""
+        """The filter with each family's name replaced by its known models, in the same order."""
         found = (models_named(typed, known) or [typed] for typed in self.models)
         return self._replace(models=tuple(model for family in found for model in family))
 
@@ -59,7 +59,7 @@ def unknown_models(typed: Iterable[str], known: Collection[str]) -> list[str]:
 
 
 def of_traits(model: str, traits_by_gpu: Collection[AbstractSet[str]]) -> Facts:
-    """What holds for every one of some GPUs. Their memory is that of the smallest."""
+    """The facts that some GPUs have in common. The memory is that of the smallest GPU."""
 
     def agreed(prefix: str) -> str | None:
         values = {next(iter(traits.facts(prefix, each)), None) for each in traits_by_gpu}

@@ -17,7 +17,7 @@ from nvlink_sched.model.demand import Demand, DeviceNeed
 from nvlink_sched.model.inventory import HostInventory, Occupant
 
 MAX_CHOICES = 256
-"""Unlike choices on one host. NUMA nodes and NICs make a few dozen."""
+"""The most choices that are listed for one host. NUMA nodes and NICs make a few dozen."""
 
 _UNITS = {
     "VCPU": "vCPUs",
@@ -49,7 +49,7 @@ class Cause(enum.Enum):
 class Obstacle(NamedTuple):
     cause: Cause
     text: str
-    """For an operator. It continues a sentence that starts with the host's name."""
+    """For an operator. The text continues a sentence that starts with the host's name."""
 
 
 _MIXED = Obstacle(Cause.MIXED, "gives a slice only to a server that has no other GPU")
@@ -62,7 +62,7 @@ class Choice(NamedTuple):
     providers: tuple[tuple[str, ...], ...]
     """For each of the demand's ``devices``, the provider of each unit, request by request."""
     kind: Hashable
-    """All that Nova's filters can tell about it. They treat choices of one kind alike."""
+    """Equal for choices that Nova's filters cannot tell apart."""
     slack: int = 0
     extra_nodes: int = 0
 
@@ -92,11 +92,11 @@ def choices(demand: Demand, inventory: HostInventory, limit: int = MAX_CHOICES) 
     )
     return [
         Choice(
-            each.cost.groups_lost,
-            tuple(tuple(own[at].id for at in taken) for own, taken in zip(members, each.positions)),
-            each.kind,
-            each.cost.slack,
-            each.cost.extra_nodes,
+            providers=tuple(
+                tuple(own[at].id for at in taken) for own, taken in zip(members, each.positions)
+            ),
+            kind=each.kind,
+            **each.cost._asdict(),
         )
         for each in found
     ]
@@ -157,7 +157,7 @@ def count(demand: Demand, inventory: HostInventory) -> int:
 
 
 def times(asked: Mapping[str, int], spare: Mapping[str, int]) -> int:
-    """How often some amounts can be taken."""
+    """How many times the amounts asked for fit into the spare amounts."""
     counts = (spare.get(name, 0) // amount for name, amount in asked.items() if amount > 0)
     return max(0, min(counts, default=sys.maxsize))
 
@@ -256,10 +256,10 @@ def barrier(demand: Demand, inventory: HostInventory) -> Obstacle | None:
         return Obstacle(Cause.NO_CLIQUE, "is in no clique")
     if found := set_aside(demand, inventory):
         return found
-    for trait in sorted(demand.required - inventory.traits - {traits.INTERLOCK}):
-        return Obstacle(Cause.TRAIT, f"lacks the trait {trait}")
-    for trait in sorted(demand.forbidden & inventory.traits):
-        return Obstacle(Cause.TRAIT, f"has the forbidden trait {trait}")
+    if lacking := demand.required - inventory.traits - {traits.INTERLOCK}:
+        return Obstacle(Cause.TRAIT, f"lacks the trait {min(lacking)}")
+    if forbidden := demand.forbidden & inventory.traits:
+        return Obstacle(Cause.TRAIT, f"has the forbidden trait {min(forbidden)}")
     for key, value in demand.aggregate_specs.items():
         listed = ",".join(metadata.get(key, "") for metadata in inventory.aggregates.values())
         if value not in map(str.strip, listed.split(",")):

@@ -51,9 +51,9 @@ class Hold(NamedTuple):
     kind: Kind
     key: str
     until: int = 0
-    """When it lapses by itself; 0 for never."""
+    """The Unix time at which the hold lapses by itself; 0 for never."""
     starts: int = 0
-    """When its reservation begins; 0 if it has begun, or is no reservation."""
+    """When the reservation begins; 0 if it has begun, or if the hold is not for a reservation."""
     occupant: str = ""
     """The tag of the server that has the slice now. The hold counts once that server has left."""
 

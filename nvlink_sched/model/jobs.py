@@ -11,7 +11,7 @@ class HostCount(NamedTuple):
     servers: int
     """How many of the request's servers the host holds."""
     failing: bool = False
-    """Its last build failed."""
+    """The last build on the host failed."""
 
 
 class CliqueRule(NamedTuple):
@@ -47,7 +47,7 @@ class Scope(NamedTuple):
 def scopes(
     rooms: Iterable[HostCount], servers: int, rule: CliqueRule | None, one_host: bool
 ) -> list[Scope]:
-    """Under a rule, one for each clique that it allows; else one of all hosts."""
+    """A scope for each clique that the rule allows, or without a rule one scope of all hosts."""
     whole_job = max(servers, rule.job_size if rule else 0)
     domains: dict[str | None, list[HostCount]] = {}
     for host in rooms:
@@ -69,7 +69,7 @@ def scopes(
 def plan(
     rooms: Iterable[HostCount], servers: int, rule: CliqueRule | None, one_host: bool
 ) -> Scope:
-    """Under a rule, a clique that holds the job, by default the tightest; else all hosts."""
+    """The clique that holds the job, by default the tightest. Without a rule, all hosts."""
     wishes = rule or CliqueRule()
     whole_job = max(servers, wishes.job_size)
     every = scopes(rooms, servers, rule, one_host)

@@ -20,12 +20,14 @@ import functools
 import itertools
 from typing import Hashable, Iterable, Iterator, NamedTuple, Sequence, Tuple
 
-from nvlink_sched.model import choice, gpu_groups, providers, sharing, traits
+from nvlink_sched.model import choice, gpu_groups, providers, traits
 from nvlink_sched.model.demand import DeviceNeed
 from nvlink_sched.model.providers import Provider
 
 DevicesByNeed = Tuple[Tuple[Provider, ...], ...]
 """For each need, the host's devices of its class, with their ids left empty."""
+_Kind = Tuple[Hashable, Tuple[bool, ...]]
+"""What Nova tells a device apart by, and which of the requests its traits satisfy."""
 
 
 class Cost(NamedTuple):
@@ -33,7 +35,7 @@ class Cost(NamedTuple):
 
     groups_lost: choice.GroupsLost = ()
     slack: int = 0
-    """What stays free in the mesh, or on the sliced GPU, that they come from."""
+    """How much stays free in the mesh, or on the sliced GPU, that the devices come from."""
     extra_nodes: int = 0
     """How many NUMA nodes they span, beyond one."""
 
@@ -43,7 +45,7 @@ class Selection(NamedTuple):
     positions: tuple[tuple[int, ...], ...]
     """For each need, a position among its class's devices for each unit, request by request."""
     kind: Hashable
-    """All that Nova's filters can tell about it. They treat selections of one kind alike."""
+    """Equal for selections that Nova's filters cannot tell apart."""
 
 
 class _Part(NamedTuple):
@@ -253,18 +255,40 @@ def _other_parts(
 def _assignments(
     need: DeviceNeed, devices: Sequence[Provider], positions: Sequence[int]
 ) -> Iterator[tuple[tuple[int, ...], Hashable]]:
-    """The unlike ways to hand some units to a need's requests, each with its kind."""
+    """The distinct ways to hand some units to a need's requests, each with its kind."""
     kinds = [_kind(need, devices[at]) for at in positions]
     amounts = [request.amount for request in need.requests]
-    for shares in sharing.splits((1 << len(positions)) - 1, amounts, kinds):
+    for shares in splits((1 << len(positions)) - 1, amounts, kinds):
         assigned = tuple(positions[bit] for share in shares for bit in share)
         yield assigned, tuple(_bag(kinds[bit] for bit in share) for share in shares)
 
 
-def _kind(need: DeviceNeed, device: Provider) -> sharing.Kind:
+def _kind(need: DeviceNeed, device: Provider) -> _Kind:
     return device.kind, need.accepts(device.traits)
 
 
 def _bag(items: Iterable[Hashable]) -> Hashable:
     """Equal for the same items in any order."""
     return frozenset(collections.Counter(items).items())
+
+
+def splits(
+    mask: int, counts: Sequence[int], kinds: Sequence[_Kind], request: int = 0
+) -> Iterator[list[list[int]]]:
+    """The distinct ways to give each request its count of the devices in ``mask``.
+
+    Nova applies a NUMA policy to each request in turn, so one way may pass and another fail.
+
+    :param request: the first request that is still to be served.
+    """
+    if request == len(counts):
+        yield []
+        return
+    alike: dict[_Kind, list[int]] = {}
+    for bit in choice.bits(mask):
+        _, satisfies = kinds[bit]
+        if satisfies[request]:
+            alike.setdefault(kinds[bit], []).append(bit)
+    for share in choice.subsets(counts[request], list(alike.values())):
+        for others in splits(mask & ~share, counts, kinds, request + 1):
+            yield [choice.bits(share), *others]

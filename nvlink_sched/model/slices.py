@@ -168,7 +168,7 @@ def gpu_address(own_traits: frozenset[str]) -> str | None:
 
 
 def unit_id(provider: str, number: int) -> str:
-    """Names one of a provider's slices. Placement only counts them, so the number is ours."""
+    """The id of one of a provider's slices. Placement only counts them, so the number is ours."""
     return f"{provider}{_UNIT}{number}" if number else provider
 
 

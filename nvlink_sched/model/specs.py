@@ -40,7 +40,7 @@ VENDOR = "nvlink:vendor"
 ARCHITECTURE = "nvlink:architecture"
 MEMORY_MIB = "nvlink:gpu_memory_mib"
 SLICES = "nvlink:slices_per_gpu"
-"""The flavor has a slice, of which a GPU holds up to so many."""
+"""On the flavor of a slice: the most such slices that one GPU holds."""
 
 
 def alias_mentions(extra_specs: Mapping[str, str]) -> list[tuple[str, int]]:

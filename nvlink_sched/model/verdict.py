@@ -144,7 +144,7 @@ def model_name(need: DeviceNeed, inventories: Iterable[HostInventory]) -> str:
 
 
 def ceiling(demand: Demand, inventory: HostInventory) -> int:
-    """A number of servers that no scheduler could exceed on a host, so one to refuse by.
+    """An upper bound on the servers that fit on a host. A refusal can safely rest on it.
 
     It leaves out all that the image, a volume or a heartbeat could change: an image can turn
     shared CPUs into dedicated ones, a volume replaces the disk, and a host can come back up.

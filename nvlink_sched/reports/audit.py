@@ -34,8 +34,8 @@ def _splits(snapshot: Snapshot) -> Iterator[Finding]:
         for host, gpus in by_host(snapshot.held(server.id)):
             for own in _split_models(host, gpus):
                 problem = f"Its {len(own)} {own[0].model} GPUs are not one NVLink group."
-                where = (server.id, server.name, host.name, addresses_of(own))
-                yield Finding("split", *where, problem, _MOVE)
+                finding = Finding.about(server.id, server, host, own)
+                yield finding("split", problem=problem, remedy=_MOVE)
 
 
 def _split_jobs(snapshot: Snapshot) -> Iterator[Finding]:
@@ -58,9 +58,12 @@ def _split_jobs(snapshot: Snapshot) -> Iterator[Finding]:
             )
             yield Finding(
                 "split-job",
-                *(stray.id, stray.name, stray.host or "", ()),
-                f"The job of {name} is in {len(by_clique)} cliques: {'; '.join(parts)}.",
-                "Correct the hosts' cliques, or cold-migrate a server that is alone in its clique.",
+                consumer=stray.id,
+                server=stray.name,
+                host=stray.host or "",
+                problem=f"The job of {name} is in {len(by_clique)} cliques: {'; '.join(parts)}.",
+                remedy="Correct the hosts' cliques, or cold-migrate a server that is alone in its "
+                "clique.",
             )
 
 
@@ -81,7 +84,9 @@ def abandoned_holds(snapshot: Snapshot, why: str) -> list[Finding]:
         kept = {key for key, (hold, *_) in held if hold.kind is not holds.Kind.DEFRAG}
         if gpus := addresses_of(gpu for gpu in host.gpus if gpu.id in kept):
             problem = f"The queue holds these GPUs, and {why}."
-            found.append(Finding("abandoned-hold", "", "", host.name, gpus, problem, remedy))
+            found.append(
+                Finding("abandoned-hold", host=host.name, gpus=gpus, problem=problem, remedy=remedy)
+            )
     return found
 
 
@@ -124,8 +129,6 @@ def compare(
             allocated = ", ".join(addresses_of(held)) or "none"
             problem = f"The guest has these GPUs{split}. Placement gives it {allocated}."
             remedy = _MOVE
-        name = server.name if server else ""
-        found.append(
-            Finding("astray", server_id, name, host.name, addresses_of(real), problem, remedy)
-        )
+        finding = Finding.about(server_id, server, host, real)
+        found.append(finding("astray", problem=problem, remedy=remedy))
     return found

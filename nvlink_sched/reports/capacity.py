@@ -27,7 +27,7 @@ class FlavorRow(NamedTuple):
     free_gpus: int
     """On the hosts that are open to this flavor. For a slice's flavor, these are slices."""
     stranded_gpus: int
-    """Those still free after every server of this flavor that fits has launched."""
+    """The GPUs still free after every server of this flavor that fits has launched."""
 
 
 class ModelRow(NamedTuple):

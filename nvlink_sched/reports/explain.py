@@ -28,7 +28,7 @@ class Row(NamedTuple):
     to_free: list[str]
     """The fewest servers that would have to leave."""
     whose: Sequence[str] = ()
-    """The project, state and age of each of those; on a server's own host, of that server."""
+    """The project, state and age of each server to free, or of the server that is explained."""
 
 
 class Explanation(NamedTuple):

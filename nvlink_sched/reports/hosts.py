@@ -32,19 +32,19 @@ class HostRow(NamedTuple):
     pins_moves: bool
     """Its nova-compute runs our compute part."""
     missing: int = 0
-    """Of its ``gpus``, those that have vanished."""
+    """How many of ``gpus`` have vanished from Placement."""
     slices: int = 0
     free_slices: int = 0
 
 
 class GpuRow(NamedTuple):
     gpu: int | None
-    """Its number."""
+    """The GPU's number on its host."""
     address: str | None
     model: str
     state: str
     cordoned: bool
-    """A GPU in use may be, too."""
+    """A GPU that is in use can also be cordoned."""
     server: str | None
     consumer: str | None
     project: str | None

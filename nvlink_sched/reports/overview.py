@@ -40,12 +40,12 @@ class Tile(NamedTuple):
 def findings(snapshot: Snapshot) -> list[Finding]:
     """The audit's, each host's problems, and what the snapshot could not see."""
     found = audit.findings(snapshot) + [
-        Finding("traits", "", "", host.name, (), f"{problem}.", "Run nvlink-sched doctor.")
+        Finding("traits", host=host.name, problem=f"{problem}.", remedy="Run nvlink-sched doctor.")
         for host in snapshot.gpu_hosts
         for problem in hosts.problems(host)
     ]
     return found + [
-        Finding("unseen", "", "", "", (), each, "Mend the cell.") for each in snapshot.unseen
+        Finding("unseen", problem=each, remedy="Mend the cell.") for each in snapshot.unseen
     ]
 
 

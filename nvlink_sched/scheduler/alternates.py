@@ -22,11 +22,12 @@ from nvlink_sched.nova_common.types import HostState, Selection
 from nvlink_sched.scheduler.placement import claim
 
 MIN_HOSTS = 32
-"""The row has up to this many hosts, or four for each server if that is more. Of a large fleet it
-has only the shortlist, which includes one host from the far half of this many."""
+"""The most hosts in the row, unless four for each server are more. On a large fleet the row has
+only the shortlist, which includes one host from the far half of this many.
+"""
 
 SERVERS_PER_SLOT = 4
-"""A large multi-create has alternates for this share of its servers at once, or for a host's."""
+"""A large multi-create has alternates for one in this many servers, and for any one host's."""
 
 
 class _Slot(NamedTuple):
@@ -53,7 +54,7 @@ class Alternates:
         self._given: collections.Counter[_Slot] = collections.Counter()
 
     def replace_in(self, selections: Sequence[list[Selection]]) -> None:
-        """Keep each server's host, and how many alternates it has."""
+        """Replace Nova's alternates with as many of ours. Each server keeps its own host."""
         wanted = [len(per_server) for per_server in selections]
         for per_server in selections:
             del per_server[1:]

@@ -71,7 +71,7 @@ class SchedulingAttempt:
         return self._scope.clique if self._scope else None
 
     def failure(self) -> retry.Outcome:
-        """What it means that Nova found no valid host."""
+        """Why Nova found no valid host, which decides whether another attempt follows."""
         # A job is in two cliques only while racing members back off, or after a mistake.
         job_is_split = self.cliques is not None and len(self.cliques.occupied) > 1
         if self.claims.lost and self._shortlist and self._shortlist.has_more:
@@ -92,14 +92,14 @@ class SchedulingAttempt:
     def query(
         self, _context: Context, request: ResourceRequest
     ) -> tuple[list[AllocationRequest], dict[str, object], str | None]:
-        """In place of ``get_allocation_candidates``. A pinned request asks twice."""
+        """In place of ``get_allocation_candidates``. Nova calls it twice for pinned CPUs."""
         self.source.add(self._placement.shape(request))
         # Nova needs only to hear that there is a host. `filter_hosts` finds the hosts, `expand`
         # writes their candidates, and `Claimer` accepts no others.
-        stubs: list[AllocationRequest] = [
+        stand_in: list[AllocationRequest] = [
             {"allocations": {h.root: {}}} for h in self.source.estimates()[:1]
         ]
-        return stubs, {}, self._placement.version
+        return stand_in, {}, self._placement.version
 
     def expand(self, host_states: Iterable[HostState], spec: RequestSpec) -> list[HostState]:
         return self._filters.expand(host_states, spec)

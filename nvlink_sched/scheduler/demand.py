@@ -78,7 +78,12 @@ def _mediated(spec: RequestSpec) -> list[PciNeed]:
     extra_specs = spec.flavor.extra_specs if "extra_specs" in spec.flavor else {}
     return [
         PciNeed(
-            name, True, alias, (specs.MEDIATED_GROUP,) * request.amount, (), (request.required,)
+            resource_class=name,
+            is_gpu=True,
+            alias=alias,
+            groups=(specs.MEDIATED_GROUP,) * request.amount,
+            requests=(),
+            wants=(request.required,),
         )
         for name, _, alias, (request,) in flavors.mediated_needs(extra_specs)
     ]
@@ -103,12 +108,12 @@ def needs(spec: RequestSpec) -> list[PciNeed]:
             raise exception.NoValidHost(reason=refusals.MISCONFIGURED)
         found.append(
             PciNeed(
-                resource_class,
-                any(map(aliases.is_ours, requests)),
-                requests[0].alias_name,
-                tuple(group.requester_id for group in groups),
-                tuple(requests),
-                tuple(map(aliases.wants, requests)),
+                resource_class=resource_class,
+                is_gpu=any(map(aliases.is_ours, requests)),
+                alias=requests[0].alias_name,
+                groups=tuple(group.requester_id for group in groups),
+                requests=tuple(requests),
+                wants=tuple(map(aliases.wants, requests)),
             )
         )
     return sorted(found, key=lambda need: not need.is_gpu)

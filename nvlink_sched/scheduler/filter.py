@@ -1,15 +1,18 @@
-"""NVLinkFilter."""
+"""NVLinkFilter, which refuses to start a scheduler that could not keep the guarantee."""
 
 from __future__ import annotations
 
-from typing import Iterable
+from typing import Iterable, Sequence
 
 import nova.conf
 from nova.scheduler import filters
 
-from nvlink_sched import conf
+from nvlink_sched import conf, exceptions
+from nvlink_sched.nova_common import checks
 from nvlink_sched.nova_common.types import HostState, RequestSpec, Scheduler
-from nvlink_sched.scheduler import attempt, request, seam, startup
+from nvlink_sched.scheduler import attempt, request, seam
+
+CONF = nova.conf.CONF
 
 
 class NVLinkFilter(filters.BaseHostFilter):
@@ -21,8 +24,8 @@ class NVLinkFilter(filters.BaseHostFilter):
     RUN_ON_REBUILD = False
 
     def __init__(self) -> None:
-        conf.register_opts(nova.conf.CONF)
-        startup.check()
+        conf.register_opts(CONF)
+        _check_at_start()
         seam.install(request.schedule, _is_enabled)
 
     def filter_all(
@@ -37,3 +40,34 @@ class NVLinkFilter(filters.BaseHostFilter):
 
 def _is_enabled(scheduler: Scheduler) -> bool:
     return any(isinstance(each, NVLinkFilter) for each in scheduler.host_manager.enabled_filters)
+
+
+def _order_problems(enabled: Sequence[str]) -> list[str]:
+    classes = filters.HostFilterHandler().get_matching_classes(
+        CONF.filter_scheduler.available_filters
+    )
+    of_candidates = {
+        cls.__name__ for cls in classes if issubclass(cls, filters.CandidateFilterMixin)
+    }
+    # A second NVLinkFilter would bring back the candidates that others rejected.
+    last = max((at for at, name in enumerate(enabled) if name == "NVLinkFilter"), default=0)
+    return [
+        f"{name} runs before NVLinkFilter, so it would never see the GPUs chosen. "
+        "Put NVLinkFilter first in [filter_scheduler] enabled_filters, once."
+        for name in enabled[:last]
+        if name in of_candidates
+    ]
+
+
+def _check_at_start() -> None:
+    checks.require(
+        seam.differences(), "take NVLinkFilter out of [filter_scheduler] enabled_filters"
+    )
+    problems = _order_problems(CONF.filter_scheduler.enabled_filters)
+    if not CONF.filter_scheduler.pci_in_placement:
+        problems.append(
+            "NVLinkFilter needs [filter_scheduler] pci_in_placement = true. "
+            "Set it for nova-api, nova-conductor and nova-scheduler."
+        )
+    if problems:
+        raise exceptions.Error(" ".join(problems))

@@ -1,7 +1,4 @@
-"""Run Nova's filters over hosts, with a candidate for each kind of free group.
-
-Find out whether a rule of the operator's, and not a lack of room, refused a request.
-"""
+"""Run Nova's filters over hosts, with a candidate for each kind of free group."""
 
 from __future__ import annotations
 
@@ -24,6 +21,15 @@ _NOVAS_CANDIDATE_FILTERS = (
     pci_passthrough_filter.PciPassthroughFilter,
     numa_topology_filter.NUMATopologyFilter,
 )
+_CAPACITY_FILTERS = {
+    "NVLinkFilter",
+    "NUMATopologyFilter",
+    "PciPassthroughFilter",
+    "ServerGroupAffinityFilter",
+    "ServerGroupAntiAffinityFilter",
+}
+"""The ordinary refusal explains these filters. Any other enforces a rule of the operator's."""
+_SERVICE_FILTER = "ComputeFilter"
 _UNSAFE_MOVE = fit.Obstacle(
     fit.Cause.UNSAFE_MOVE, "runs plain nova-compute, which could take other devices in a move"
 )
@@ -34,13 +40,13 @@ class FilterRunner:
         self,
         placement: client.Placement,
         host_manager: HostManager,
-        candidates_of: MutableMapping[str, candidates.HostCandidates],
+        hosts_by_root: MutableMapping[str, candidates.HostCandidates],
         move: moves.MovingServer | None,
     ) -> None:
         self.causes: set[fit.Cause] = set()
         """Why hosts were dropped."""
         self._placement = placement
-        self._hosts_by_root = candidates_of
+        self._hosts_by_root = hosts_by_root
         self._move = move
         self._candidates: dict[str, list[candidates.Candidate]] = {}
         self._expanded = False
@@ -80,10 +86,10 @@ class FilterRunner:
                 # Nova's own filters do not look at a candidate's other providers.
                 unlike = [[base] for base in host.bases] if unique else [host.bases]
                 choices = self._choices(state, host)
-                written = list(filter(None, (host.write(p, b) for p in choices for b in unlike)))
-                self._candidates[host.root] = written
-                state.allocation_candidates = [each.candidate for each in written]
-                if written:
+                built = list(filter(None, (host.write(p, b) for p in choices for b in unlike)))
+                self._candidates[host.root] = built
+                state.allocation_candidates = [each.candidate for each in built]
+                if built:
                     passed.append(state)
         return passed
 
@@ -142,7 +148,7 @@ class FilterRunner:
         root, surviving = state.uuid, self.surviving(state)
         if most <= 1 or not surviving:
             return min(most, len(surviving))
-        real, written, causes = self._hosts_by_root[root], self._candidates[root], set(self.causes)
+        real, built, causes = self._hosts_by_root[root], self._candidates[root], set(self.causes)
         host = self._hosts_by_root[root] = real.scratch_copy()
         state, spec = seam.copy_of(state), spec.obj_clone()
         try:
@@ -153,23 +159,12 @@ class FilterRunner:
                     return count
             return most
         finally:
-            self._hosts_by_root[root], self._candidates[root], self.causes = real, written, causes
-
-
-_OF_ROOM = {
-    "NVLinkFilter",
-    "NUMATopologyFilter",
-    "PciPassthroughFilter",
-    "ServerGroupAffinityFilter",
-    "ServerGroupAntiAffinityFilter",
-}
-"""The filters whose causes the ordinary refusal lists."""
-_OF_SERVICE = "ComputeFilter"
+            self._hosts_by_root[root], self._candidates[root], self.causes = real, built, causes
 
 
 def service_filter(filters: Iterable[HostFilter]) -> HostFilter | None:
     """The filter that rejects hosts that are down, if it is enabled."""
-    return next((each for each in filters if type(each).__name__ == _OF_SERVICE), None)
+    return next((each for each in filters if type(each).__name__ == _SERVICE_FILTER), None)
 
 
 def _rejecting_filter(
@@ -180,10 +175,10 @@ def _rejecting_filter(
     Nova does not say which filter rejected a host, so those filters run again.
     """
     by_name = {type(each).__name__: each for each in filters}
-    if in_service := by_name.pop(_OF_SERVICE, None):
+    if in_service := by_name.pop(_SERVICE_FILTER, None):
         hosts = list(in_service.filter_all(hosts, spec) or ())
     for name, each in by_name.items():
-        if hosts and name not in _OF_ROOM:
+        if hosts and name not in _CAPACITY_FILTERS:
             hosts = list(each.filter_all(hosts, spec) or ())
             if not hosts:
                 return name

@@ -1,4 +1,4 @@
-"""Schedule one request. Without GPUs it takes Nova's own path; with them, our attempts."""
+"""Schedule one request: by Nova's own code if it has no GPUs of ours, or else by our attempts."""
 
 from __future__ import annotations
 
@@ -98,16 +98,16 @@ class _Request:
         self._cache = candidate_cache.of_worker(scheduler.host_manager)
         self._states = host_states.HostStateLoader(scheduler.host_manager, context)
         self._since = time.monotonic()
-        """What Placement said before this may not refuse the request."""
+        """A refusal may not rest on anything that Placement said before this time."""
         self._attempts: list[attempt.SchedulingAttempt] = []
 
     def settle(self) -> Selections:
         outcome = self._try_its_hold_first()
         # Looking for this hold only now keeps it from costing other requests their shared reads.
-        key, has = hold_access.flavor_key(self._spec), self._placement.access
-        is_closed = not isinstance(outcome, retry.Placed) and key not in has.keys
+        key, access = hold_access.flavor_key(self._spec), self._placement.access
+        is_closed = not isinstance(outcome, retry.Placed) and key not in access.keys
         if is_closed and self._attempts[-1].source.shows_hold(key):
-            self._placement.access = has._replace(keys=has.keys | {key})
+            self._placement.access = access._replace(keys=access.keys | {key})
             outcome = self._try()
         if isinstance(outcome, retry.Placed):
             self._log_placed(outcome.selections)
@@ -120,14 +120,14 @@ class _Request:
         raise exception.NoValidHost(reason=message)
 
     def _try_its_hold_first(self) -> retry.Final:
-        """A reservation's job that took other GPUs would leave its project with both."""
-        has = self._placement.access
-        if has.keys and not has.only_held:
-            self._placement.access = has._replace(only_held=True)
+        """Try the request's own hold first. On other GPUs, its project would have those as well."""
+        access = self._placement.access
+        if access.keys and not access.only_held:
+            self._placement.access = access._replace(only_held=True)
             outcome = self._try()
             if isinstance(outcome, retry.Placed):
                 return outcome
-            self._placement.access = has
+            self._placement.access = access
         return self._try()
 
     def _try(self) -> retry.Final:
@@ -151,7 +151,7 @@ class _Request:
         return max(length, int(CONF.filter_scheduler.host_subset_size))
 
     def _attempt(self, settings: retry.AttemptSettings) -> retry.Outcome:
-        # Such a job tends to fill its clique, so what is remembered would leave it no alternates.
+        # Such a job tends to fill its clique, so the cache would leave it no alternates.
         is_whole_job = self._job is not None and self._servers > 1
         may_use_cache = settings.may_use_cache and settings.shortlist > 0 and not is_whole_job
         may_use_cache = may_use_cache and self._placement.access.is_ordinary
@@ -188,7 +188,7 @@ class _Request:
                 outcome = self._run_nova(current, begin)
                 return outcome
             finally:
-                self._wind_up(current, outcome)
+                self._finish_attempt(current, outcome)
                 attempt.CURRENT.reset(token)
 
     def _run_nova(
@@ -219,8 +219,10 @@ class _Request:
         current.spread_alternates(_listed(selections), self._spec)
         return retry.Placed(selections)
 
-    def _wind_up(self, current: attempt.SchedulingAttempt, outcome: retry.Outcome | None) -> None:
-        """Give back what a failed attempt claimed, and tell the worker's other requests."""
+    def _finish_attempt(
+        self, current: attempt.SchedulingAttempt, outcome: retry.Outcome | None
+    ) -> None:
+        """Give back what a failed attempt claimed, and update the worker's cache."""
         if self._placement.access.is_ordinary:
             for read in self._placement.single_reads:
                 self._cache.note_read(*read)
@@ -242,8 +244,10 @@ class _Request:
             return Refusal(Code.CONTENDED, refusals.CONTENDED)
         last = self._attempts[-1]
         wanted, inventories = last.source.demand, last.source.survey()
-        has = self._placement.access
-        if has.only_held and not any(has.keys & each.hold_by_key.keys() for each in inventories):
+        access = self._placement.access
+        if access.only_held and not any(
+            access.keys & each.hold_by_key.keys() for each in inventories
+        ):
             return Refusal(Code.QUEUE_ONLY, refusals.QUEUE_ONLY)
         return verdict.refusal(
             wanted, inventories, self._servers, outcome.most, last.cliques, outcome.causes

@@ -1,7 +1,7 @@
 """When to try a request again, and how. Pure, so it is tested without Nova.
 
 An attempt ends in one of the outcomes below. Most change what the next attempt may use, and so can
-happen only so often: the shortlist grows until it has every host, the worker's memory is given up
+happen only so often: the shortlist grows until it has every host, the worker's cache is given up
 once, and so is each clique. A lost race changes nothing, so it is retried after a pause, a limited
 number of times.
 """
@@ -32,7 +32,7 @@ class ShortlistFailed:
 
 @dataclasses.dataclass(frozen=True)
 class CacheFailed:
-    """No remembered host served. That proves nothing."""
+    """No host from the cache had room. Only a fresh read can prove that nothing fits."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +56,7 @@ class NoFit:
     causes: AbstractSet[fit.Cause] = frozenset()
     """Why hosts were dropped."""
     overtaken: bool = False
-    """While it waited, others took GPUs that it had seen free. So others may have come free."""
+    """While the request waited, others took GPUs that it had seen free. Some may have come free."""
 
 
 Outcome = Union[Placed, ShortlistFailed, CacheFailed, CliqueFailed, LostRace, NoFit]
@@ -70,9 +70,8 @@ class AttemptSettings(NamedTuple):
     """How many hosts Nova is shown at first; 0 for all."""
     failed_cliques: frozenset[str] = frozenset()
     may_use_cache: bool = True
-    """It may order hosts by what the worker remembers."""
     rehearse: bool = False
-    """It asks Nova's filters how many servers a host takes, lest clique after clique fail."""
+    """Ask Nova's filters how many servers each host takes, so that no more cliques fail."""
     is_second_look: bool = False
 
 

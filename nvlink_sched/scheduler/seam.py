@@ -195,7 +195,7 @@ def with_filters(host_manager: HostManager, filters: Iterable[HostFilter]) -> Ho
 
 
 def copy_of(state: HostState) -> HostState:
-    """One that ``consume`` can change."""
+    """A copy of a host's state that ``consume`` can change."""
     copied = copy.copy(state)
     for name in ("pci_stats", "numa_topology", "limits"):
         setattr(copied, name, copy.deepcopy(getattr(state, name)))

@@ -1,12 +1,12 @@
 """Show Nova only the hosts that waste least, but enough for its weighers to have their say.
 
 Loading and filtering a host is most of what Nova spends on it. So hosts are shown a few at a time,
-in the order of their hints, until those that have passed the filters hold the request and its
+in the order of their estimates, until those that have passed the filters hold the request and its
 alternates, and no other host could be better. Two of Nova's weighers outrank ours: one shuns hosts
 with failed builds, and one keeps a move in its cell. Hosts that they object to do not count.
 
-A job that has yet to choose its clique is shown whole cliques instead: the one that the hints
-favour, and then the next, until the favourite is one that Nova's filters have seen.
+A job that has yet to choose its clique is shown whole cliques instead: the one that the
+estimates favour, then the next, until the favourite is one that Nova's filters have seen.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class PassedHost(NamedTuple):
     room: jobs.HostCount
     rank: fit.Rank
     place: int
-    """Of its best choice: see ``alternates``."""
+    """The position of the host's best choice: see ``alternates``."""
 
 
 class ShortlistRequest(NamedTuple):
@@ -142,7 +142,7 @@ class Shortlist:
         left = self._servers - len(placed)
         if left and (count := self._hosts_lacking(sound, left)):
             found = self._take(count)
-            # What is remembered may have missed a better host than a last resort.
+            # The cache may have missed a better host than a last resort.
             return found or self._take_last_resorts(bool(sound) or self._is_fresh)
         if left and self._servers == 1:
             placed = [min(sound, key=self._standing)]
@@ -152,7 +152,7 @@ class Shortlist:
         return []
 
     def lacks_alternates(self, passed: Sequence[PassedHost], placed: Sequence[PassedHost]) -> bool:
-        """Whether every hint is used up, and still some server would be short of alternates."""
+        """Whether every host has been shown, and still some server would be short of alternates."""
         if self.has_more or server_groups.wants_one_host(self._spec):
             return False
         sound = [each for each in passed if self._is_sound(each.state)]
@@ -194,7 +194,7 @@ class Shortlist:
         return max(count, self._next_step())
 
     def _take(self, count: int, in_cells: Collection[str] | None = None) -> list[HostState]:
-        """The next hosts that are up, and that no weigher or policy is set against."""
+        """The next hosts that are up, and that no weigher or group policy objects to."""
         found: list[HostState] = []
         while self._withheld and len(found) < count:
             if self._withheld[0].root not in self._loaded:

@@ -219,7 +219,7 @@ class Scheduler(Counted, base.TestCase):
         self.add_host()
         self.start_counting()
         spec = self.spec(2)
-        self.useFixture(fixtures.MockPatchObject(claim_lock, "_lines", {}))
+        self.useFixture(fixtures.MockPatchObject(claim_lock, "_locks", {}))
         with contextlib.ExitStack() as my_turn:
             with Stall(host_manager.HostManager, "get_weighed_hosts") as stall:
                 slow = stall.run(lambda: self.select(spec))

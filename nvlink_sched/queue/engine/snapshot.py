@@ -48,12 +48,14 @@ class QueueSnapshot:
 
         self.state = ClusterState(host_masks.of_fleet(view.fleet, job_of), (), now)
         self._held: dict[str, Devices] = {}
-        """By the key of the hold."""
+        """The held devices, by the key of their hold."""
         self.state.add_promises(self._promises_of_holds())
         for job in jobs:
             if job.phase in records.STARTING and (attempt := job.progress.attempt):
                 ends = self._running_job(job).ends
-                self.state.add_promises(self.promises(attempt.devices, now, ends, job.id, False))
+                self.state.add_promises(
+                    self.promises(attempt.devices, now, ends, job.id, is_booking=False)
+                )
 
     def masks(self, devices: Devices) -> dict[str, int]:
         known = self.state.hosts
@@ -87,7 +89,7 @@ class QueueSnapshot:
         return NEVER if deadline is None else float(deadline + self._settings.stop_seconds)
 
     def _running_job(self, job: JobRecord) -> RunningJob:
-        """Of a job that starts or runs."""
+        """The policy's record of a job that starts or runs."""
         progress, settings, now = job.progress, self._settings, self._now
         running_job = RunningJob(job.id, job.gpus, reservation=job.terms.reservation_id)
         if progress.attempt:
@@ -120,7 +122,7 @@ class QueueSnapshot:
         )
 
     def digest(self, job: JobRecord, host_ids: Iterable[str]) -> str:
-        """Of all that we know on which Nova's answer to a start on some hosts could depend."""
+        """A digest of everything known that Nova's answer to a start on some hosts depends on."""
         inventories = filter(None, map(self.view.fleet.inventories.get, sorted(host_ids)))
         hosts = [
             (
@@ -140,7 +142,7 @@ class QueueSnapshot:
         return self.view.fleet.demands.of(flavor).gpus
 
     def flavors(self, job: JobRecord) -> list[Flavor]:
-        """As they are now, which need not be as they were when the job was submitted.
+        """A job's flavors as they are now, which may differ from when the job was submitted.
 
         Shelved servers have their own copy of one. A retired flavor is left to ``readiness``.
         """

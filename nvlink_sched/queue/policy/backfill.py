@@ -25,7 +25,7 @@ _REST_FACTOR = 3
 def plan(
     state: ClusterState, need: JobNeed, duration: float, kept: Mapping[str, int]
 ) -> Plan | None:
-    """The units that time limits free soonest; failing that, those that are likeliest to empty.
+    """Choose the units that time limits free soonest, or else those likeliest to come free.
 
     A server without a limit may leave at any time or never, so the fewest such servers are waited
     for. Promised units count as busy until the promise ends, if the job would run into it.
@@ -56,10 +56,10 @@ def is_open_ended(plan: Plan, now: float) -> bool:
 
 
 def allows_open_holds(since: float | None, now: float, hold_s: float) -> bool:
-    """:param since: when the first of such holds was made; None if none was since the last rest."""
+    """:param since: when the first open-ended hold was made; None if there has been none."""
     return now < (now if since is None else since) + hold_s
 
 
 def open_holds_since(since: float | None, now: float, hold_s: float) -> float | None:
-    """None once the rest is over."""
+    """The last decision's ``since``, or None once the pause after the holds is over."""
     return since if since is not None and now < since + (1 + _REST_FACTOR) * hold_s else None

@@ -39,7 +39,7 @@ class ClusterState:
         )
 
     def comes_free(self, masks: Mapping[str, int]) -> bool:
-        """Whether all that is on some units, by host, has a time limit."""
+        """Whether every server on some units has a time limit. The masks are by host."""
         return not any(
             allocation.mask & mask and allocation.running_job.ends == NEVER
             for host, mask in masks.items()
@@ -103,7 +103,7 @@ class ClusterState:
         return found
 
     def place_now(self, need: JobNeed, duration: float) -> list[ServerSlot] | None:
-        """Free units that the job will have left before anyone that they are promised to."""
+        """Find free units that the job will leave before they are promised to anyone else."""
         end = self.now + duration
         key = (need.kind, tuple(start for start in self._starts if start < end))
         if key in self._totals and not needs.is_enough(need, self._totals[key]):
@@ -119,7 +119,10 @@ class ClusterState:
         return needs.tally(need, ((slots[0].host, len(slots)) for slots in by_host))
 
     def fits_but_for_promises(self, need: JobNeed, of_bookings: bool) -> bool:
-        """Whether it would fit now if nothing were promised, or nothing kept for waiting jobs."""
+        """Whether a job would fit now without the promises to waiting jobs.
+
+        :param of_bookings: leave the promises to reservations out as well.
+        """
         key = (need.kind, of_bookings)
         if key not in self._totals:
             conflicts = (
@@ -136,7 +139,7 @@ class ClusterState:
         return self._totals[key][0]
 
     def fits_when_empty(self, need: JobNeed, all_in_service: bool = False) -> bool:
-        """Whether it would fit if every server left."""
+        """Whether a job would fit if every server left."""
         key = (need.kind, "empty", all_in_service)
         if key not in self._totals:
             counts = []

@@ -1,10 +1,9 @@
-"""One decision: which jobs start, for which room is kept, and which are preempted.
+"""One decision: which jobs start, which jobs GPUs are held for, and which are preempted.
 
-Jobs are taken in turn. One that fits on free GPUs starts. For the first that does not, units are
-chosen and promised to it from the time when they will all be free. Later jobs may still have those
+Jobs are taken in turn. A job that fits on free GPUs starts. For the first job that does not, units
+are chosen and promised from the time when they will all be free. Later jobs may still have those
 units if their time limits end before then, so backfill never delays the promised start. Jobs that
 can only run on other hosts, such as those of another model, have a first job of their own.
-``backfill`` has the limits of a promise whose time is not known.
 """
 
 from __future__ import annotations
@@ -22,17 +21,18 @@ from nvlink_sched.queue.policy.needs import JobNeed, ServerSlot
 from nvlink_sched.queue.policy.order import WaitingJob
 
 MOST_STARTS = 50
-"""In one decision. Nova is asked for them one after another, and the next decision is soon."""
+"""The most starts in one decision. Nova is asked for one after another, and decisions are frequent.
+"""
 MOST_PREEMPTORS = 4
-"""Jobs for which one decision looks for victims."""
+"""The most jobs for which one decision looks for victims."""
 
 
 class PolicySettings(NamedTuple):
     weights: order.Weights = order.Weights()
     min_run_s: float = 600
-    """Before a job may be preempted."""
+    """How long a job runs before it may be preempted."""
     preemption_s: float = 240
-    """From its notice until its GPUs are free."""
+    """The time from a preempted job's notice until its GPUs are free."""
     open_hold_s: float = 3600
 
 
@@ -65,7 +65,7 @@ class Decision:
     starts: list[Start] = dataclasses.field(default_factory=list)
     planned_starts: list[PlannedStart] = dataclasses.field(default_factory=list)
     waiting: list[WaitingJob] = dataclasses.field(default_factory=list)
-    """All that do not start, in turn."""
+    """The jobs that do not start, in the order of their turns."""
     blockers: dict[str, Blocker] = dataclasses.field(default_factory=dict)
     open_holds_since: float | None = None
 
@@ -79,7 +79,7 @@ def decide(
     quotas: Mapping[str, Mapping[str, int]] | None = None,
     open_holds_since: float | None = None,
 ) -> Decision:
-    """The board is left with the decision's starts and promises on it.
+    """Make a decision, and leave its starts and promises in ``state``.
 
     :param usage: each project's decayed GPU time.
     :param quotas: what is left of each project's quota.
@@ -231,7 +231,7 @@ class DecisionMaker:
                 self.decision.open_holds_since = now
         end = plan.at + job.duration if plan.is_sure else NEVER
         self._state.add_promises(
-            Promise(slot.host.id, slot.mask, start, end, job.id, is_booking=False)
+            Promise(slot.host.id, slot.mask, start, end, owner=job.id, is_booking=False)
             for slot in plan.slots
         )
         self._spend(job, planned.need)

@@ -1,4 +1,4 @@
-"""Hosts as the policy sees them: what is on them, until when, and what is promised."""
+"""The policy's private cache of each ``HostInventory``, with a bit for each unit of a device."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ NEVER = math.inf
 
 
 class RunningJob(NamedTuple):
-    """The terms on which a job, or a server without one, has its GPUs."""
+    """How long a job has its GPUs, and who may preempt it. A server without a job is one too."""
 
     id: str
     gpus: int = 0
-    """On all of its hosts."""
+    """The job's GPUs on all of its hosts."""
     ends: float = NEVER
-    """When they are free at the latest."""
+    """When the GPUs are free at the latest."""
     preemption_rank: float = math.inf
-    """A job of a higher standing may preempt it."""
+    """Only a job of a higher rank may preempt this job."""
     began: float = 0
     reservation: str | None = None
 
@@ -70,14 +70,14 @@ class Promise(NamedTuple):
     end: float
     owner: str
     is_booking: bool = True
-    """It is a reservation or an operator's hold, and not room kept for a waiting job."""
+    """The promise is for a reservation or an operator's hold, and not for a waiting job."""
 
     def overlaps(self, start: float, end: float) -> bool:
         return self.start < end and start < self.end
 
 
 def of_fleet(fleet: Fleet, job_of: Callable[[Occupant], RunningJob | None]) -> list[HostMasks]:
-    """Held devices count as free here. Holds reach the policy as claims.
+    """Held devices count as free here, since holds reach the policy as promises.
 
     :param job_of: None for a server without a job.
     """

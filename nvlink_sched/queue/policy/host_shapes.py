@@ -16,7 +16,7 @@ from nvlink_sched.model.inventory import HostInventory
 from nvlink_sched.model.providers import Provider
 
 Amounts = Tuple[int, ...]
-"""Of the resources that ``Shape.resources`` names."""
+"""An amount for each resource that ``HostShape.resources`` names."""
 
 
 def plus(one: Amounts, other: Amounts) -> Amounts:
@@ -31,7 +31,7 @@ class Fits(NamedTuple):
     """The servers that land on a host one after another."""
 
     rank: fit.Rank
-    """Of the first."""
+    """The host's rank for the first of the servers."""
     masks: tuple[int, ...]
 
 

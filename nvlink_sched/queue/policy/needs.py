@@ -23,9 +23,9 @@ class JobNeed(NamedTuple):
     """The only hosts that will do."""
     avoid: frozenset[str] = frozenset()
     keys: frozenset[str] = frozenset()
-    """The owners of the claims that it may use."""
+    """The owners of the promises whose units the job may use."""
     reservation: str | None = None
-    """It runs on this one's units alone."""
+    """The id of a reservation. The job then runs only on that reservation's units."""
     flavor_id: str = ""
 
     @property
@@ -73,7 +73,7 @@ class ServerSlot(NamedTuple):
 
 
 def masks(slots: Iterable[ServerSlot]) -> dict[str, int]:
-    """By host."""
+    """The units of some slots, by host."""
     found: dict[str, int] = {}
     for slot in slots:
         found[slot.host.id] = found.get(slot.host.id, 0) | slot.mask
@@ -81,7 +81,8 @@ def masks(slots: Iterable[ServerSlot]) -> dict[str, int]:
 
 
 def gather(need: JobNeed, by_host: Iterable[Sequence[ServerSlot]]) -> list[ServerSlot] | None:
-    """The slots whose dearest costs least; of equal cliques, those of the tightest.
+    """Choose a slot for each server, so that the costliest slot costs least. Of cliques that are
+    equal in that, the tightest is taken.
 
     :param by_host: each host's slots, which do not overlap, cheapest first.
     """

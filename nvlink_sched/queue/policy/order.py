@@ -39,7 +39,7 @@ class WaitingJob(NamedTuple):
     """One for each flavor that will do, best first."""
     since: float
     duration: float = NEVER
-    """From asking for its servers until their GPUs are free again."""
+    """The time from the create request until the GPUs are free again."""
     priority: str = "normal"
     preemptible: bool = False
     not_before: float = 0
@@ -49,7 +49,7 @@ class WaitingJob(NamedTuple):
     quota: tuple[Mapping[str, int], ...] = ()
     """For each need, what it takes of the project's quota."""
     may_hold: bool = True
-    """Otherwise it only starts on GPUs that are free."""
+    """Whether GPUs may be held for the job. If not, it only starts on GPUs that are free."""
     may_preempt: bool = True
 
     @property
@@ -86,7 +86,7 @@ def fair_factors(
 
 
 def urgency(job: WaitingJob, now: float, weights: Weights) -> float:
-    """Before fair share."""
+    """The job's urgency, before its project's fair share is applied."""
     # Put first, large jobs that nothing can backfill around would keep all others waiting.
     size = job.needs[0].gpus ** weights.size if job.duration < NEVER else 1
     length = min(max(job.duration, 1), _LONGEST_S) ** weights.brevity
@@ -101,7 +101,9 @@ def in_turn(
     weights: Weights,
     promised: Collection[str],
 ) -> list[WaitingJob]:
-    """Jobs with a reservation are first. Then those that have preempted, or their victims would
+    """Sort jobs by their turn.
+
+    Jobs with a reservation are first. Jobs that have preempted are next, or their victims would
     take the GPUs back.
 
     :param promised: the ids of the jobs whose kept GPUs are sure to come free.

@@ -80,7 +80,7 @@ def _why_not_in_line(state: ClusterState, decision: Decision, job: WaitingJob) -
 def _yields_to(
     job: WaitingJob, first: WaitingJob, decision: Decision, now: float, weights: order.Weights
 ) -> bool:
-    """Whether it would be ahead of the first job, but for its project's usage."""
+    """Whether a job is behind the first job only because of its project's usage."""
     has_had_more = decision.fair[job.project] < decision.fair[first.project]
     is_favoured = has_had_more and job.priority == first.priority
     return is_favoured and order.urgency(job, now, weights) > order.urgency(first, now, weights)

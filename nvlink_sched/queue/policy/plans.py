@@ -21,7 +21,7 @@ Price = Callable[[HostMasks, int, Tuple[Allocation, ...]], Optional[Any]]
 class Plan(NamedTuple):
     slots: list[ServerSlot]
     at: float
-    """When its units are free at the latest, not counting servers without a time limit."""
+    """When the units are free at the latest, not counting servers without a time limit."""
     is_sure: bool = True
     """No server without a time limit is in the way."""
     victims: tuple[RunningJob, ...] = ()
@@ -78,11 +78,11 @@ def search(
 def for_booking(
     state: ClusterState, need: JobNeed, start: float, end: float, had: Mapping[str, int]
 ) -> list[ServerSlot] | None:
-    """Units that are sure to be free for a whole period.
+    """Choose units for a reservation that are sure to be free for its whole period.
 
-    Those that are busy until then come first, so that free ones stay open to direct launches.
+    Units that are busy until then come first, so that free ones stay open to direct launches.
 
-    :param had: by host, the units that it has so far. It keeps those that are still good.
+    :param had: by host, the reservation's units so far. It keeps those that are still good.
     """
 
     def price(host: HostMasks, mask: int, in_the_way: Sequence[Allocation]) -> object:

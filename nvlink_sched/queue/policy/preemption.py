@@ -21,12 +21,12 @@ def plan(
     may_preempt: Callable[[RunningJob], bool],
     at: float,
 ) -> Plan | None:
-    """The units whose jobs have the fewest GPUs in all, and of those the ones that began last.
+    """Choose the units whose jobs have the fewest GPUs, and among equals the newest jobs.
 
-    For one server that is the least there is. For several, the cheapest groups are taken, and then
-    each victim is spared without whom the job still fits.
+    For one server the result is the least possible. For several servers the cheapest groups are
+    taken, and then each victim is spared if the job still fits without it.
 
-    :param at: when a preemption that began now would be over. What ends by then is no victim.
+    :param at: when a preemption that began now would be over. A job that ends by then is no victim.
     """
     closed = state.closed(need, state.now, at + duration)
 

@@ -46,7 +46,7 @@ class Result(NamedTuple):
 
 
 def with_limits(entries: Iterable[Entry], factors: tuple[float, float], seed: int) -> list[Entry]:
-    """Give the jobs without a time limit one of some times their true length."""
+    """Give each job without a time limit one that is a random multiple of its true length."""
     rng = random.Random(seed)
     return [
         each._replace(limit=each.duration * rng.uniform(*factors)) if each.limit is None else each
@@ -124,7 +124,9 @@ class Replay:
         assert need is not None
         duration = NEVER if entry.limit is None else BOOT_S + entry.limit
         self._entries[job_id] = entry
-        self._waiting[job_id] = WaitingJob(job_id, entry.team, (need,), entry.arrival, duration)
+        self._waiting[job_id] = WaitingJob(
+            id=job_id, project=entry.team, needs=(need,), since=entry.arrival, duration=duration
+        )
 
     def _decide(self) -> int:
         state = ClusterState(self._hosts.values(), (), self._now)

@@ -36,8 +36,14 @@ def _mean_wait_h(runs: Sequence[Run]) -> float | None:
 def of(policy: str, result: Result) -> PolicyRow:
     runs = result.runs
     large = [each for each in runs if each.gpus >= _LARGE_GPUS]
-    longest, idle = round(max(each.wait_h for each in runs), 2), round(100 * result.idle_share, 1)
-    return PolicyRow(policy, len(runs), _mean_wait_h(runs), _mean_wait_h(large), longest, idle)
+    return PolicyRow(
+        policy=policy,
+        jobs=len(runs),
+        mean_wait_h=_mean_wait_h(runs),
+        mean_wait_h_from_16_gpus=_mean_wait_h(large),
+        longest_wait_h=round(max(each.wait_h for each in runs), 2),
+        idle_while_waiting_percent=round(100 * result.idle_share, 1),
+    )
 
 
 def by_team(policy: str, result: Result) -> list[TeamRow]:
@@ -45,11 +51,20 @@ def by_team(policy: str, result: Result) -> list[TeamRow]:
     for run in result.runs:
         teams.setdefault(run.entry.team, []).append(run)
     contended = sum(result.contended_hours.values())
+    percents = {
+        team: round(100 * result.contended_hours.get(team, 0) / contended, 1) if contended else None
+        for team in teams
+    }
     return [
         TeamRow(
-            *(policy, team, len(runs), _mean_wait_h(runs)),
-            round(sum(each.gpus * (each.ended - each.started) for each in runs) / 3600, 1),
-            round(100 * result.contended_hours.get(team, 0) / contended, 1) if contended else None,
+            policy=policy,
+            team=team,
+            jobs=len(runs),
+            mean_wait_h=_mean_wait_h(runs),
+            gpu_hours=round(
+                sum(each.gpus * (each.ended - each.started) for each in runs) / 3600, 1
+            ),
+            contended_percent=percents[team],
         )
         for team, runs in sorted(teams.items())
     ]

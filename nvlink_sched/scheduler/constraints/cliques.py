@@ -99,7 +99,7 @@ class CliqueJob:
         return held, members
 
     def _holdings(self, servers: set[str]) -> tuple[dict[str, list[jobs.Holding]], bool]:
-        """By server, and whether every cell that has one of them answered."""
+        """What each server holds, and whether every cell that has one of the servers answered."""
         if not servers:
             return {}, True
         moving = jobs.migrations_of(self._context, servers)

@@ -13,13 +13,13 @@ from nvlink_sched.scheduler.constraints import moves
 class HoldAccess(NamedTuple):
     keys: frozenset[str] = frozenset()
     only_held: bool = False
-    """Free GPUs that are not held for it are out of reach too, as for a queue-only flavor."""
+    """The request may take no GPUs but those held for it, as with a queue-only flavor."""
     move_tags: frozenset[str] = frozenset()
-    """Of a job's server that is being moved. They can open reservations to it."""
+    """The tags of a job's server that is being moved. They can open reservations to the server."""
 
     @property
     def is_ordinary(self) -> bool:
-        """Whether it sees the fleet as most requests do, and so can share what is remembered."""
+        """Whether the request sees the fleet as most requests do, and so can use the cache."""
         return not (self.keys or self.only_held or self.move_tags)
 
     def applied_to(self, inventory: HostInventory) -> HostInventory:

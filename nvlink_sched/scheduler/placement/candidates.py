@@ -1,4 +1,8 @@
-"""One host's part of Placement's answer, adapted to the fit engine and back to candidates."""
+"""One host's part of Placement's answer, and the candidates that are built from it.
+
+A *base* is one of Placement's allocation requests, which covers everything but the PCI devices. A
+candidate is a base with the devices that the fit engine chose.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +31,6 @@ class HostCandidates:
         self.needs = needs
         self.demand = demand.of_needs(needs, isolate)
         self.bases: list[AllocationRequest] = []
-        """Placement's candidates for everything but the PCI devices."""
         self.summaries: dict[str, Any] = {}
         """Placement's summaries of the providers. All hosts have the same, as some share a disk."""
         self.max_servers = 0
@@ -97,7 +100,7 @@ class HostCandidates:
             self.max_servers += servers
 
     def scratch_copy(self) -> HostCandidates:
-        """Taking from it leaves this offer as it is."""
+        """A copy on which servers can be placed without changing the original."""
         scratch = copy.copy(self)
         scratch.summaries = {
             uuid: {"resources": copy.deepcopy(self.summaries[uuid]["resources"])}
@@ -108,9 +111,9 @@ class HostCandidates:
     def copy_for(
         self, needs: Sequence[demand.PciNeed], summaries: dict[str, Any]
     ) -> HostCandidates:
-        """This host for another request with the same query.
+        """A copy of this host for another request with the same query.
 
-        :param summaries: those of that request's other offers, to which this one's are added.
+        :param summaries: those of that request's other hosts, to which this host's are added.
         """
         own = HostCandidates(self.root, needs, self.demand.isolate)
         own.bases, own.inventory = self.bases, self.inventory
@@ -129,12 +132,12 @@ class HostCandidates:
         return {uuid for base in self.bases for uuid in base["allocations"]}
 
     def write(self, choice: fit.Choice, bases: Sequence[AllocationRequest]) -> Candidate | None:
-        """The candidate on the first of some bases that has room."""
+        """Build the candidate for a choice, on the first of some bases that has room."""
         base = next(filter(self.holds, bases), None)
         return Candidate(self.candidate(base, choice), choice, bases) if base else None
 
     def place_of(self, choice: fit.Choice) -> int:
-        """Numbers a choice among those of its size, so that two servers here seldom share one."""
+        """The position of a choice among the host's groups of its size. See ``alternates``."""
         gpus = self.inventory.devices[self.needs[0].resource_class]
         at = min(at for at, gpu in enumerate(gpus) if gpu.id in choice.providers[0])
         if gpus[at].capacity > 1:  # Slices, which Placement tells apart only by how many are left.
@@ -158,7 +161,7 @@ class HostCandidates:
         return fit.rank(self.demand, self.inventory, choice)
 
     def take(self, choice: fit.Choice, bases: Sequence[AllocationRequest] = ()) -> None:
-        """Note a server on the candidate that ``write`` gives."""
+        """Record that a server takes the candidate which ``write`` gives."""
         if base := next(filter(self.holds, bases), None):
             self._charge(base, 1)
         self.max_servers -= 1

@@ -52,7 +52,7 @@ class Claimer:
     def __init__(
         self,
         placement: client.Placement,
-        candidates_of: MutableMapping[str, candidates.HostCandidates],
+        hosts_by_root: MutableMapping[str, candidates.HostCandidates],
         move: moves.MovingServer | None,
     ) -> None:
         self.granted: list[GrantedClaim] = []
@@ -61,7 +61,7 @@ class Claimer:
         self._unexplained = 0
         self._placement = placement
         self._made: list[tuple[str, str]] = []
-        self._hosts_by_root = candidates_of
+        self._hosts_by_root = hosts_by_root
         self._move = move
         self._candidates: dict[int, tuple[str, candidates.Candidate]] = {}
         self._passed: dict[str, Sequence[candidates.Candidate]] = {}
@@ -70,13 +70,13 @@ class Claimer:
     def allow(
         self, passed: Iterable[tuple[candidates.HostCandidates, Sequence[candidates.Candidate]]]
     ) -> None:
-        """Note the candidates that passed every filter. Only their kinds may be claimed."""
+        """Record the candidates that passed every filter. Only their kinds may be claimed."""
         self._candidates, self._passed, self._ranks = {}, {}, {}
-        for host, written in passed:
-            self._candidates.update((id(each.candidate), (host.root, each)) for each in written)
-            self._passed[host.root] = written
-            if written:
-                self._ranks[host.root] = host.rank(written[0].choice)
+        for host, current in passed:
+            self._candidates.update((id(each.candidate), (host.root, each)) for each in current)
+            self._passed[host.root] = current
+            if current:
+                self._ranks[host.root] = host.rank(current[0].choice)
 
     def rank(self, root: str) -> fit.Rank:
         return self._ranks.get(root, fit.Rank())
@@ -105,24 +105,24 @@ class Claimer:
         if id(candidate) not in self._candidates:
             LOG.error("Not claiming a candidate that NVLinkFilter did not write: %s", candidate)
             return False
-        root, written = self._candidates[id(candidate)]
+        root, current = self._candidates[id(candidate)]
         del self._ranks[root]
         tries: list[_Try] = []
 
         def one_try() -> _Try:
-            nonlocal written
+            nonlocal current
             if tries:
-                another = self._after_loss(root, written, tries[-1])
+                another = self._after_loss(root, current, tries[-1])
                 if another is None:
                     return _Try.NOTHING_LEFT
-                written = another
-                candidate.update(written.candidate)
+                current = another
+                candidate.update(current.candidate)
             claim_lock.reacquire()
             # Noted first, because a claim can take effect and its answer be lost.
             self._made.append((server, root))
-            granted = self._put(context, server, candidate, *args, **kwargs)
+            granted = self._put_allocations(context, server, candidate, *args, **kwargs)
             claim_lock.keep_alive()
-            tries.append(self._check(granted, server, self._hosts_by_root[root], written.choice))
+            tries.append(self._check(granted, server, self._hosts_by_root[root], current.choice))
             return tries[-1]
 
         last = tenacity.Retrying(
@@ -133,8 +133,8 @@ class Claimer:
             retry_error_callback=lambda _: _Try.NOTHING_LEFT,
         )(one_try)
         if last is _Try.WON:
-            host, choice = self._hosts_by_root[root], written.choice
-            host.take(choice, written.bases)
+            host, choice = self._hosts_by_root[root], current.choice
+            host.take(choice, current.bases)
             self.granted.append(
                 GrantedClaim(server, host, choice, len(tries), host.describe(choice))
             )
@@ -143,7 +143,7 @@ class Claimer:
     def _check(
         self, granted: bool, server: str, host: candidates.HostCandidates, choice: fit.Choice
     ) -> _Try:
-        if granted and not self._shared(host, choice):
+        if granted and not self._is_granted_twice(host, choice):
             return _Try.WON
         if granted:
             self._give_back(server, host.root)
@@ -174,7 +174,7 @@ class Claimer:
             return None
         return found
 
-    def _put(
+    def _put_allocations(
         self, context: Context, server: str, candidate: AllocationRequest, *args: Any, **kwargs: Any
     ) -> bool:
         try:
@@ -186,7 +186,7 @@ class Claimer:
         # Nova reports a conflict and a lost answer alike, and would add a second claim to a first.
         return bool(candidate["allocations"].keys() <= self._placement.allocations(server).keys())
 
-    def _shared(self, host: candidates.HostCandidates, choice: fit.Choice) -> bool:
+    def _is_granted_twice(self, host: candidates.HostCandidates, choice: fit.Choice) -> bool:
         """Whether Placement gave a device to another server too.
 
         On MySQL it can: it retries a conflicting claim inside its old transaction, whose snapshot

@@ -1,10 +1,10 @@
-"""Requests for one GPU model take turns within a scheduler worker.
+"""A lock for each GPU model, which a scheduler worker's requests hold while they claim.
 
-They would all choose the same best group, so a burst of n would lose about n^2 / 2 claims. This
-only saves work: workers still race each other, and Placement decides between them. So a request
-whose call to a cell or to Placement stalls loses its turn to the next in line. When the call
-returns, it waits for its turn again before it reads a host or claims. Otherwise a Placement that
-is merely slow would set every request racing, and become slower still.
+The requests would all choose the same best group, so a burst of n would lose about n^2 / 2 claims.
+The lock only saves work: workers still race each other, and Placement decides between them. So a
+request whose call to a cell or to Placement stalls loses the lock to the next in line. When the
+call returns, the request waits for the lock again before it reads a host or claims. Otherwise a
+Placement that is merely slow would set every request racing, and become slower still.
 """
 
 from __future__ import annotations
@@ -17,8 +17,9 @@ import time
 from typing import Iterator
 
 PATIENCE_S = 1.0
-"""How long a request may be silent in its turn. It halves with each one in a row that stalls, so
-any number of them hold the line up for twice this."""
+"""How long the holder may be silent. The time halves with each holder in a row that stalls, so any
+number of them keep the others waiting for twice this long.
+"""
 
 
 class _FairLock:
@@ -26,7 +27,7 @@ class _FairLock:
         self._changed = threading.Condition()
         self._waiting: collections.deque[object] = collections.deque()
         self._holder: object = None
-        self._heard = 0.0
+        self._alive_at = 0.0
         self._patience = 0.0
 
     def wait(self, ticket: object, returning: bool = False) -> None:
@@ -42,20 +43,20 @@ class _FairLock:
                 overtakes = self._holder is not None and not returning
                 self._patience = self._patience / 2 if overtakes else PATIENCE_S
                 self._holder = ticket
-            self._heard = time.monotonic()
+            self._alive_at = time.monotonic()
 
     def _time_to_wait(self, ticket: object) -> float | None:
         if self._waiting[0] is not ticket:
             return None
         if self._holder is None:
             return 0
-        return max(0, self._heard + self._patience - time.monotonic())
+        return max(0, self._alive_at + self._patience - time.monotonic())
 
     def apply_updates(self, ticket: object) -> None:
         if self._holder is ticket:
-            self._heard = time.monotonic()
+            self._alive_at = time.monotonic()
 
-    def leave(self, ticket: object) -> None:
+    def release(self, ticket: object) -> None:
         with self._changed:
             if self._holder is ticket:
                 self._holder = None
@@ -63,7 +64,7 @@ class _FairLock:
             self._changed.notify_all()
 
 
-_lines: dict[str, _FairLock] = {}
+_locks: dict[str, _FairLock] = {}
 _mine: contextvars.ContextVar[tuple[_FairLock, object] | None] = contextvars.ContextVar(
     "turn", default=None
 )
@@ -71,25 +72,25 @@ _mine: contextvars.ContextVar[tuple[_FairLock, object] | None] = contextvars.Con
 
 @contextlib.contextmanager
 def held(resource_class: str) -> Iterator[None]:
-    line, ticket = _lines.setdefault(resource_class, _FairLock()), object()
-    line.wait(ticket)
-    token = _mine.set((line, ticket))
+    lock, ticket = _locks.setdefault(resource_class, _FairLock()), object()
+    lock.wait(ticket)
+    token = _mine.set((lock, ticket))
     try:
         yield
     finally:
         _mine.reset(token)
-        line.leave(ticket)
+        lock.release(ticket)
 
 
 def keep_alive() -> None:
     """Say that this request has not stalled."""
     if mine := _mine.get():
-        line, ticket = mine
-        line.apply_updates(ticket)
+        lock, ticket = mine
+        lock.apply_updates(ticket)
 
 
 def reacquire() -> None:
-    """If this request has lost its turn, wait for it again, at the head of the line."""
+    """If this request has lost the lock, wait for it again, ahead of the other requests."""
     if mine := _mine.get():
-        line, ticket = mine
-        line.wait(ticket, returning=True)
+        lock, ticket = mine
+        lock.wait(ticket, returning=True)

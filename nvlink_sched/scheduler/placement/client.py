@@ -1,4 +1,4 @@
-"""Ask Placement an easy question, and read each host's devices from the answer.
+"""Ask Placement for everything but the PCI devices, and read the devices from the summaries.
 
 Placement lists every permutation of a host's GPUs, 40,320 for eight, and cuts the list at 1,000.
 So the PCI request groups stay out of the query. Its ``provider_summaries`` still describe every
@@ -184,7 +184,7 @@ class Placement:
         )
 
     def read_again(self, host: candidates.HostCandidates) -> candidates.HostCandidates | None:
-        """One host's offer as it is now; None where it has no GPU free.
+        """One host as it is now; None where it has no GPU free.
 
         The request's own query will not do: narrowed to one host, it misses a shared disk.
         """

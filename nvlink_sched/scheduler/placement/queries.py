@@ -10,7 +10,7 @@ from nvlink_sched.nova_common.types import RequestGroup, ResourceRequest
 
 
 def without_groups(request: ResourceRequest, suffixes: AbstractSet[str]) -> ResourceRequest:
-    """A copy of a ResourceRequest without some request groups, and with no limit."""
+    """A copy of a query without some request groups, and with no limit."""
     shaped = copy.copy(request)
     shaped._rg_by_id = {
         suffix: group.obj_clone()

@@ -3,7 +3,7 @@ import random
 
 import testtools
 
-from nvlink_sched.model import jobs, sharing
+from nvlink_sched.model import jobs, selection
 
 ROOMS = [
     jobs.HostCount("a1", "a", 2),
@@ -52,5 +52,5 @@ class Sharing(testtools.TestCase):
                 for order in itertools.permutations(range(size))
                 if all(colours[device][1][request] for request, device in enumerate(order))
             }
-            found = sharing.splits((1 << size) - 1, [1] * size, colours)
+            found = selection.splits((1 << size) - 1, [1] * size, colours)
             self.assertCountEqual(valid, [tuple(colours[d] for (d,) in way) for way in found])

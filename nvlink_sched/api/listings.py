@@ -1,4 +1,4 @@
-"""``GET /nvlink/aliases``: what each PCI alias asks for, which no route of Nova's shows."""
+"""``GET /nvlink/aliases`` and ``/nvlink/cells``, which list what no route of Nova's shows."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from nvlink_sched.model import specs
 from nvlink_sched.nova_common.types import Context
 
 
-def index(context: Context) -> dict[str, object]:
+def pci_aliases(context: Context) -> dict[str, object]:
     policy.allows(context, policies.ALIASES, context.project_id)
     names = {jsonutils.loads(line)["name"].strip() for line in nova.conf.CONF.pci.alias}
     entries = []
@@ -31,3 +31,13 @@ def index(context: Context) -> dict[str, object]:
             }
         )
     return {"aliases": entries}
+
+
+def hosts_by_cell(context: Context) -> dict[str, object]:
+    policy.allows(context, policies.CELLS, context.project_id)
+    cells = []
+    for cell in objects.CellMappingList.get_all(context):
+        hosts = sorted(m.host for m in objects.HostMappingList.get_by_cell_id(context, cell.id))
+        if hosts:
+            cells.append({"id": cell.uuid, "hosts": hosts})
+    return {"cells": cells}
