@@ -100,7 +100,7 @@ class TestCase(cloud.Cloud):
 
         apart = fixtures.MockPatchObject(claim_lock, "held", contextlib.nullcontext)
         strangers = fixtures.MockPatchObject(
-            candidate_cache, "of", lambda _worker: candidate_cache.CandidateCache()
+            candidate_cache, "of_worker", lambda _worker: candidate_cache.CandidateCache()
         )
         with apart, strangers, fixtures.MockPatchObject(Placement, "hosts", in_step):
             submitted = [self.submit(**request) for request in requests]

@@ -83,6 +83,9 @@ class Create(MiddlewareCase):
         for failure in (keystone.ConnectTimeout(), survey.Unavailable(), ZeroDivisionError()):
             with fixtures.MockPatchObject(capacity.PlacementReader, "get", side_effect=failure):
                 self.assertRefused(self.boot(8), "The largest free group has 2.")
+                logged = self.stdlog.logger.output.rpartition("Leaving a create to")[2]
+                is_unexpected = isinstance(failure, ZeroDivisionError)
+                self.assertEqual(is_unexpected, logged.splitlines()[1].startswith("Traceback"))
                 reply = self.member.api_request("/nvlink/availability", check_response_status=None)
             self.assertEqual(503, reply.status_code)
             self.assertEqual(refusals.UNAVAILABLE, reply.json()["serviceUnavailable"]["message"])
