@@ -8,7 +8,7 @@ upgrade:
     A server whose flavor has ``nvlink:guest_layout=mirror`` gets the q35 machine type unless its
     image names another, and sees its devices under their NUMA nodes and PCIe switches. Upgrade the
     GPU hosts before you publish such flavors. An existing server keeps its machine type, even after
-    a resize to such a flavor; docs/guest.md says how to change it.
+    a resize to such a flavor; docs/passthrough.md says how to change it.
   - |
     A new server gets its GPUs' companion functions, such as a card's audio, without asking for
     them. Existing servers keep the devices that they have. A server with the mirrored layout

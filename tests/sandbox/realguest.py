@@ -1,6 +1,6 @@
 """Boots the XML that Nova wrote under real libvirt and QEMU, and reads the guest's sysfs.
 
-``emulated`` makes every change that the XML needs for that; docs/guest.md lists them. The guest is
+``emulated`` makes every change that the XML needs for that; docs/passthrough.md lists them. The guest is
 Debian's kernel with a busybox initramfs, which prints its PCI devices whenever they change.
 """
 
