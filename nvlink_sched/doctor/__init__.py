@@ -2,18 +2,7 @@
 
 from __future__ import annotations
 
-from nvlink_sched.doctor import (
-    aliases,
-    blazar,
-    controllers,
-    devices,
-    flavors,
-    guests,
-    hosts,
-    slices,
-    values,
-    vgpu,
-)
+from nvlink_sched.doctor import aliases, devices, flavors, guests, hosts, options, slices
 from nvlink_sched.doctor.evidence import Evidence, Finding, Service
 
 __all__ = ["Evidence", "Finding", "Service", "examine"]
@@ -21,5 +10,15 @@ __all__ = ["Evidence", "Finding", "Service", "examine"]
 
 def examine(evidence: Evidence) -> list[Finding]:
     """Run every check. A finding comes once, although services may share a file."""
-    checks = (values, controllers, aliases, devices, vgpu, slices, hosts, flavors, guests, blazar)
-    return list(dict.fromkeys(finding for each in checks for finding in each.check(evidence)))
+    checks = (
+        options.check,
+        aliases.check,
+        devices.check,
+        slices.check_vgpus,
+        slices.check,
+        hosts.check,
+        flavors.check,
+        guests.check,
+        flavors.check_blazar,
+    )
+    return list(dict.fromkeys(finding for check in checks for finding in check(evidence)))

@@ -5,19 +5,19 @@ from __future__ import annotations
 import json
 from typing import Iterator, Sequence
 
-from nvlink_sched.doctor import spelling
+from nvlink_sched.doctor import devices
 from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service
 from nvlink_sched.files.lists import listed
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import GpuSpec
-from nvlink_sched.novaconf.entries import IDS, Entry, rejected_aliases
+from nvlink_sched.novaconf.pci_entries import IDS, Entry, rejected_aliases
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     for service in evidence.services:
         yield from rejected(service)
         for alias in service.alias_by_name.values():
-            yield from spelling.check(alias)
+            yield from devices.misspelt_names(alias)
             if alias.alias_class in evidence.gpu_classes:
                 yield from _unmatched(alias, evidence)
         yield from _missing(service, evidence)

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import difflib
+import re
 import shlex
-from typing import Iterator
+from typing import AbstractSet, Iterator, Mapping
 
-from nvlink_sched.doctor import spelling, wiring
 from nvlink_sched.doctor.evidence import Evidence, Finding, Service
 from nvlink_sched.files.lists import listed
 from nvlink_sched.model import slices, traits
 from nvlink_sched.model.topology import GpuSpec, HostKind
-from nvlink_sched.novaconf.entries import ADDRESS_PARTS, IDS, Entry
+from nvlink_sched.novaconf import pci_entries
+from nvlink_sched.novaconf.pci_entries import ADDRESS_PARTS, IDS, Entry
 
 _SELECTORS = ("address", *IDS)
 _KEYS = (
     *(*_SELECTORS, "devname", "resource_class", "traits", "physical_network", "trusted"),
     *("remote_managed", "managed", "live_migratable", "one_time_use"),
 )
+_VALID_NAME = re.compile("CUSTOM_[A-Z0-9_]{1,248}")
+ByAddress = Mapping[str, AbstractSet[str]]
+
+_POSITIONS = (traits.CLIQUE, traits.NUMA)
+_FACTS = (traits.MODEL, traits.VENDOR, traits.ARCHITECTURE, traits.MEMORY_MIB, traits.ROSTER)
 
 
 def render(host: str) -> str:
@@ -53,7 +59,7 @@ def rejected(service: Service) -> Iterator[Finding]:
             problem = f"nova-compute rejects this {entry.setting.key}: {entry.fault}."
             yield Finding("spec-invalid", entry.where, problem, "Correct the line.")
         else:
-            yield from spelling.check(entry)
+            yield from misspelt_names(entry)
             yield from _keys(entry)
 
 
@@ -113,7 +119,7 @@ def _against_kind(service: Service, kind: HostKind, host: str) -> Iterator[Findi
             )
             remedy = "Make them agree. If servers use these GPUs, keep Placement's class."
             yield Finding("spec-class", entry.where, problem, remedy)
-    wrong = wiring.differences(kind, host, {gpu.address: e.traits for gpu, e in winners.items()})
+    wrong = trait_differences(kind, host, {gpu.address: e.traits for gpu, e in winners.items()})
     if wrong:
         problem = f"The traits of {host} differ from the topology: {'; '.join(wrong[:4])}."
         yield Finding("spec-traits", service.source, problem, render(host))
@@ -152,3 +158,72 @@ def _in_use(service: Service, kind: HostKind, evidence: Evidence) -> Iterator[Fi
                 f"Keep {device.resource_class}, here and as resource_class in the topology, "
                 "until the GPU is free. `nvlink-sched adopt` plans that.",
             )
+
+
+def misspelt_names(entry: Entry) -> Iterator[Finding]:
+    """Find names that Nova rewrites, or passes on for Placement to reject."""
+    for key in ("traits", "resource_class"):
+        written = entry.fields.get(key, "")
+        names = written.split(",") if written and key == "traits" else filter(None, [written])
+        mended, problems = [], []
+        for name in names:
+            becomes = next(iter(pci_entries.traits({"traits": name.replace(",", "_")})), "CUSTOM_")
+            shown = f"{entry.say(name)!r} in {key}"
+            if not (becomes in pci_entries.STANDARD_TRAITS or _VALID_NAME.fullmatch(becomes)):
+                problems.append(f"Placement rejects the name {shown}.")
+            elif name != name.strip():
+                problems.append(f"The space makes {shown} into {entry.say(becomes)}.")
+            mended.append(re.sub("[^A-Za-z0-9_]+", "_", name.strip()))
+        if problems:
+            remedy = entry.line(**{key: ",".join(filter(None, mended))})
+            yield Finding("name-spelling", entry.where, problems[0], remedy)
+
+
+def trait_differences(kind: HostKind, host: str, actual: ByAddress) -> list[str]:
+    """Only for the GPUs and NICs in ``actual``.
+
+    Groups and rails may be numbered otherwise, and facts about the model may be left out.
+    """
+    gpus = {gpu.address: kind.gpu_traits(gpu, host) for gpu in kind.gpus}
+    nics = {nic.address: nic.placement_traits for nic in kind.nics}
+    wanted = {
+        address: frozenset(own) for address, own in {**gpus, **nics}.items() if address in actual
+    }
+    if wanted == actual:
+        return []
+    bare = [each for each in gpus if each in actual and traits.MANAGED not in actual[each]]
+    if bare:
+        return [f"{traits.MANAGED} is not on {listed(bare)}"]
+    have, want = _groups(actual), _groups(wanted)
+    return [
+        *(f"the {what} on {listed(members)} is missing" for what, members in sorted(want - have)),
+        *(f"there is no {what} on {listed(members)}" for what, members in sorted(have - want)),
+        *dict.fromkeys(_wrong_facts(wanted, actual)),
+    ]
+
+
+def _groups(by_address: ByAddress) -> set[tuple[str, tuple[str, ...]]]:
+    """Each set, mesh and rail, with the addresses of its members."""
+    members: dict[str, list[str]] = {}
+    for address in sorted(by_address):
+        for trait in by_address[address]:
+            if traits.claims_a_group(trait) or trait.startswith(traits.RAIL):
+                members.setdefault(trait, []).append(address)
+    return {(_what(trait), tuple(addresses)) for trait, addresses in members.items()}
+
+
+def _what(trait: str) -> str:
+    if trait.startswith(traits.RAIL):
+        return "rail"
+    size = traits.set_size(trait)
+    return f"set of {size}" if size else "mesh" if traits.is_mesh(trait) else "malformed group"
+
+
+def _wrong_facts(wanted: ByAddress, actual: ByAddress) -> Iterator[str]:
+    for address, expected in wanted.items():
+        if (traits.WHOLE in expected) != (traits.WHOLE in actual[address]):
+            yield f"{traits.WHOLE} should be {'present' if traits.WHOLE in expected else 'absent'}"
+        for prefix in (*_POSITIONS, *_FACTS):
+            have, want = (traits.facts(prefix, each) for each in (actual[address], expected))
+            if have != want and (prefix in _POSITIONS or (have and want)):
+                yield f"{prefix}* should be {listed(want) or 'absent'}"

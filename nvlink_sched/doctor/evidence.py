@@ -10,7 +10,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.fleet.snapshot import Host, Snapshot
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import GpuSpec, HostKind, Topology
-from nvlink_sched.novaconf import entries, parsing
+from nvlink_sched.novaconf import parsing, pci_entries
 
 CONTROLLERS = ("api", "conductor", "scheduler")
 
@@ -41,19 +41,21 @@ class Service:
         return f"nova-compute on {self.host}" if self.host else f"nova-{self.role}"
 
     @cached_property
-    def aliases(self) -> list[entries.Entry]:
-        return [entry for setting in self.conf.aliases() for entry in entries.alias(setting)]
+    def aliases(self) -> list[pci_entries.Entry]:
+        return [entry for setting in self.conf.aliases() for entry in pci_entries.alias(setting)]
 
     @cached_property
-    def device_specs(self) -> list[entries.Entry]:
-        return [entry for each in self.conf.device_specs() for entry in entries.device_spec(each)]
+    def device_specs(self) -> list[pci_entries.Entry]:
+        return [
+            entry for each in self.conf.device_specs() for entry in pci_entries.device_spec(each)
+        ]
 
     @cached_property
-    def alias_by_name(self) -> Mapping[str, entries.Entry]:
+    def alias_by_name(self) -> Mapping[str, pci_entries.Entry]:
         """The first of each name, of those that Nova can read."""
         return {entry.name: entry for entry in reversed(self.aliases) if not entry.fault}
 
-    def spec_for(self, gpu: GpuSpec) -> entries.Entry | None:
+    def spec_for(self, gpu: GpuSpec) -> pci_entries.Entry | None:
         return next((entry for entry in self.device_specs if entry.matches(gpu)), None)
 
     def where(self, section: str, key: str) -> str:

@@ -1,4 +1,4 @@
-"""Flavors that ask for our GPUs."""
+"""Flavors that ask for our GPUs, and the flavors of Blazar's leases on GPU hosts."""
 
 from __future__ import annotations
 
@@ -19,6 +19,10 @@ from nvlink_sched.operations.publish import guest
 
 _RESOURCES = re.compile("resources[a-zA-Z0-9_-]{0,64}:(.+)")
 _POLICY = guest.PCI_NUMA_POLICY
+_BLAZAR_RESOURCE = "resources:CUSTOM_RESERVATION_"
+_BLAZAR_KEY = "reservation"
+"""The metadata key by which a reservation's aggregate names it. Its flavor has the same id."""
+_LEASE_REMEDY = "Delete the lease. Use a physical:host lease, or 'nvlink-sched reservation create'."
 
 
 def ours(evidence: Evidence) -> list[Flavor]:
@@ -156,3 +160,22 @@ def _spans(kind: HostKind, resource_class: str, count: int) -> Iterator[int]:
             left = count - sizes.pop(None, 0)
             taken = itertools.accumulate(sorted(sizes.values(), reverse=True), initial=0)
             yield next(span for span, total in enumerate(taken) if total >= left)
+
+
+def check_blazar(evidence: Evidence) -> Iterator[Finding]:
+    """Blazar's instance reservations do not count GPUs. Its host reservations work."""
+    if evidence.snapshot is None:
+        return
+    gpu_hosts = {host.name for host in evidence.snapshot.gpu_hosts}
+    enrolled = (each for each in evidence.snapshot.aggregates if gpu_hosts.intersection(each.hosts))
+    on_gpu_hosts = {each.metadata.get(_BLAZAR_KEY) for each in enrolled}
+    for flavor, gpus in gpu_counts(evidence):
+        if not any(key.startswith(_BLAZAR_RESOURCE) for key in flavor.extra_specs):
+            continue
+        if gpus:
+            problem = "It is a Blazar flavor:instance lease, which can book the same GPUs twice."
+        elif flavor.id in on_gpu_hosts:
+            problem = "It is a Blazar virtual:instance lease on GPU hosts. Its servers get no GPUs."
+        else:
+            continue
+        yield Finding("blazar-instance-lease", f"flavor {flavor.name}", problem, _LEASE_REMEDY)

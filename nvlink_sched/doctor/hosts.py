@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from typing import Iterator
 
-from nvlink_sched.doctor import devices, wiring
+from nvlink_sched.doctor import devices
 from nvlink_sched.doctor.evidence import Evidence, Finding
 from nvlink_sched.files.lists import listed
 from nvlink_sched.fleet.snapshot import Host
@@ -110,7 +110,7 @@ def _against_kind(host: Host, kind: HostKind, name: str) -> Iterator[Finding]:
         yield Finding("nic-missing", host.name, problem, remedy)
 
     actual = {device.address: device.traits for device in (*present.values(), *nics)}
-    wrong = wiring.differences(kind, name, actual)
+    wrong = devices.trait_differences(kind, name, actual)
     if wrong:
         problem = f"Its traits in Placement differ from the topology: {'; '.join(wrong[:4])}."
         yield Finding("host-traits", host.name, problem, devices.render(name))

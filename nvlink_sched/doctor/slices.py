@@ -1,10 +1,10 @@
-"""Sliced GPUs: nova.conf offers their slices and nothing else of them, and Placement has those."""
+"""GPUs that several servers share: the topology's slices, and an operator's own vGPUs."""
 
 from __future__ import annotations
 
 import dataclasses
 import shlex
-from typing import Iterator
+from typing import Iterable, Iterator
 
 from nvlink_sched.doctor import devices
 from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service
@@ -13,11 +13,15 @@ from nvlink_sched.fleet import slots
 from nvlink_sched.model import slices, versions
 from nvlink_sched.model.topology import HostKind, SlicedGpu
 from nvlink_sched.novaconf import mediated
-from nvlink_sched.novaconf.entries import Entry
+from nvlink_sched.novaconf.pci_entries import Entry
 from nvlink_sched.operations.maintenance import convert_plan
+from nvlink_sched.topology import names
+
+_CHOOSE = "or take the GPU out of device_spec and the topology."
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
+    """Check that nova.conf offers only the slices of a sliced GPU, and that Placement has them."""
     if evidence.topology is None:
         return
     by_name = {kind.name: kind for kind in evidence.topology.kinds}
@@ -116,3 +120,43 @@ def _mdev_lacks(service: Service, sliced: SlicedGpu) -> list[str]:
         "[nvlink] compute_plugin": service.is_on("nvlink", "compute_plugin"),
     }
     return [what for what, is_there in has.items() if not is_there]
+
+
+def check_vgpus(evidence: Evidence) -> Iterator[Finding]:
+    """Find GPUs that are offered both whole and as vGPUs, and so are handed out twice."""
+    for service in evidence.running("compute"):
+        found = evidence.kind(service.host)
+        gpus = [gpu.address for gpu in found[0].gpus if service.spec_for(gpu)] if found else []
+        yield from _vgpus_in_conf(service, gpus)
+
+    for host in evidence.snapshot.gpu_hosts if evidence.snapshot else ():
+        ours = [gpu.address for gpu in host.gpus]
+        others = (device for device in host.devices if device not in host.gpus)
+        parents = [d.address for d in others if d.resource_class == "VGPU" or d.address in ours]
+        if both := _on_cards(ours, parents):
+            problem = f"Placement offers {listed(both)} both whole and as vGPUs."
+            remedy = f"List only other GPUs in each mdev type's device_addresses, {_CHOOSE}"
+            yield Finding("gpu-also-vgpu", host.name, problem, remedy)
+
+
+def _vgpus_in_conf(service: Service, gpus: list[str]) -> Iterator[Finding]:
+    enabled = mediated.enabled_types(service.conf)
+    if enabled is None or not gpus:
+        return
+    for mdev in enabled.as_list():
+        setting = mediated.of_type(service.conf, mdev, "device_addresses")
+        if setting is None or not setting.as_list():
+            problem = (
+                "An mdev type here has no device_addresses, so it applies to every GPU that "
+                f"supports it, and {listed(gpus)} would be offered both whole and as vGPUs."
+            )
+            remedy = "List the vGPU cards under device_addresses in each [mdev_<type>] section."
+            yield Finding("gpu-also-vgpu", enabled.where, problem, remedy)
+        elif both := _on_cards(gpus, filter(None, map(names.address, setting.as_list()))):
+            problem = f"This offers {listed(both)} as vGPUs, and device_spec offers it whole."
+            yield Finding("gpu-also-vgpu", setting.where, problem, f"Remove it here, {_CHOOSE}")
+
+
+def _on_cards(gpus: list[str], parents: Iterable[str]) -> list[str]:
+    cards = set(map(slices.card_of, parents))
+    return [address for address in gpus if slices.card_of(address) in cards]

@@ -12,7 +12,7 @@ import yaml
 from nvlink_sched import exceptions
 from nvlink_sched.files import atomic
 from nvlink_sched.model import topology as model
-from nvlink_sched.novaconf import neutron, options, render, slicing, vfio
+from nvlink_sched.novaconf import hostdevices, render, slicing, vfio
 from nvlink_sched.novaconf.parsing import NovaConf
 from nvlink_sched.topology import lookup
 from nvlink_sched.topology.hardware import gpu_products
@@ -96,19 +96,19 @@ class Renderer:
                 f"{kind.name} has NVSwitches, and this binds its GPUs to vfio-pci for good. NVIDIA "
                 "activates a partition while its own driver holds the GPUs: use --format bind."
             )
-        nics = neutron.remaining_nics(kind, self.existing, self.warn)
+        nics = hostdevices.remaining_nics(kind, self.existing, self.warn)
         return _BINDINGS[self.format](dataclasses.replace(kind, nics=tuple(nics)))
 
-    def _controller_options(self) -> list[options.Option]:
-        filters = () if self.format == "osa" else options.NOVA_FILTERS
-        return options.controller(self.topology, self.existing, self.warn, filters)
+    def _controller_options(self) -> list[render.Option]:
+        filters = () if self.format == "osa" else render.NOVA_FILTERS
+        return render.controller_options(self.topology, self.existing, self.warn, filters)
 
-    def _compute_options(self, host: str) -> list[options.Option]:
+    def _compute_options(self, host: str) -> list[render.Option]:
         kind = lookup.kind_of(self.topology, host)
-        return options.compute(self.topology, kind, host, self.existing, self.warn)
+        return render.compute_options(self.topology, kind, host, self.existing, self.warn)
 
-    def _helm(self, shared: list[options.Option], hosts: Iterable[str]) -> str:
-        def nova(found: list[options.Option]) -> dict[str, Any]:
+    def _helm(self, shared: list[render.Option], hosts: Iterable[str]) -> str:
+        def nova(found: list[render.Option]) -> dict[str, Any]:
             return {"nova": _sections(found, lambda v: {"type": "multistring", "values": list(v)})}
 
         conf = nova(shared) if shared else {}
@@ -119,7 +119,7 @@ class Renderer:
         return _yaml({"conf": conf})
 
 
-def _osa(found: list[options.Option]) -> str:
+def _osa(found: list[render.Option]) -> str:
     variables: dict[str, Any] = {
         _OSA_VARIABLES[key]: list(value) for _, key, value in found if key in _OSA_VARIABLES
     }
@@ -138,7 +138,7 @@ def _osa(found: list[options.Option]) -> str:
 
 
 def _sections(
-    found: Iterable[options.Option], repeated: Callable[[tuple[str, ...]], object]
+    found: Iterable[render.Option], repeated: Callable[[tuple[str, ...]], object]
 ) -> dict[str, dict[str, object]]:
     sections: dict[str, dict[str, object]] = {}
     for section, key, value in found:

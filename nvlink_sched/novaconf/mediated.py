@@ -6,7 +6,7 @@ from typing import Iterator
 
 from nvlink_sched.model import slices, traits
 from nvlink_sched.model import topology as model
-from nvlink_sched.novaconf import devicespec
+from nvlink_sched.novaconf import pci_entries
 from nvlink_sched.novaconf.parsing import NovaConf, Setting
 
 
@@ -46,7 +46,7 @@ def nova_options(kind: model.HostKind, existing: NovaConf) -> Iterator[tuple[str
         yield f"mdev_{name}", "mdev_class", members[0].each.placement_class
 
 
-def entries(kind: model.HostKind) -> list[devicespec.Entry]:
+def entries(kind: model.HostKind) -> list[pci_entries.Fields]:
     """For ``[nvlink] mediated_slices``."""
     return [
         {"addresses": sliced.functions, "traits": ",".join(kind.slice_traits(sliced))}

@@ -7,9 +7,9 @@ from typing import Union
 from nvlink_sched.files import text
 from nvlink_sched.model import topology as model
 from nvlink_sched.model import traits
-from nvlink_sched.novaconf import devicespec
-from nvlink_sched.novaconf.entries import Entry, checked_alias, rejected_aliases
+from nvlink_sched.novaconf import pci_entries
 from nvlink_sched.novaconf.parsing import NovaConf, Setting
+from nvlink_sched.novaconf.pci_entries import Entry, checked_alias, rejected_aliases
 from nvlink_sched.topology.survey import Warn
 
 _Device = Union[model.GpuSpec, model.NicSpec]
@@ -17,7 +17,7 @@ _Device = Union[model.GpuSpec, model.NicSpec]
 
 def entries(
     topology: model.Topology, existing: NovaConf, warn: Warn
-) -> tuple[list[devicespec.Entry], list[str]]:
+) -> tuple[list[pci_entries.Fields], list[str]]:
     """The aliases, and the GPU classes that an old alias asks for without our trait."""
     sliced = topology.slice_models.items()
     as_functions = {name: each.each for name, each in sliced if not each.is_mediated}
@@ -31,22 +31,23 @@ def entries(
     kept: list[Entry] = []
     taken, unmarked = set(), []
     for setting in existing.aliases():
-        for alias in devicespec.entries(setting):
+        for alias in pci_entries.json_objects(setting):
             name = str(alias.get("name", "")).strip()
             vendor, product = (
                 str(alias.get(key, "")).lower() for key in ("vendor_id", "product_id")
             )
-            asks = devicespec.resource_class(alias, vendor, product)
+            asks = pci_entries.resource_class(alias, vendor, product)
             wanted = by_class.get(asks)
             if name in models:
                 _require_match(setting, alias, asks, models[name])
             elif wanted is None and (vendor, product) in by_ids:
                 warn(
                     f"{setting.where}: alias {text.quote(name)} asks for class {text.quote(asks)}, "
-                    f"so it will not find the topology's {devicespec.noun(by_ids[vendor, product])}"
+                    f"so it will not find the topology's {pci_entries.noun(by_ids[vendor, product])}"
                     "s. To keep it working, give them that resource_class in the topology file."
                 )
-            if isinstance(wanted, model.GpuSpec) and traits.MANAGED not in devicespec.traits(alias):
+            has_our_trait = traits.MANAGED in pci_entries.traits(alias)
+            if isinstance(wanted, model.GpuSpec) and not has_our_trait:
                 unmarked.append(asks)
             ids = _ids(topology, wanted.model) if wanted and not product else {}
             if ids.keys() - alias.keys():
@@ -68,7 +69,7 @@ def entries(
     return [*(each.fields for each in kept), *new], unmarked
 
 
-def _new(topology: model.Topology, device: _Device) -> devicespec.Entry:
+def _new(topology: model.Topology, device: _Device) -> pci_entries.Fields:
     return {
         "name": device.model,
         "resource_class": device.placement_class,
@@ -104,9 +105,9 @@ def _ids(topology: model.Topology, name: str) -> dict[str, str]:
     return ids if len({device.vendor_id for device in own}) == 1 else {}
 
 
-def _require_match(setting: Setting, alias: devicespec.Entry, asks: str, device: _Device) -> None:
+def _require_match(setting: Setting, alias: pci_entries.Fields, asks: str, device: _Device) -> None:
     """Servers keep the alias that they were made with, so its meaning is never changed."""
-    name, noun = device.model, devicespec.noun(device)
+    name, noun = device.model, pci_entries.noun(device)
     if asks != device.placement_class:
         raise setting.error(
             f"alias {name} asks for class {text.quote(asks)}, and the topology's {name} is "

@@ -1,17 +1,28 @@
-"""nova.conf text."""
+"""The nova.conf options that a topology needs, laid over the existing options, and their text."""
 
 from __future__ import annotations
 
 import itertools
-from typing import Iterable
+import json
+from typing import Iterable, NamedTuple, Sequence
 
 from nvlink_sched.model import topology as model
-from nvlink_sched.novaconf import options
+from nvlink_sched.novaconf import hostdevices, mediated, pci_entries, pcialiases
 from nvlink_sched.novaconf.parsing import NovaConf
 from nvlink_sched.topology import lookup
 from nvlink_sched.topology.survey import Warn
 
 _NOTHING = NovaConf()
+NOVA_FILTERS = (
+    "ComputeFilter",
+    "ComputeCapabilitiesFilter",
+    "ImagePropertiesFilter",
+    "ServerGroupAntiAffinityFilter",
+    "ServerGroupAffinityFilter",
+)
+"""Nova's default ``enabled_filters``."""
+
+_SCHEDULER = "filter_scheduler"
 
 
 def _ignore(message: str) -> None:
@@ -22,17 +33,17 @@ def controller(
     topology: model.Topology, existing: NovaConf = _NOTHING, warn: Warn = _ignore
 ) -> str:
     """For nova-api, nova-conductor and nova-scheduler."""
-    return ini(options.controller(topology, existing, warn))
+    return ini(controller_options(topology, existing, warn))
 
 
 def compute(
     topology: model.Topology, host: str, existing: NovaConf = _NOTHING, warn: Warn = _ignore
 ) -> str:
     """For one host's nova-compute."""
-    return ini(options.compute(topology, lookup.kind_of(topology, host), host, existing, warn))
+    return ini(compute_options(topology, lookup.kind_of(topology, host), host, existing, warn))
 
 
-def ini(found: Iterable[options.Option]) -> str:
+def ini(found: Iterable[Option]) -> str:
     sections = []
     for section, members in itertools.groupby(found, lambda option: option.section):
         lines = [f"[{section}]\n"]
@@ -42,3 +53,87 @@ def ini(found: Iterable[options.Option]) -> str:
                 lines.append(f"{key} = " + "\n  ".join(each.splitlines()) + "\n")
         sections.append("".join(lines))
     return "\n".join(sections)
+
+
+class Option(NamedTuple):
+    section: str
+    key: str
+    value: str | tuple[str, ...]
+    """As written in the file. A tuple is an option that is repeated."""
+
+
+def controller_options(
+    topology: model.Topology,
+    existing: NovaConf,
+    warn: Warn,
+    default_filters: Sequence[str] = NOVA_FILTERS,
+) -> list[Option]:
+    def listed(section: str, key: str, default: Sequence[str] = ()) -> list[str]:
+        setting = existing.last(section, key)
+        return [_escape(item) for item in setting.as_list()] if setting else list(default)
+
+    available = (
+        "nova.scheduler.filters.all_filters",
+        *(_escape(setting.value) for setting in existing.all(_SCHEDULER, "available_filters")),
+        "nvlink_sched.scheduler.all_filters",
+    )
+    # Ours goes first: it writes the candidates that the PCI and NUMA filters then test.
+    enabled = (
+        "NVLinkFilter",
+        *listed(_SCHEDULER, "enabled_filters", default_filters),
+        "PciPassthroughFilter",
+        "NUMATopologyFilter",
+    )
+    weighers = (
+        *listed(_SCHEDULER, "weight_classes", ["nova.scheduler.weights.all_weighers"]),
+        "nvlink_sched.scheduler.all_weighers",
+    )
+    aliases, unmarked = _aliases(topology, existing, warn)
+    found = [
+        Option(_SCHEDULER, "pci_in_placement", "true"),
+        Option(_SCHEDULER, "available_filters", _once(available)),
+        Option(_SCHEDULER, "enabled_filters", ",".join(_once(enabled))),
+        Option(_SCHEDULER, "weight_classes", ",".join(_once(weighers))),
+        aliases,
+    ]
+    if classes := _once([*listed("nvlink", "resource_classes"), *unmarked]):
+        found.append(Option("nvlink", "resource_classes", ",".join(classes)))
+    return found
+
+
+def compute_options(
+    topology: model.Topology, kind: model.HostKind, host: str, existing: NovaConf, warn: Warn
+) -> list[Option]:
+    devices = hostdevices.entries(kind, host, existing, warn)
+    of_mdevs = mediated.nova_options(kind, existing)
+    marked = tuple(map(_json, mediated.entries(kind)))
+    return [
+        # nova-compute validates the aliases at start, and takes one without ids only with this.
+        Option(_SCHEDULER, "pci_in_placement", "true"),
+        Option("pci", "report_in_placement", "true"),
+        _aliases(topology, existing, warn)[0],
+        Option("pci", "device_spec", _once([_json(entry) for entry in devices])),
+        *(Option(section, key, _escape(value)) for section, key, value in of_mdevs),
+        Option("nvlink", "compute_plugin", "true"),
+        *([Option("nvlink", "mediated_slices", marked)] if marked else []),
+    ]
+
+
+def _once(values: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, values)))
+
+
+def _escape(value: str) -> str:
+    """oslo.config substitutes ``$name`` in every value, JSON too."""
+    return value.replace("$", "$$")
+
+
+def _json(entry: pci_entries.Fields) -> str:
+    # oslo.config also turns `\$` into `$`, so a backslash before one has to be spelt out.
+    return _escape(json.dumps(entry).replace("\\\\$", "\\u005c$"))
+
+
+def _aliases(topology: model.Topology, existing: NovaConf, warn: Warn) -> tuple[Option, list[str]]:
+    """The aliases, and the classes of ours that an old alias asks for without our trait."""
+    aliases, unmarked = pcialiases.entries(topology, existing, warn)
+    return Option("pci", "alias", _once([_json(alias) for alias in aliases])), unmarked

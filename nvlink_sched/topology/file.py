@@ -11,7 +11,7 @@ from typing import Callable, Iterable, Iterator, Mapping, Sequence
 from nvlink_sched import exceptions
 from nvlink_sched.files import atomic, yamlfile
 from nvlink_sched.model import topology as model
-from nvlink_sched.topology import kind_entry, slice_entry
+from nvlink_sched.topology import kind_entry
 
 VERSION = 3
 """The newest format. Version 2 added rails, NICs and whole groups, and version 3 slices."""
@@ -31,12 +31,12 @@ def load_to_deploy(*paths: str | os.PathLike[str]) -> model.Topology:
         for node in document.mapping()["kinds"].items():
             fields = node.mapping()
             if "slices" in fields:
-                slice_entry.require_possible(fields["slices"], kinds[fields["name"].text()])
+                kind_entry.require_possible_slices(fields["slices"], kinds[fields["name"].text()])
     return topology
 
 
 def of_documents(documents: Iterable[yamlfile.Node]) -> model.Topology:
-    fleet = _Fleet()
+    collector = _KindCollector()
     for document in documents:
         # Before the keys are checked: a later version has keys that this one does not know.
         version = document.mapping().get("version")
@@ -57,11 +57,11 @@ def of_documents(documents: Iterable[yamlfile.Node]) -> model.Topology:
                     f"kind {kind.name} has {newer}, which this version lacks. "
                     f"Write `version: {kind_entry.version(kind)}`."
                 )
-            fleet.add(kind, node)
-    return model.Topology(tuple(fleet.kinds.values()))
+            collector.add(kind, node)
+    return model.Topology(tuple(collector.kinds.values()))
 
 
-class _Fleet:
+class _KindCollector:
     """The rules that hold across kinds and files."""
 
     def __init__(self) -> None:
@@ -209,7 +209,7 @@ def _kind(kind: model.HostKind) -> Iterator[str]:
 
 
 def slice_lines(kind: model.HostKind) -> list[str]:
-    rows = [f"  - {flow(row)}" for row in slice_entry.rows(kind)]
+    rows = [f"  - {flow(row)}" for row in kind_entry.slice_rows(kind)]
     return ["slices:", *rows] if rows else []
 
 

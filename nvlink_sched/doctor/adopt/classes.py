@@ -15,7 +15,7 @@ from nvlink_sched.doctor.evidence import Evidence
 from nvlink_sched.fleet.snapshot import Device, Host, Snapshot
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import GpuSpec, HostKind, Topology
-from nvlink_sched.novaconf.entries import IDS
+from nvlink_sched.novaconf.pci_entries import IDS
 from nvlink_sched.topology import names
 
 

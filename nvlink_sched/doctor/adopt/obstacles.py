@@ -9,7 +9,7 @@ from nvlink_sched.doctor import Evidence, Finding, Service, aliases, devices
 from nvlink_sched.doctor.adopt.classes import Member
 from nvlink_sched.doctor.evidence import CONTROLLERS
 from nvlink_sched.files.lists import listed
-from nvlink_sched.novaconf import options, parsing, render
+from nvlink_sched.novaconf import parsing, render
 
 # Stock Nova runs with these, and no step makes them worse.
 _HARMLESS = ("spec-unknown-key", "spec-matches-all")
@@ -38,7 +38,7 @@ def _dry_run(evidence: Evidence, members: list[Member]) -> Iterator[Finding]:
         member = by_name.get(kind[1]) if kind else None
         try:
             if service.role in CONTROLLERS:
-                options.controller(evidence.topology, service.conf, lambda _: None)
+                render.controller_options(evidence.topology, service.conf, lambda _: None)
             elif member and not member.reclassed:
                 text = render.compute(evidence.topology, member.name, service.conf)
                 after = Service("compute", (), parsing.parse(text))

@@ -1,18 +1,20 @@
-"""The steps that are left, in an order that disturbs no server."""
+"""The steps of an adoption that are left, in an order that disturbs no server."""
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import shlex
-from typing import Iterable, Iterator, NamedTuple
+from typing import Iterable, Iterator, Mapping, NamedTuple, Sequence
 
-from nvlink_sched.doctor import Evidence, Service, aliases, controllers, flavors, wiring
-from nvlink_sched.doctor.adopt import classes, obstacles, old_flavors
+from nvlink_sched.doctor import Evidence, Service, aliases, devices, flavors, options
+from nvlink_sched.doctor.adopt import classes, obstacles
 from nvlink_sched.doctor.evidence import CONTROLLERS
 from nvlink_sched.files.lists import listed
-from nvlink_sched.fleet.snapshot import Snapshot
+from nvlink_sched.fleet.snapshot import Flavor, Host, Snapshot
 from nvlink_sched.model import specs
 from nvlink_sched.model.topology import Topology
+from nvlink_sched.novaconf.pci_entries import Entry
 from nvlink_sched.reports import audit
 
 NEEDS_A_PERSON = ("mend", "wait", "split")
@@ -121,7 +123,7 @@ class _Planner:
         if (
             reported
             and not member.reclassed
-            and not wiring.differences(member.kind, name, reported)
+            and not devices.trait_differences(member.kind, name, reported)
         ):
             return
         service = self.evidence.compute_of.get(host.id)
@@ -155,7 +157,7 @@ class _Planner:
     def _controllers(self) -> Iterator[Step]:
         for paths, services in self._controller_groups().items():
             own = dataclasses.replace(self.evidence, services=tuple(services))
-            found = {each.check for each in (*controllers.check(own), *aliases.check(own))}
+            found = {each.check for each in (*options.check(own), *aliases.check(own))}
             if not found.intersection(_UNCONFIGURED):
                 continue
             where = ", ".join(service.label for service in services)
@@ -177,16 +179,16 @@ class _Planner:
 
     def _flavors(self, waiting: set[str]) -> Iterator[Step]:
         ready = [host for host in self.after.gpu_hosts if host.name not in waiting]
-        for flavor, fate in old_flavors.fates(self.evidence, self.members, ready):
+        for flavor, change in _flavor_changes(self.evidence, self.members, ready):
             where = f"flavor {flavor.name}"
-            if fate.alias:
+            if change.alias:
                 detail = (
-                    f"Its alias would find no NVLink group. Point it at {fate.alias}; its servers "
-                    "keep the old one."
+                    f"Its alias would find no NVLink group. Point it at {change.alias}; its "
+                    "servers keep the old one."
                 )
-                spec = f"{specs.ALIAS}={fate.alias}"
+                spec = f"{specs.ALIAS}={change.alias}"
                 yield Step("flavor", where, detail, flavors.command("set", flavor, spec))
-            if fate.refused:
+            if change.refused:
                 detail = "It will be refused: no host has a group of its size. Retire it."
                 yield Step("flavor", where, detail)
             elif specs.INTERLOCK not in flavor.extra_specs:
@@ -208,3 +210,69 @@ class _Planner:
         if {server.host for server in self.now.servers if server.flavor.aliases} & set(unknown):
             detail = "Placement does not know their GPUs yet. Run adopt again after their step."
             yield Step("unknown", f"servers on {listed(unknown)}", f"They may be split. {detail}")
+
+
+class _FlavorChange(NamedTuple):
+    alias: str = ""
+    """The alias spec that must replace the flavor's current spec."""
+    refused: bool = False
+
+
+def _flavor_changes(
+    evidence: Evidence, members: Sequence[classes.Member], ready: Sequence[Host]
+) -> Iterator[tuple[Flavor, _FlavorChange]]:
+    """``ready`` are the hosts that the plan converts, as they will be."""
+    assert evidence.snapshot and evidence.topology
+    models = evidence.topology.models
+    model_of = {
+        device.resource_class: gpu.model for m in members for gpu, device in m.reported.items()
+    }
+    model_of.update((gpu.placement_class, model) for model, gpu in models.items())
+    aliases: Mapping[str, Entry] = evidence.running("api")[0].alias_by_name
+    unreported = any(not member.reported for member in members)
+
+    for flavor in evidence.snapshot.flavors:
+        counts: dict[str, int] = collections.Counter()
+        asked = collections.defaultdict(list)
+        others = []
+        for name, count in flavor.aliases.items():
+            model = model_of.get(aliases[name].alias_class) if name in aliases else None
+            if model and count > 0:
+                counts[model] += count
+                asked[model].append(aliases[name])
+            else:
+                others.append(f"{name}:{count}")
+        hosts = {
+            model: [h for h in ready if models[model].placement_class in h.inventory.managed_groups]
+            for model in counts
+        }
+        if counts and unreported:
+            yield flavor, _FlavorChange()
+        # While all of a model's hosts wait, its flavors must stay as they are.
+        elif counts and all(hosts.values()):
+            wanted = [(hosts[m], models[m].placement_class, n, asked[m]) for m, n in counts.items()]
+            if all(_fits(*each) for each in wanted):
+                yield flavor, _FlavorChange()
+            elif all(_fits(*each[:3], ()) for each in wanted):
+                yield (
+                    flavor,
+                    _FlavorChange(",".join([*(f"{m}:{n}" for m, n in counts.items()), *others])),
+                )
+            else:
+                yield flavor, _FlavorChange(refused=True)
+
+
+def _fits(found: Sequence[Host], name: str, count: int, aliases: Sequence[Entry]) -> bool:
+    """Whether some empty host has a group of ``count`` that these aliases can take."""
+    if any(alias.alias_class != name for alias in aliases):
+        return False
+    for host in found:
+        groups = host.inventory.managed_groups[name]
+        usable = [
+            gpu.id
+            for gpu in groups.gpus
+            if not aliases or any(a.traits <= gpu.traits for a in aliases)
+        ]
+        if count in groups.sizes(usable):
+            return True
+    return False

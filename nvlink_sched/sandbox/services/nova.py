@@ -7,23 +7,25 @@ import importlib
 import os
 import sys
 import uuid
-from typing import Any
+from typing import Any, Callable
 
 import sqlalchemy
 from keystoneauth1 import session
 from keystoneauth1.identity import v3
+from neutronclient.common import exceptions as neutron_exceptions
 from nova import config, context, objects, policy, service
 from nova.api.openstack import wsgi_app
 from nova.cmd import compute as compute_command
 from nova.cmd import conductor as conductor_command
 from nova.cmd import scheduler as scheduler_command
 from nova.db import migration
+from nova.network import model, neutron
 from nova.objects import host_mapping
 
 from nvlink_sched import exceptions
 from nvlink_sched.sandbox import configs
 from nvlink_sched.sandbox.layout import IMAGE, NETWORK, SandboxFiles
-from nvlink_sched.sandbox.services import common, hypervisor, no_network, rpc
+from nvlink_sched.sandbox.services import common, hypervisor, rpc
 
 
 def set_up(layout: SandboxFiles) -> None:
@@ -70,16 +72,16 @@ def finish(layout: SandboxFiles) -> None:
     octets = {"Content-Type": "application/octet-stream"}
     admin.put(f"{images}/{image['id']}/file", data=hypervisor.DISK, headers=octets)
     if state.has_neutron:
-        neutron = f"{state.url('neutron')}/v2.0"
+        network_api = f"{state.url('neutron')}/v2.0"
         made = admin.post(
-            f"{neutron}/networks", json={"network": {"name": NETWORK, "shared": True}}
+            f"{network_api}/networks", json={"network": {"name": NETWORK, "shared": True}}
         )
         subnet = {
             "network_id": made.json()["network"]["id"],
             "ip_version": 4,
             "cidr": "10.0.0.0/16",
         }
-        admin.post(f"{neutron}/subnets", json={"subnet": subnet})
+        admin.post(f"{network_api}/subnets", json={"subnet": subnet})
     layout.ready("finish").touch()
 
 
@@ -132,9 +134,34 @@ def _run(layout: SandboxFiles, name: str, command: Any, host: str | None = None)
     command.main()
 
 
+class _EmptyNeutron:
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        verb, _, resource = method.partition("_")
+
+        def call(*_: object, **__: object) -> Any:
+            if verb == "list":
+                return {resource: []}
+            if resource == "quota":
+                return {"quota": {}}
+            not_found = neutron_exceptions.NotFound
+            if resource == "port":
+                not_found = neutron_exceptions.PortNotFoundClient
+            raise not_found(message="The sandbox has no network service.", status_code=404)
+
+        return call
+
+
+def _replace_neutron() -> None:
+    """Let Nova run without Neutron: there are no networks, and a server gets no port."""
+    neutron.get_client = lambda *_, **__: _EmptyNeutron()
+    # Clients ask for "auto" when no network is named.
+    neutron.API._can_auto_allocate_network = lambda *_: True
+    neutron.API.allocate_for_instance = lambda *_, **__: model.NetworkInfo()
+
+
 rpc.install()
 if not SandboxFiles().load().has_neutron:
-    no_network.install()
+    _replace_neutron()
 for _module in ("compute.manager", "conductor.manager", "db.api.models", "db.main.models"):
     importlib.import_module(f"nova.{_module}")
 sqlalchemy.orm.configure_mappers()

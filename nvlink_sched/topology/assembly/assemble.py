@@ -10,7 +10,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.model import topology as model
 from nvlink_sched.topology import names
 from nvlink_sched.topology import survey as surveys
-from nvlink_sched.topology.assembly import groups, iommu, join, nics, rails, slicing
+from nvlink_sched.topology.assembly import groups, iommu, join, rails, slicing
 from nvlink_sched.topology.hardware import gpu_products
 
 
@@ -60,7 +60,7 @@ def kind(survey: surveys.Survey, host: str | None, choices: Choices) -> model.Ho
     if not all(product.model for product in known.values()):
         known = dict.fromkeys(known, gpu_products.Product(""))
     found = groups.derive(
-        groups.Host(survey, gpus, known, matrix, bool(hidden)), choices.whole_host
+        groups.SurveyedHost(survey, gpus, known, matrix, bool(hidden)), choices.whole_host
     )
     if choices.model and len({product.model for product in known.values()}) > 1:
         raise exceptions.Error("--model names one model, and this host has several. Leave it out.")
@@ -105,14 +105,16 @@ def _nics(
     nodes = {gpu.rail: gpu.numa_node for gpu in gpus}
     chosen = [
         dataclasses.replace(nic, numa_node=nodes[nic.rail])
-        for nic in nics.choose(host_rails, len(gpus), survey, choices.nics, notes)
+        for nic in rails.choose_nics(host_rails, len(gpus), survey, choices.nics, notes)
     ]
     for nic in chosen:
         for problem in iommu.problems(nic.address, survey.devices):
             survey.warn(f"NIC {nic.address}: {problem}")
     if choices.groups_only:
         for number, rail in enumerate(host_rails):
-            chosen += (model.NicSpec(name, nics.UNKNOWN, "", "", number) for name in rail.unplaced)
+            chosen += (
+                model.NicSpec(name, rails.UNKNOWN_MODEL, "", "", number) for name in rail.unplaced
+            )
     return tuple(chosen)
 
 
@@ -150,7 +152,7 @@ def _spec(
     product: gpu_products.Product,
     survey: surveys.Survey,
     choices: Choices,
-    found: groups.Groups,
+    found: groups.DerivedGroups,
 ) -> model.GpuSpec:
     device = survey.devices.get(gpu.address or "")
     sriov = device.sriov if device else None

@@ -9,7 +9,7 @@ from typing import Container, Iterable, Iterator
 from nvlink_sched import exceptions
 from nvlink_sched.files.lists import listed
 from nvlink_sched.model import topology as model
-from nvlink_sched.topology import file, names, slice_entry
+from nvlink_sched.topology import file, kind_entry, names
 from nvlink_sched.topology.assembly import slice_cost
 from nvlink_sched.topology.hardware import gpu_products
 
@@ -91,7 +91,7 @@ def remarks(topology: model.Topology) -> Iterator[str]:
         alone = {gpu.index for gpu in whole.gpus} - grouped
         for note in (*kind.notes, *slice_cost.remarks(kind)):
             yield f"{_title(kind)}: {note}"
-        for problem in slice_entry.impossible(kind).values():
+        for problem in kind_entry.impossible_slices(kind).values():
             yield f"{_title(kind)}: `config render` refuses this file: {problem}"
         if any(gpu_products.is_grace(gpu.vendor_id, gpu.product_id) for gpu in kind.gpus):
             yield f"{_title(kind)}: {gpu_products.GRACE_WARNING}"

@@ -1,19 +1,38 @@
-"""Find a host's rails: the PCIe switches that have GPUs, each with the NICs under it."""
+"""Find a host's rails, and choose which of their NICs go to guests.
+
+A rail is a PCIe switch that has GPUs, with the NICs under that switch.
+
+The host loses a NIC that it passes through, and saved output does not show which ones it needs. So
+unless the operator chooses, only NICs that look like the GPUs' own network are taken: one product
+that is beside most GPUs, with no more cards on a rail than it has GPUs. A storage or management NIC
+is on few rails, or is one card too many on its rail. What is left out gets a note that says why.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Mapping, NamedTuple
+import collections
+import functools
+from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 import networkx
 
+from nvlink_sched import exceptions
+from nvlink_sched.files import text
+from nvlink_sched.model import topology as model
 from nvlink_sched.topology import names
 from nvlink_sched.topology import survey as surveys
 from nvlink_sched.topology.hardware import nic_products
+from nvlink_sched.topology.survey import PciDevice
+
+NONE = "none"
+UNKNOWN_MODEL = "unknown"
+"""The model of a NIC that can be shown by its name, but not written."""
+_CHOOSE = "To choose the NICs yourself, give --nics."
 
 
 class Rail(NamedTuple):
     gpus: list[int]
-    nics: list[surveys.PciDevice]
+    nics: list[PciDevice]
     """Its RDMA NICs, whether or not they should go to guests."""
     unplaced: list[str]
     """The names of more NICs, whose address or ids no input gives."""
@@ -68,9 +87,166 @@ def _from_matrix(survey: surveys.Survey, gpus: Mapping[int, surveys.Sighting]) -
     return sorted(rails, key=lambda rail: rail.gpus)
 
 
-def _is_rdma_nic(device: surveys.PciDevice, survey: surveys.Survey) -> bool:
+def _is_rdma_nic(device: PciDevice, survey: surveys.Survey) -> bool:
     return device.is_nic and (
         device.vendor_id == nic_products.MELLANOX
         or device.class_id == surveys.INFINIBAND
         or device.address in survey.rdma_devices.values()
+    )
+
+
+def choose_nics(
+    rails: Sequence[Rail],
+    gpu_count: int,
+    survey: surveys.Survey,
+    wanted: Sequence[str] | None,
+    notes: list[str],
+) -> tuple[model.NicSpec, ...]:
+    """``wanted`` is what --nics names. Adds to ``notes`` what the operator should read."""
+    if wanted is not None and list(wanted) == [NONE]:
+        return ()
+    if unplaced := [name for rail in rails for name in rail.unplaced]:
+        notes.append(
+            f"Left out NIC {', '.join(unplaced)}: no input gives their PCI address and ids. "
+            f"Add the output of {_missing_output(survey)}."
+        )
+    objection: Callable[[PciDevice, Rail], str | None]
+    if wanted is None:
+        objection = functools.partial(_objection, _usual_product(rails, gpu_count), survey)
+    else:
+        named = _named(rails, survey, wanted)
+        objection = functools.partial(_objection_to_choice, named, wanted, survey)
+
+    chosen = {}
+    left_out = collections.defaultdict(list)
+    for number, rail in enumerate(rails):
+        for nic in rail.nics:
+            if reason := objection(nic, rail):
+                left_out[reason].append(f"{nic.address} ({_model(nic)})")
+            else:
+                chosen[nic.address] = _spec(nic, number)
+    if wanted is None and chosen and not _has_another_nic(survey.devices, chosen):
+        left_out["no input shows another NIC for the host itself"] += chosen
+        chosen = {}
+
+    if chosen:
+        notes.append(
+            f"{len(chosen)} NICs go to guests with the GPUs of their rails. Check that the host "
+            "needs none of them; `--nics none` leaves them all out."
+        )
+    if any(survey.devices[address].sriov is None for address in chosen):
+        notes.append(
+            "The NICs' device_type is the usual one. "
+            "`nvlink-sched topology check` on the host confirms it."
+        )
+    for reason, members in left_out.items():
+        remedy = f" {_CHOOSE}" if wanted is None else ""
+        notes.append(f"Left out NIC {', '.join(members)}: {reason}.{remedy}")
+    return tuple(sorted(chosen.values(), key=lambda nic: (nic.rail, nic.address)))
+
+
+def _host_use(nic: PciDevice, devices: Mapping[str, PciDevice]) -> str | None:
+    """How the host uses a NIC's card, as far as the inputs show."""
+    card = [other for other in devices.values() if other.card == nic.card]
+    if interfaces := [name for other in card for name in other.interfaces_up]:
+        return f"the host has its card's interface {interfaces[0]} up"
+    if any(other.virtual_functions or other.is_virtual for other in card):
+        return "its card has virtual functions enabled, as for Neutron's ports"
+    return None
+
+
+def _missing_output(survey: surveys.Survey) -> str:
+    """Either the PCI tree places the NICs, or their RDMA names and a plain list of devices do."""
+    has_tree = any(device.switch is not None for device in survey.devices.values())
+    if has_tree or survey.rdma_devices:
+        return "`lspci -Dnn`"
+    if any(device.is_nic and device.product_id for device in survey.devices.values()):
+        return "`ls -l /sys/class/infiniband`, or of `sudo lspci -Dnnvv`"
+    return "`sudo lspci -Dnnvv`"
+
+
+def _product(nic: PciDevice) -> tuple[str, str, str]:
+    """The class tells a card in InfiniBand mode from the same card used for Ethernet."""
+    return nic.vendor_id, nic.product_id, nic.class_id
+
+
+def _usual_product(rails: Sequence[Rail], gpu_count: int) -> tuple[str, str, str] | None:
+    """The one product that is on several rails, and beside more than half of the GPUs."""
+    gpus_beside = collections.defaultdict(list)
+    for rail in rails:
+        for product in set(map(_product, rail.nics)):
+            gpus_beside[product].append(len(rail.gpus))
+    usual = [
+        product
+        for product, counts in gpus_beside.items()
+        if len(counts) > 1 and sum(counts) > gpu_count / 2
+    ]
+    return usual[0] if len(usual) == 1 else None
+
+
+def _objection(
+    usual: tuple[str, str, str] | None, survey: surveys.Survey, nic: PciDevice, rail: Rail
+) -> str | None:
+    if reason := _unusable(nic, survey):
+        return reason
+    if usual is None:
+        return "no one product is beside most GPUs on several rails, so these may be the host's own"
+    if _product(nic) != usual:
+        return "most rails have another product, so these may be the host's own or for storage"
+    idle = [each for each in rail.nics if not _host_use(each, survey.devices)]
+    if len({each.card for each in idle if _product(each) == usual}) > len(rail.gpus):
+        return "their rail has more such cards than GPUs, so one may be the host's own"
+    return None
+
+
+def _objection_to_choice(
+    named: set[str], wanted: Sequence[str], survey: surveys.Survey, nic: PciDevice, rail: Rail
+) -> str | None:
+    """An operator who names the very NIC knows better than we do whether the host needs it."""
+    if nic.address in named:
+        return None
+    return _unusable(nic, survey) if _model(nic) in wanted else "--nics does not name these"
+
+
+def _unusable(nic: PciDevice, survey: surveys.Survey) -> str | None:
+    if not names.nova_accepts(nic.address):
+        return "Nova takes no PCI domain above ffff"
+    return _host_use(nic, survey.devices)
+
+
+def _named(rails: Sequence[Rail], survey: surveys.Survey, wanted: Sequence[str]) -> set[str]:
+    """The addresses of the NICs that are named one by one, by address or as an RDMA device."""
+    models = {nic.address: _model(nic) for rail in rails for nic in rail.nics}
+    named = set()
+    for word in wanted:
+        address = names.address(word) or survey.rdma_devices.get(word, "")
+        if address in models:
+            named.add(address)
+        elif word not in models.values():
+            found = ", ".join(f"{address} ({name})" for address, name in models.items())
+            raise exceptions.Error(
+                f"--nics {text.quote(word)} is no NIC or model on a GPU's rail. "
+                + (f"There are {found}." if found else "`topology show --rails` lists the rails.")
+            )
+    return named
+
+
+def _has_another_nic(devices: Mapping[str, PciDevice], chosen: Mapping[str, object]) -> bool:
+    return any(device.is_nic and address not in chosen for address, device in devices.items())
+
+
+def _model(nic: PciDevice) -> str:
+    """SR-IOV is a firmware setting, and one alias cannot match cards with and without it."""
+    name = nic_products.model(nic.vendor_id, nic.product_id)
+    return f"{name}-no-sriov" if nic.sriov is False else name
+
+
+def _spec(nic: PciDevice, rail: int) -> model.NicSpec:
+    return model.NicSpec(
+        address=nic.address,
+        model=_model(nic),
+        vendor_id=nic.vendor_id,
+        product_id=nic.product_id,
+        rail=rail,
+        device_type="type-PCI" if nic.sriov is False else "type-PF",
     )

@@ -13,7 +13,7 @@ from nvlink_sched.model import topology as model
 from nvlink_sched.topology import readers
 from nvlink_sched.topology import survey as surveys
 from nvlink_sched.topology.assembly import join
-from nvlink_sched.topology.discovery import kfd, nvml, sysfs
+from nvlink_sched.topology.discovery import nvml, sysfs
 
 TIMEOUT = 120
 
@@ -43,7 +43,7 @@ def survey(root: str, partitions: str | None, warn: surveys.Warn) -> surveys.Sur
         _nvidia(found)
         _fabric_manager(found, partitions)
         _slices(found, root)
-    elif not kfd.read(root, found):
+    elif not sysfs.read_kfd(root, found):
         _read(found, "amd-smi", "topology")
     return found
 

@@ -6,18 +6,7 @@ Each one looks for its own format anywhere in a text, so one file may hold sever
 from __future__ import annotations
 
 from nvlink_sched.topology import survey as surveys
-from nvlink_sched.topology.readers import (
-    amd_smi,
-    capture,
-    fmpm,
-    lspci,
-    matrix,
-    rdma,
-    rocm,
-    slices,
-    smi_csv,
-    smi_query,
-)
+from nvlink_sched.topology.readers import amd_smi, capture, fmpm, matrix, nvidia_smi, pci, slices
 
 FORMATS = (
     "`nvidia-smi topo -m`, `nvidia-smi --query-gpu=... --format=csv`, `nvidia-smi -q [-x]`, "
@@ -28,14 +17,14 @@ FORMATS = (
 
 _READERS = (
     matrix.read,
-    smi_csv.read,
-    smi_query.read_text,
-    smi_query.read_xml,
+    nvidia_smi.read_csv,
+    nvidia_smi.read_text,
+    nvidia_smi.read_xml,
     fmpm.read,
-    lspci.read,
-    rdma.read,
-    rocm.read,
-    amd_smi.read,
+    pci.read_lspci,
+    pci.read_rdma,
+    amd_smi.read_rocm_smi,
+    amd_smi.read_amd_smi,
     slices.read_mig,
     slices.read_types,
 )

@@ -9,7 +9,7 @@ from oslo_config import cfg
 
 from nvlink_sched import exceptions
 from nvlink_sched.model import traits
-from nvlink_sched.novaconf import devicespec, parsing
+from nvlink_sched.novaconf import parsing, pci_entries
 from nvlink_sched.topology import file
 from tests.unit.topology import base
 from tests.unit.topology.output import BRIDGED
@@ -249,7 +249,7 @@ class TestExisting(RenderTestCase):
         specs = self.specs(adopted, *args)
         self.assertEqual({"PGPU"}, {each["resource_class"] for each in specs[:8]})
         self.assertEqual(["PGPU"], self.render(adopted, "--nova-conf", old).nvlink.resource_classes)
-        self.assertEqual(["HW_GPU_API_VULKAN", "CUSTOM_MINE"], devicespec.traits(spec))
+        self.assertEqual(["HW_GPU_API_VULKAN", "CUSTOM_MINE"], pci_entries.traits(spec))
         self.assertRefuses("a standard class of devices", "render", adopted.replace("PGPU", "VCPU"))
 
     def test_an_offered_companion_is_tied_to_its_card(self):
@@ -273,7 +273,7 @@ class TestExisting(RenderTestCase):
         )
         self.assertEqual(
             [0, None, 2, None, None, None, 0, 2, None],
-            [traits.numbered(traits.CARD, devicespec.traits(spec)) for spec in specs],
+            [traits.numbered(traits.CARD, pci_entries.traits(spec)) for spec in specs],
         )
         once = self.command("render", *args, existing(device_spec=offer))
         self.assertEqual(once, self.command("render", *args, once))
@@ -316,7 +316,7 @@ class TestRails(RenderTestCase):
         )
         self.assertEqual(
             [*range(8), *range(8)],
-            [traits.numbered(traits.RAIL, devicespec.traits(spec)) for spec in specs],
+            [traits.numbered(traits.RAIL, pci_entries.traits(spec)) for spec in specs],
         )
         self.assertEqual(self.ALIASES, self.aliases(RAILS))
         for form in ("kolla", "helm", "osa"):

@@ -1,4 +1,4 @@
-"""``lspci``, best with ``-Dnn`` and whatever ``-k`` and ``-vv`` add, or a list of IOMMU groups."""
+"""Listings of a host's PCI devices, and of the RDMA names that its NICs have."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from nvlink_sched.topology import names
 from nvlink_sched.topology import survey as surveys
-from nvlink_sched.topology.readers import pci_names
+from nvlink_sched.topology.hardware import nic_products
 from nvlink_sched.topology.readers.capture import Capture, number
 
+_RDMA_SYMLINK = re.compile(rf"/({names.ADDRESS})/infiniband/([\w.-]+)")
+_IBDEV2NETDEV = re.compile(rf"^({names.ADDRESS})\s+([\w.-]+)\s+\(.*==>")
 _HEX = "[0-9a-fA-F]{4}"
 _START = re.compile(rf"({names.ADDRESS})\s")
 _NAMED = re.compile(rf"[^\[]{{1,80}}\[({_HEX})\]:\s(.{{0,300}}?)\[({_HEX}):({_HEX})\]")
@@ -18,6 +20,57 @@ _WITHOUT_IDS = re.compile(rf"\s*([A-Za-z0-9][A-Za-z0-9 -]{{2,60}}?)(?: \[{_HEX}\
 _GROUP = re.compile(r"(?i)IOMMU Group ([0-9]+):?\s*")
 """As the usual scripts print it: before each device, or as a line above the group's devices."""
 _BUSES = re.compile(r"Bus: primary=\w\w,\s+secondary=([0-9a-f]{2}),\s+subordinate=([0-9a-f]{2})")
+# The ids behind the names that lspci prints without -nn, for the devices that matter.
+_CLASSES = {
+    "Ethernet controller": "0200",
+    "Infiniband controller": "0207",
+    "Network controller": "0280",
+    "VGA compatible controller": "0300",
+    "3D controller": "0302",
+    "Display controller": "0380",
+    "Host bridge": "0600",
+    "PCI bridge": "0604",
+    "Bridge": "0680",
+    "Processing accelerators": "1200",
+}
+_VENDORS = {
+    "NVIDIA Corporation": surveys.NVIDIA,
+    "Advanced Micro Devices, Inc. [AMD/ATI]": surveys.AMD,
+    "Mellanox Technologies": nic_products.MELLANOX,
+    "Broadcom Inc. and subsidiaries": "14e4",
+    "Intel Corporation": "8086",
+}
+_GPUS = {
+    "A100 SXM4 40GB": "20b0",
+    "A100 SXM4 80GB": "20b2",
+    "H100 SXM5 80GB": "2330",
+    "H200 SXM 141GB": "2335",
+    "A800-SXM4-80GB": "20f3",
+    "H800": "2324",
+    "H20": "2329",
+    "H20 HBM3e": "232c",
+    "H100 SXM5 94GB": "2339",
+    "B200": "2901",
+    "HGX B200 168GB": "2909",
+    "HGX GB200": "2941",
+    "B300 SXM6 AC": "3182",
+}
+_PRODUCTS = {**{f"[{name}": value for name, value in _GPUS.items()}, **nic_products.IDS_BY_NAME}
+
+
+def read_rdma(capture: Capture, survey: surveys.Survey) -> bool:
+    """Read RDMA devices' addresses from ``ls -l /sys/class/infiniband`` or ``ibdev2netdev -v``."""
+    found = False
+    for place, line in capture.lines:
+        if match := _RDMA_SYMLINK.search(line) or _IBDEV2NETDEV.match(line):
+            address, name = names.address(match[1]) or "", match[2].lower()
+            if survey.rdma_devices.setdefault(name, address) != address:
+                raise place.error(
+                    f"{name} is at {address} here, and at {survey.rdma_devices[name]} in another "
+                    "input. Give each host's files a folder of their own."
+                )
+            found = True
+    return found
 
 
 class _Bridge(NamedTuple):
@@ -27,7 +80,8 @@ class _Bridge(NamedTuple):
     """The buses below it, each with its domain: ``0000:16``."""
 
 
-def read(capture: Capture, survey: surveys.Survey) -> bool:
+def read_lspci(capture: Capture, survey: surveys.Survey) -> bool:
+    """Read ``lspci``, best with ``-Dnn`` and ``-k`` or ``-vv``, or a list of IOMMU groups."""
     found = []
     bridges = []
     device = heading = None
@@ -96,7 +150,7 @@ def _device(place: surveys.Place, address: str, rest: str) -> surveys.PciDevice 
         class_id, vendor_id, product_id = (match[group].lower() for group in (1, 3, 4))
     elif match := _WITHOUT_IDS.match(rest):
         description = re.sub(r"\s\((rev|prog-if) .*", "", match[2])
-        class_id, vendor_id, product_id = pci_names.ids(match[1], description)
+        class_id, vendor_id, product_id = _ids_of_names(match[1], description)
     else:
         return None
     # The marketing name is in the last brackets: "GH100 [H100 SXM5 80GB]".
@@ -126,3 +180,17 @@ def _detail(device: surveys.PciDevice, line: str) -> None:
     # Only root sees capabilities, and a list without the extended ones proves nothing.
     if re.match(r"Capabilities: \[[0-9a-f]{3}", line):
         device.sriov = bool(device.sriov) or "SR-IOV" in line
+
+
+def _ids_of_names(class_name: str, description: str) -> tuple[str, str, str]:
+    """The class, vendor and product. Each is empty where its name is not known."""
+    vendor = next((value for name, value in _VENDORS.items() if description.startswith(name)), "")
+    # lspci gives the id itself for a product that its own list lacks.
+    if unnamed := re.search(r"\bDevice ([0-9a-f]{4})$", description):
+        product = unnamed[1]
+    else:
+        known = (
+            value for name, value in _PRODUCTS.items() if description.rstrip("]").endswith(name)
+        )
+        product = next(known, "")
+    return _CLASSES.get(class_name, ""), vendor, product if vendor else ""

@@ -1,17 +1,25 @@
-"""The JSON entries of ``[pci] alias`` and ``device_spec``, and why Nova would reject one."""
+"""What Nova makes of ``[pci] alias`` and ``device_spec`` entries, worked out without Nova."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import re
 from functools import cached_property
-from typing import Any, Iterable, Iterator, Mapping, NamedTuple
+from typing import Any, Iterable, Iterator, Mapping, NamedTuple, Union
+
+import os_resource_classes
+import os_traits
 
 from nvlink_sched import exceptions
-from nvlink_sched.model.topology import DEVICE_TYPES, GpuSpec
-from nvlink_sched.novaconf import devicespec, parsing
+from nvlink_sched.model import topology as model
+from nvlink_sched.novaconf import parsing
 
+Fields = Mapping[str, Any]
+Device = Union[model.GpuSpec, model.NicSpec, model.Companion]
+
+STANDARD_TRAITS = frozenset(os_traits.get_traits())
 IDS = ("vendor_id", "product_id")
 ADDRESS_PARTS = ("domain", "bus", "slot", "function")
 
@@ -20,19 +28,116 @@ _ALIAS_VALUES = {
     "capability_type": "pci",
     "vendor_id": "[0-9a-fA-F]{4}",
     "product_id": "[0-9a-fA-F]{4}",
-    "device_type": "|".join(DEVICE_TYPES),
+    "device_type": "|".join(model.DEVICE_TYPES),
     "numa_policy": "required|legacy|preferred|socket",
     "resource_class": "(?s).*",
     "traits": "(?s).*",
     "live_migratable": "(?i)t|true|on|y|yes|1|f|false|off|n|no|0",
 }
-_PROBE = GpuSpec(0, "0000:00:00.0", "", "0000", "0000")
+_PROBE = model.GpuSpec(0, "0000:00:00.0", "", "0000", "0000")
+
+
+def json_objects(setting: parsing.Setting) -> list[Fields]:
+    """A setting's JSON objects: ``device_spec`` takes one or a list."""
+    value = setting.as_json()
+    found = value if isinstance(value, list) else [value]
+    if not all(isinstance(entry, dict) for entry in found):
+        raise setting.error(f"{setting.key} must be a JSON object. Nova rejects it too.")
+    return found
+
+
+def refuse_devname(setting: parsing.Setting, entry: Fields) -> None:
+    if entry.get("devname"):
+        raise setting.error(
+            "this names a NIC by devname, and nova-compute does not start with that once "
+            "report_in_placement is on. Give its PCI address instead, which `ethtool -i NAME` "
+            "shows. Under Kolla, set nova_pci_passthrough_whitelist."
+        )
+
+
+def noun(device: model.GpuSpec | model.NicSpec) -> str:
+    return "GPU" if isinstance(device, model.GpuSpec) else "NIC"
+
+
+@contextlib.contextmanager
+def reading(setting: parsing.Setting) -> Iterator[None]:
+    """Report an entry that cannot be matched at its file and line."""
+    try:
+        yield
+    except ValueError as error:
+        raise setting.error(f"Nova cannot read this {setting.key}: {error}.") from error
+
+
+def matches(entry: Fields, gpu: Device) -> bool:
+    """Whether a ``device_spec`` entry covers a device. Keys that Nova does not know are only tags.
+
+    :raises ValueError: where Nova could not read the entry either.
+    """
+    return _matches(entry, gpu, re.split("[:.]", gpu.address))
+
+
+def matches_bus(entry: Fields, device: Device) -> bool:
+    """As ``matches``, for any slot and function on the device's bus."""
+    return _matches(entry, device, device.address.split(":")[:2])
+
+
+def _matches(entry: Fields, device: Device, actual: list[str]) -> bool:
+    """Compares as many parts of the address as ``actual`` has."""
+    if entry.get("devname"):
+        return False
+    ids = [(entry.get(key, "*"), getattr(device, key)) for key in IDS]
+    address = entry.get("address") or "*"
+    try:
+        if isinstance(address, dict):
+            patterns = [re.compile(address.get(part, ".*")) for part in ADDRESS_PARTS]
+            return _agree(ids) and all(p.match(part) for p, part in zip(patterns, actual))
+        slot, _, function = address.partition(".")
+        fields = slot.split(":")
+        if len(fields) > 3:
+            raise ValueError("its address has too many parts")
+        wanted = [*["*"] * (3 - len(fields)), *fields, function]
+        return _agree([*ids, *zip((field.strip() or "*" for field in wanted), actual)])
+    except (re.error, AttributeError, TypeError) as error:
+        raise ValueError("its address or ids are malformed") from error
+
+
+def is_for_one_device(entry: Fields) -> bool:
+    """Whether an entry gives a whole address, with no wildcard."""
+    address = entry.get("address")
+    return isinstance(address, str) and bool(re.fullmatch(r"(\w+:){2}\w+\.\w+", address))
+
+
+def _agree(pairs: list[tuple[str, str]]) -> bool:
+    wrong = [
+        wanted for wanted, actual in pairs if wanted != "*" and int(wanted, 16) != int(actual, 16)
+    ]
+    return not wrong
+
+
+def resource_class(entry: Fields, vendor_id: str, product_id: str) -> str:
+    """The class that an entry gives to, or an alias asks of, a device with these ids."""
+    name = str(entry.get("resource_class") or f"PCI_{vendor_id}_{product_id}").upper()
+    if name in os_resource_classes.STANDARDS or os_resource_classes.is_custom(name):
+        return name
+    return str(os_resource_classes.normalize_name(name))
+
+
+def traits(entry: Fields) -> list[str]:
+    """An entry's traits, as Nova spells them in Placement."""
+    names = [name for name in str(entry.get("traits") or "").split(",") if name]
+    return [name if name in STANDARD_TRAITS else custom(name) for name in names]
+
+
+def custom(name: str) -> str:
+    """A name that is not a standard one, as Nova spells it in Placement."""
+    name = name.upper()
+    return name if os_traits.is_custom(name) else str(os_traits.normalize_name(name))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Entry:
     setting: parsing.Setting
-    fields: Mapping[str, Any]
+    fields: Fields
     fault: str = ""
     """Why Nova rejects it. The other members mean nothing then."""
 
@@ -46,20 +151,20 @@ class Entry:
 
     @cached_property
     def traits(self) -> frozenset[str]:
-        return frozenset(devicespec.traits(self.fields))
+        return frozenset(traits(self.fields))
 
     @cached_property
     def alias_class(self) -> str:
         """The class that an alias asks for; empty where it has neither a class nor both ids."""
         ids = [self.fields.get(key, "") for key in IDS]
         complete = self.fields.get("resource_class") or all(ids)
-        return devicespec.resource_class(self.fields, *ids) if complete else ""
+        return resource_class(self.fields, *ids) if complete else ""
 
-    def class_of(self, gpu: GpuSpec) -> str:
-        return devicespec.resource_class(self.fields, gpu.vendor_id, gpu.product_id)
+    def class_of(self, gpu: model.GpuSpec) -> str:
+        return resource_class(self.fields, gpu.vendor_id, gpu.product_id)
 
-    def matches(self, gpu: GpuSpec) -> bool:
-        return not self.fault and devicespec.matches(self.fields, gpu)
+    def matches(self, gpu: model.GpuSpec) -> bool:
+        return not self.fault and matches(self.fields, gpu)
 
     def say(self, value: str) -> str:
         """A value for a message. One that came through ``$`` may be a password."""
@@ -88,7 +193,7 @@ def _unreadable(setting: parsing.Setting) -> list[Entry]:
 
 def alias(setting: parsing.Setting) -> list[Entry]:
     try:
-        found = devicespec.entries(setting)
+        found = json_objects(setting)
     except exceptions.InputError:
         return _unreadable(setting)
     if setting.value.lstrip().startswith("["):
@@ -96,7 +201,7 @@ def alias(setting: parsing.Setting) -> list[Entry]:
     return [checked_alias(setting, found[0])]
 
 
-def checked_alias(setting: parsing.Setting, fields: Mapping[str, Any]) -> Entry:
+def checked_alias(setting: parsing.Setting, fields: Fields) -> Entry:
     return Entry(setting, fields, _alias_fault(Entry(setting, fields)))
 
 
@@ -150,20 +255,20 @@ def _alias_fault(entry: Entry) -> str:
 
 def device_spec(setting: parsing.Setting) -> list[Entry]:
     try:
-        found = devicespec.entries(setting)
+        found = json_objects(setting)
     except exceptions.InputError:
         return _unreadable(setting)
     return [Entry(setting, fields, _spec_fault(fields)) for fields in found]
 
 
-def _spec_fault(fields: Mapping[str, Any]) -> str:
+def _spec_fault(fields: Fields) -> str:
     if fields.get("devname"):
         return "devname cannot be used with report_in_placement; give the address"
     for key in (*IDS, "traits", "resource_class"):
         if not isinstance(fields.get(key, ""), str):
             return f"its {key} must be a string"
     try:
-        devicespec.matches(fields, _PROBE)
+        matches(fields, _PROBE)
     except ValueError:
         return "its address, vendor_id or product_id is malformed"
 

@@ -1,9 +1,11 @@
-"""The options of nova-api, nova-conductor and nova-scheduler."""
+"""The options of nova.conf other than its PCI entries. Most belong to the controllers."""
 
 from __future__ import annotations
 
+import re
 from typing import Iterator
 
+from nvlink_sched import exceptions
 from nvlink_sched.doctor import flavors
 from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service
 from nvlink_sched.files.lists import listed
@@ -19,9 +21,21 @@ _OURS = "NVLinkFilter"
 _PCI = "PciPassthroughFilter"
 _NUMA = "NUMATopologyFilter"
 _UNIFIED_LIMITS = "nova.quota.UnifiedLimitsDriver"
+_SWITCHES = (
+    ("filter_scheduler", "pci_in_placement"),
+    ("pci", "report_in_placement"),
+    ("scheduler", "enable_isolated_aggregate_filtering"),
+)
+_LISTS = (
+    ("filter_scheduler", "enabled_filters"),
+    ("filter_scheduler", "weight_classes"),
+    ("nvlink", "resource_classes"),
+)
+_SYNTAX_REMEDY = "A comment needs a line of its own, and an indented line continues the one above."
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
+    yield from _misread_values(evidence)
     for service in evidence.running(*CONTROLLERS):
         if not service.is_on(_SECTION, "pci_in_placement"):
             yield Finding(
@@ -163,3 +177,20 @@ def _quota(evidence: Evidence) -> Iterator[Finding]:
                 f"{problem}: Nova uses its legacy quotas.",
                 f"In [quota]: driver = {_UNIFIED_LIMITS}",
             )
+
+
+def _misread_values(evidence: Evidence) -> Iterator[Finding]:
+    """Find options that look right to a person, and that Nova reads otherwise."""
+    for service in evidence.services:
+        for setting in filter(None, (service.conf.last(*option) for option in _SWITCHES)):
+            try:
+                setting.as_bool()
+            except exceptions.InputError:
+                problem = f"{setting.key} is neither true nor false, and Nova rejects it."
+                yield Finding("option-invalid", setting.where, problem, _SYNTAX_REMEDY)
+        for setting in filter(None, (service.conf.last(*option) for option in _LISTS)):
+            items = enumerate(setting.as_list(), 1)
+            wrong = [number for number, item in items if not re.fullmatch(r"[\w.]+", item)]
+            if wrong:
+                problem = f"Item {wrong[0]} of {setting.key} is not one name."
+                yield Finding("option-invalid", setting.where, problem, _SYNTAX_REMEDY)
