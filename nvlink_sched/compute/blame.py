@@ -47,8 +47,10 @@ def device(error: str, addresses: Collection[str], guest_xml: str) -> Blamed | N
     }
     # QEMU starts each message with the option that it was handling, and warns of harmless things.
     option = r"-device (\{.*?\}|\S+): "
-    lines = (re.sub(f".*{option}", "", line) for line in error.splitlines())
-    for line in (line for line in lines if "warning:" not in line):
+    for whole_line in error.splitlines():
+        line = re.sub(f".*{option}", "", whole_line)
+        if "warning:" in line:
+            continue
         for match in re.finditer(r"([0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2})\.[0-7]", line):
             if match[1] in by_card:
                 said = re.sub("^(internal error|Requested operation is not valid): ", "", line)

@@ -41,7 +41,9 @@ def cordon(client: protocols.ReportClient, context: Context, root: str, blamed: 
         LOG.error(
             "Device %s failed a guest's start, and stays in service because [nvlink] %s is "
             "reached: %s",
-            *(blamed.address, option, blamed.said),
+            blamed.address,
+            option,
+            blamed.said,
         )
         return
     note = cordons.Note(blamed.address, True, int(time.time()), blamed.said)
@@ -51,7 +53,8 @@ def cordon(client: protocols.ReportClient, context: Context, root: str, blamed: 
     LOG.error(
         "Cordoned device %s, which failed a guest's start. 'nvlink-sched gpu uncordon' returns "
         "it: %s",
-        *(blamed.address, blamed.said),
+        blamed.address,
+        blamed.said,
     )
 
 

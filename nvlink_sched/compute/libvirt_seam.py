@@ -150,7 +150,7 @@ def _tag(driver: protocols.LibvirtDriver, device: protocols.PciDevice, name: str
     return spec.get_tags().get(name, "") if spec else ""
 
 
-def _traits(driver: protocols.LibvirtDriver, device: protocols.PciDevice) -> Iterable[str]:
+def _traits(driver: protocols.LibvirtDriver, device: protocols.PciDevice) -> frozenset[str]:
     return frozenset(translator.get_traits(_tag(driver, device, "traits")))
 
 
@@ -257,12 +257,12 @@ def _cordon_the_cause(
     ours = {
         device.address: device
         for device in _aliased_devices(instance)
-        if _is_gpu(driver, device) or traits.rail(frozenset(_traits(driver, device)))
+        if _is_gpu(driver, device) or traits.rail(_traits(driver, device))
     }
     if blamed := blame.device(error, ours.keys(), xml):
         failed = ours[blamed.address]
         # Placement has no provider for one slice, so its whole GPU goes out of service.
-        gpu = slices.gpu_address(frozenset(_traits(driver, failed)))
+        gpu = slices.gpu_address(_traits(driver, failed))
         blamed = blamed._replace(address=gpu or blamed.address)
         node = compute_node.ComputeNode.get_by_id(context, failed.compute_node_id)
         failures.cordon(driver.virtapi.reportclient, context, node.uuid, blamed)
@@ -299,11 +299,11 @@ def _detach(call: Call, guest: protocols.Guest, pci_devs: Iterable[protocols.Pci
     for device in marked.values():
         guest.detach_device(device, live=True)
     if marked:
-        patience = CONF.libvirt.device_detach_timeout * CONF.libvirt.device_detach_attempts
+        timeout = CONF.libvirt.device_detach_timeout * CONF.libvirt.device_detach_attempts
         waiting = tenacity.Retrying(
             retry=tenacity.retry_if_result(bool),
             wait=tenacity.wait_fixed(1),
-            stop=tenacity.stop_after_delay(patience),
+            stop=tenacity.stop_after_delay(timeout),
         )
         try:
             waiting(lambda: Domain(guest.get_xml_desc()).marked)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Any, Iterable, Mapping
+from typing import Any, Mapping
 
 import nova.conf
 
@@ -36,7 +36,8 @@ def mark(tree: protocols.ProviderTree, node: str, allocations: Mapping[str, Any]
     for uuid in tree.get_provider_uuids(node):
         provider = tree.data(uuid)
         if provider.name in wanted:
-            tree.update_traits(uuid, _foreign(provider.traits) | wanted[provider.name])
+            foreign = {name for name in provider.traits if not name.startswith(traits.MANAGED)}
+            tree.update_traits(uuid, foreign | wanted[provider.name])
         elif traits.MEDIATED in provider.traits and uuid not in in_use:
             # Nova keeps the provider of a device that it no longer reports, inventory and all.
             tree.remove(uuid)
@@ -51,7 +52,3 @@ def on_this_host(
     """
     here = {uuid: held for uuid, held in allocations.items() if tree.exists(uuid)}
     return here if any(traits.MEDIATED in tree.data(uuid).traits for uuid in here) else allocations
-
-
-def _foreign(names: Iterable[str]) -> set[str]:
-    return {name for name in names if not name.startswith(traits.MANAGED)}

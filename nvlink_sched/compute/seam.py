@@ -57,6 +57,7 @@ def _claim(
     policy = hardware.get_pci_numa_policy_constraint(flavor, instance.image_meta)
     ways = pins.ways(tracker, requests.requests, held or {}, policy)
     if any(map(aliases.is_ours, requests.requests)):
+        # Each way is tried a second time, with the allocation applied before the NUMA nodes.
         for way in pins.ways(tracker, requests.requests, held or {}, policy):
             way.allocation_first = True
             ways.append(way)
@@ -64,11 +65,11 @@ def _claim(
     for way in others:
         # A claim that does not fit has changed nothing yet.
         with contextlib.suppress(exception.ComputeResourcesUnavailable):
-            return _under(way, call)
-    return _under(last, call)
+            return _call_pinned(way, call)
+    return _call_pinned(last, call)
 
 
-def _under(way: pins.Pins, call: Call) -> object:
+def _call_pinned(way: pins.Pins, call: Call) -> object:
     token = _PINS.set(way)
     try:
         return call()

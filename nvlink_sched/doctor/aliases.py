@@ -26,7 +26,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     for service in evidence.running("api", "scheduler"):
         yield from _unmanaged(service, evidence)
     # A request is made from nova-api's aliases, so the others are held against those.
-    for reference in sorted(evidence.running(*CONTROLLERS), key=lambda each: each.role)[:1]:
+    if controllers := evidence.running(*CONTROLLERS):
+        reference = min(controllers, key=lambda each: each.role)
         for service in evidence.services:
             yield from _differing(reference, service, evidence)
 

@@ -78,7 +78,9 @@ def _keys(entry: Entry) -> Iterator[Finding]:
         yield Finding("spec-matches-all", entry.where, problem, "Give it an address.")
 
     address = entry.fields.get("address")
-    for key in address if isinstance(address, dict) else ():
+    if not isinstance(address, dict):
+        return
+    for key in address:
         if key not in ADDRESS_PARTS:
             problem = f"Nova ignores {entry.say(key)!r} in an address, which then matches more."
             remedy = f"An address has the keys {listed(ADDRESS_PARTS)}."

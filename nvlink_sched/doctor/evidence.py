@@ -69,9 +69,9 @@ class Service:
         except exceptions.InputError:
             return False
 
-    def items(self, section: str, key: str, *deprecated: tuple[str, str]) -> list[str] | None:
+    def items(self, section: str, key: str) -> list[str] | None:
         """A list option; None where it is not set."""
-        setting = self.conf.last(section, key, *deprecated)
+        setting = self.conf.last(section, key)
         return setting.as_list() if setting else None
 
     @property

@@ -19,14 +19,12 @@ from nvlink_sched.operations.publish import guest
 
 _RESOURCES = re.compile("resources[a-zA-Z0-9_-]{0,64}:(.+)")
 _POLICY = guest.PCI_NUMA_POLICY
+_Found = Iterator["tuple[str, str, str]"]
+"""The check, the problem and the remedy of each finding about one flavor."""
 _BLAZAR_RESOURCE = "resources:CUSTOM_RESERVATION_"
 _BLAZAR_KEY = "reservation"
 """The metadata key by which a reservation's aggregate names it. Its flavor has the same id."""
 _LEASE_REMEDY = "Delete the lease. Use a physical:host lease, or 'nvlink-sched reservation create'."
-
-
-def ours(evidence: Evidence) -> list[Flavor]:
-    return [flavor for flavor, gpus in gpu_counts(evidence) if gpus]
 
 
 def gpu_counts(evidence: Evidence) -> list[tuple[Flavor, Mapping[str, int]]]:
@@ -45,21 +43,15 @@ def gpu_counts(evidence: Evidence) -> list[tuple[Flavor, Mapping[str, int]]]:
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     for flavor, gpus in gpu_counts(evidence):
-        found = _resources(flavor, bool(gpus), evidence)
+        found = list(_resources(flavor, bool(gpus), evidence))
         if gpus or specs.INTERLOCK in flavor.extra_specs:
-            found = itertools.chain(found, _aliases(flavor, evidence))
+            found += _aliases(flavor, evidence)
         if gpus and evidence.snapshot:
-            found = itertools.chain(
-                found,
-                _interlock(flavor),
-                _servable(flavor, gpus, evidence.snapshot),
-                _numa(flavor, gpus, evidence),
-            )
+            found += _interlock(flavor)
+            found += _servable(flavor, gpus, evidence.snapshot)
+            found += _numa(flavor, gpus, evidence)
         for name, problem, remedy in found:
             yield Finding(name, f"flavor {flavor.name}", problem, remedy)
-
-
-_Found = Iterator["tuple[str, str, str]"]
 
 
 def command(verb: str, flavor: Flavor, spec: str) -> str:
@@ -138,7 +130,9 @@ def _numa(flavor: Flavor, gpus: Mapping[str, int], evidence: Evidence) -> _Found
     strict = {"legacy", "required"}.intersection(
         [flavor.extra_specs[_POLICY]] if _POLICY in flavor.extra_specs else policies or ["legacy"]
     )
-    for name, count in gpus.items() if nodes and strict else ():
+    if not (nodes and strict):
+        return
+    for name, count in gpus.items():
         spans = [span for kind in evidence.kinds for span in _spans(kind, name, count)]
         if spans and min(spans) > nodes:
             problem = (

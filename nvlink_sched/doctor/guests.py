@@ -21,7 +21,7 @@ MAX_SOCKETS = 8
 """No common server has more, and a guest's software does not expect it."""
 
 
-class _GpuFlavor(NamedTuple):
+class _ServedFlavor(NamedTuple):
     flavor: Flavor
     resource_class: str
     gpus: int
@@ -53,7 +53,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     yield from _hosts(offered, evidence)
 
 
-def _gpu_flavors(evidence: Evidence, snapshot: Snapshot) -> Iterator[_GpuFlavor]:
+def _gpu_flavors(evidence: Evidence, snapshot: Snapshot) -> Iterator[_ServedFlavor]:
     for flavor, gpus in flavors.gpu_counts(evidence):
         for name, count in gpus.items():
             groups_by_host = (
@@ -61,7 +61,7 @@ def _gpu_flavors(evidence: Evidence, snapshot: Snapshot) -> Iterator[_GpuFlavor]
             )
             hosts = [host for host, groups in groups_by_host if groups and count in groups.sizes()]
             if hosts:
-                yield _GpuFlavor(flavor, name, count, hosts)
+                yield _ServedFlavor(flavor, name, count, hosts)
 
 
 def _all_set(hosts: Sequence[Host], evidence: Evidence, option: str, word: str) -> bool:
@@ -71,7 +71,7 @@ def _all_set(hosts: Sequence[Host], evidence: Evidence, option: str, word: str) 
     return bool(settings) and all(each and word in each.value for each in settings)
 
 
-def _bits_needed(each: _GpuFlavor) -> int:
+def _bits_needed(each: _ServedFlavor) -> int:
     """A GPU's memory window (BAR) is its memory, rounded up to a power of two.
 
     The windows go above the RAM, and aligning them can waste as much again. OVMF also keeps them
@@ -87,7 +87,7 @@ def _bits_needed(each: _GpuFlavor) -> int:
     return (max(each.flavor.ram_mib + 2 * bars_mib, 8 * bars_mib) << 20).bit_length()
 
 
-def _address_bits(each: _GpuFlavor, evidence: Evidence) -> Iterator[Finding]:
+def _address_bits(each: _ServedFlavor, evidence: Evidence) -> Iterator[Finding]:
     extra = each.flavor.extra_specs
     mode = extra.get(guest.ADDRESS_MODE)
     passthrough = each.set(f"{guest.ADDRESS_MODE}=passthrough")
@@ -114,7 +114,7 @@ def _address_bits(each: _GpuFlavor, evidence: Evidence) -> Iterator[Finding]:
         yield each.finding("flavor-address-bits", problem, remedy)
 
 
-def _machine_type(each: _GpuFlavor, evidence: Evidence) -> Iterator[Finding]:
+def _machine_type(each: _ServedFlavor, evidence: Evidence) -> Iterator[Finding]:
     if specs.wants_mirrored_layout(each.flavor.extra_specs) or not each.on_x86:
         return
     if not _all_set(each.on_x86, evidence, "hw_machine_type", "q35"):
@@ -125,7 +125,7 @@ def _machine_type(each: _GpuFlavor, evidence: Evidence) -> Iterator[Finding]:
         yield each.finding("flavor-machine-type", problem, each.set(f"{specs.LAYOUT}=mirror"))
 
 
-def _cpu_shape(each: _GpuFlavor) -> Iterator[Finding]:
+def _cpu_shape(each: _ServedFlavor) -> Iterator[Finding]:
     flavor = each.flavor
     if flavor.vcpus > MAX_SOCKETS and not guest.has_cpu_shape(flavor.extra_specs):
         sockets = max(1, guest.numa_nodes(flavor.extra_specs))
@@ -133,7 +133,7 @@ def _cpu_shape(each: _GpuFlavor) -> Iterator[Finding]:
         yield each.finding("flavor-cpu-shape", problem, each.set(f"{guest.SOCKETS}={sockets}"))
 
 
-def _host_memory(each: _GpuFlavor) -> Iterator[Finding]:
+def _host_memory(each: _ServedFlavor) -> Iterator[Finding]:
     """A host must keep 1/64 of its RAM, which is 16 GiB of 1 TiB."""
     ram_mib = each.flavor.ram_mib
     left_by_host = {}
@@ -156,15 +156,15 @@ def _host_memory(each: _GpuFlavor) -> Iterator[Finding]:
         yield each.finding("flavor-host-memory", problem, remedy)
 
 
-def _numa_nodes(offered: Sequence[_GpuFlavor], snapshot: Snapshot) -> Iterator[Finding]:
+def _numa_nodes(offered: Sequence[_ServedFlavor], snapshot: Snapshot) -> Iterator[Finding]:
     """Only where ``flavor publish`` would give nodes: elsewhere they would cost capacity."""
     offers = {
         FlavorDraft(
-            catalog.Entry(),
-            traits.model_name(each.resource_class),
-            each.resource_class,
-            each.gpus,
-            each.hosts,
+            entry=catalog.Entry(),
+            model=traits.model_name(each.resource_class),
+            resource_class=each.resource_class,
+            gpus=each.gpus,
+            hosts=each.hosts,
         ): each
         for each in offered
     }
@@ -179,7 +179,7 @@ def _numa_nodes(offered: Sequence[_GpuFlavor], snapshot: Snapshot) -> Iterator[F
             yield each.finding("flavor-numa-nodes", problem, remedy)
 
 
-def _hosts(offered: Sequence[_GpuFlavor], evidence: Evidence) -> Iterator[Finding]:
+def _hosts(offered: Sequence[_ServedFlavor], evidence: Evidence) -> Iterator[Finding]:
     """The hosts that cannot give the flavors what they ask for, or need."""
     too_old, flat = set(), collections.defaultdict(list)
     for each in offered:

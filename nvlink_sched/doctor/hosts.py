@@ -49,9 +49,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 def _failures(host: Host) -> Iterator[Finding]:
     for note in host.failures:
-        command = shlex.join(
-            ["nvlink-sched", "gpu", "uncordon", host.name, note.address, "--apply"]
-        )
+        command = f"nvlink-sched gpu uncordon {shlex.join([host.name, note.address])} --apply"
         remedy = f"Read its nova-compute's log, and mend the device. Then: {command}"
         yield Finding("gpu-failed", host.name, f"{report.failure(note)}.", remedy)
 

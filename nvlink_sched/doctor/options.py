@@ -82,7 +82,7 @@ def _enabled(service: Service, evidence: Evidence) -> Iterator[Finding]:
         _OURS: "nothing keeps a server's GPUs in one NVLink group",
         _PCI: "a host is chosen without asking Nova's PCI tracker, and builds fail there",
     }
-    if any(flavors.numa_nodes(flavor) for flavor in flavors.ours(evidence)):
+    if any(gpus and flavors.numa_nodes(flavor) for flavor, gpus in flavors.gpu_counts(evidence)):
         needed[_NUMA] = "GPU flavors with a NUMA layout get GPUs that nova-compute then rejects"
     for name, effect in needed.items():
         if name not in enabled:
@@ -116,8 +116,8 @@ def _isolation(evidence: Evidence) -> Iterator[Finding]:
     ours = [aggregate.name for aggregate in aggregates if isolation.is_ours(aggregate)]
     option = ("scheduler", "enable_isolated_aggregate_filtering")
     # The scheduler plugin enforces these aggregates by itself, but the middleware asks Nova.
-    for service in evidence.running("api") if ours else ():
-        if not service.is_on(*option):
+    for service in evidence.running("api"):
+        if ours and not service.is_on(*option):
             problem = f"Availability counts the hosts of {listed(ours)} for every flavor."
             remedy = f"In [scheduler]: {option[1]} = true"
             yield Finding("isolation-off", service.where(*option), problem, remedy)

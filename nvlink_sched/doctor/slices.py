@@ -32,9 +32,11 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         yield from _aliases(service, list(evidence.topology.slice_models.values()))
 
     snapshot = evidence.snapshot
-    for host in snapshot.hosts if snapshot else ():
+    if snapshot is None:
+        return
+    for host in snapshot.hosts:
         found = evidence.kind(host.name)
-        if not (snapshot and found and host.gpus):
+        if not (found and host.gpus):
             continue
         kind = by_name[found[0].name]
         for change in convert_plan.changes(kind, found[1], host):
@@ -129,7 +131,9 @@ def check_vgpus(evidence: Evidence) -> Iterator[Finding]:
         gpus = [gpu.address for gpu in found[0].gpus if service.spec_for(gpu)] if found else []
         yield from _vgpus_in_conf(service, gpus)
 
-    for host in evidence.snapshot.gpu_hosts if evidence.snapshot else ():
+    if evidence.snapshot is None:
+        return
+    for host in evidence.snapshot.gpu_hosts:
         ours = [gpu.address for gpu in host.gpus]
         others = (device for device in host.devices if device not in host.gpus)
         parents = [d.address for d in others if d.resource_class == "VGPU" or d.address in ours]

@@ -6,6 +6,7 @@ or from anything that holds the hook's lock, can deadlock.
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import NamedTuple
 
@@ -38,19 +39,13 @@ def running(settings: Settings) -> list[Guest]:
     try:
         for name in sorted(os.listdir(folder)):
             path = os.path.join(folder, name)
-            if name.endswith(".xml") and (xml := _read(path)) is not None:
-                found.append(parse(xml, settings, path))
+            if name.endswith(".xml"):
+                # The file is gone if its guest has just stopped.
+                with contextlib.suppress(FileNotFoundError), open(path, "rb") as stream:
+                    found.append(parse(stream.read(), settings, path))
     except OSError as error:
         raise exceptions.Error(
             f"{error.filename}: cannot tell which guests run: {error.strerror}. Start libvirt, "
             "work as root, or install the hook with the right --libvirt-run-dir."
         ) from error
     return found
-
-
-def _read(path: str) -> bytes | None:
-    try:
-        with open(path, "rb") as stream:
-            return stream.read()
-    except FileNotFoundError:
-        return None  # It has just stopped.

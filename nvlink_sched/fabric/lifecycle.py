@@ -17,24 +17,24 @@ from nvlink_sched.fabric.settings import Settings
 def prepare(settings: Settings, guest: Guest, runner: fmpm.Runner = fmpm.run) -> None:
     """Activate the partition that is exactly the guest's GPUs, or raise."""
     if guest.modules:
-        session.patiently(settings, runner, lambda turn: _activate(turn, guest))
+        session.patiently(settings, runner, lambda locked: _activate(locked, guest))
 
 
 def started(settings: Settings, guest: Guest, runner: fmpm.Runner = fmpm.run) -> None:
     """Note that the start is over. From here on, libvirt's files say whether the guest lives."""
     if not guest.modules:
         return
-    with session.begin(settings, runner) as turn:
-        if all(each.uuid != guest.uuid for each in turn.guests):
+    with session.begin(settings, runner) as locked:
+        if all(each.uuid != guest.uuid for each in locked.guests):
             raise exceptions.Error(
                 f"{settings.libvirt_run_dir} does not list this guest, so its partition would "
                 "pass for unused. Install the hook with the right --libvirt-run-dir."
             )
-        numbers = [number for number in _claimed(turn.claims, guest) if turn.owner(number)]
+        numbers = [number for number in _claimed(locked.claims, guest) if locked.owner(number)]
         if not numbers:
             raise exceptions.Error("The guest lost its partition while starting. Start it again.")
         for number in numbers:
-            turn.record(number, guest, state.RUNNING)
+            locked.record(number, guest, state.RUNNING)
 
 
 def release(settings: Settings, guest: Guest, runner: fmpm.Runner = fmpm.run) -> None:
@@ -45,17 +45,17 @@ def release(settings: Settings, guest: Guest, runner: fmpm.Runner = fmpm.run) ->
     """
     if not _claimed(state.read(settings.state_dir), guest):
         return
-    with session.begin(settings, runner) as turn:
-        for number in _claimed(turn.claims, guest):
-            turn.record(number, guest, state.STOPPED)
-        _give_up(turn, guest, turn.client.partitions())
+    with session.begin(settings, runner) as locked:
+        for number in _claimed(locked.claims, guest):
+            locked.record(number, guest, state.STOPPED)
+        _release_claims(locked, guest, locked.client.partitions())
 
 
-def _activate(turn: session.Session, guest: Guest) -> None:
-    table = turn.client.partitions()
+def _activate(locked: session.Session, guest: Guest) -> None:
+    table = locked.client.partitions()
     wanted = next((each for each in table if each.modules == guest.modules), None)
     if wanted is None:
-        addresses = ", ".join(turn.settings.addresses(guest.modules))
+        addresses = ", ".join(locked.settings.addresses(guest.modules))
         modules = ", ".join(map(str, sorted(guest.modules)))
         raise exceptions.Error(
             f"GPUs {addresses} (modules {modules}) are no Fabric Manager partition, so they "
@@ -63,31 +63,31 @@ def _activate(turn: session.Session, guest: Guest) -> None:
         )
     overlapping = [each for each in table if each.modules & wanted.modules]
     for partition in overlapping:
-        held = partition is wanted or partition.active or turn.owner(partition.id)
-        if held and turn.users(partition) - {guest.uuid}:
+        held = partition is wanted or partition.active or locked.owner(partition.id)
+        if held and locked.users(partition) - {guest.uuid}:
             raise exceptions.Error(
                 f"Partition {wanted.id} cannot be activated: another guest uses GPUs of partition "
                 f"{partition.id}. Run `nvlink-sched fabric status` on the host."
             )
     for partition in overlapping:
-        turn.free(partition)
+        locked.free(partition)
     # A release may have been missed, and a resize on the same host changes a guest's GPUs.
-    _give_up(turn, guest, table)
-    turn.record(wanted.id, guest, state.STARTING)
+    _release_claims(locked, guest, table)
+    locked.record(wanted.id, guest, state.STARTING)
     try:
-        turn.client.activate(wanted.id)
+        locked.client.activate(wanted.id)
     except fmpm.Failed:
         # The claim stays, since the request may yet take effect, but it holds nobody up.
-        turn.record(wanted.id, guest, state.STOPPED)
+        locked.record(wanted.id, guest, state.STOPPED)
         raise
 
 
-def _give_up(turn: session.Session, guest: Guest, table: list[fmpm.Partition]) -> None:
-    for number in _claimed(turn.claims, guest):
+def _release_claims(locked: session.Session, guest: Guest, table: list[fmpm.Partition]) -> None:
+    for number in _claimed(locked.claims, guest):
         for partition in table:
-            if partition.id == number and turn.users(partition) <= {guest.uuid}:
-                turn.free(partition)
-        turn.forget(number)
+            if partition.id == number and locked.users(partition) <= {guest.uuid}:
+                locked.free(partition)
+        locked.forget(number)
 
 
 def _claimed(claims: dict[int, state.Claim], guest: Guest) -> list[int]:

@@ -32,42 +32,42 @@ class Row(NamedTuple):
         return self.status in (OK, STARTING)
 
 
-def rows(turn: Session) -> list[Row]:
+def rows(locked: Session) -> list[Row]:
     """One for each partition that is active, claimed or needed, and each guest that has none."""
-    table = turn.client.partitions()
-    homes = {guest: _home(turn, table, guest) for guest in turn.guests}
+    table = locked.client.partitions()
+    partitions = {guest: _partition_of(locked, table, guest) for guest in locked.guests}
     found = []
     for partition in table:
-        guest = next((guest for guest, home in homes.items() if home is partition), None)
-        claim = turn.claims.get(partition.id)
+        guest = next((guest for guest, own in partitions.items() if own is partition), None)
+        claim = locked.claims.get(partition.id)
         if guest or claim or partition.active:
-            found.append(Row(_status(turn, partition, guest), partition, guest, claim))
-    found += [Row(SPLIT, None, g, None) for g, home in homes.items() if g.modules and not home]
+            found.append(Row(_status(locked, partition, guest), partition, guest, claim))
+    found += [Row(SPLIT, None, g, None) for g, own in partitions.items() if g.modules and not own]
     return found
 
 
-def mend(turn: Session) -> list[tuple[Row, str | None]]:
+def mend(locked: Session) -> list[tuple[Row, str | None]]:
     """Act on each difference. Gives it with the reason, if any, why it is still there."""
-    found = [row for row in rows(turn) if not row.fine]
+    found = [row for row in rows(locked) if not row.fine]
     errors: dict[int, str] = {}
     for row in found:
         if row.partition and row.guest:
-            turn.record(row.partition.id, row.guest, state.RUNNING)
-    if turn.damaged:
-        turn.save()
+            locked.record(row.partition.id, row.guest, state.RUNNING)
+    if locked.damaged:
+        locked.save()
     statuses = {row.status for row in found}
     # A restarted Fabric Manager may list all as inactive while the links still carry traffic.
     if INACTIVE in statuses and not statuses & {SPLIT, MISMATCHED}:
-        turn.restore()
+        locked.restore()
     # Deactivations first: a stranded partition may overlap one that is needed.
-    todo = [row for row in rows(turn) if row.status in ACTIONS] if found else []
+    todo = [row for row in rows(locked) if row.status in ACTIONS] if found else []
     for row in sorted(todo, key=lambda row: row.status == INACTIVE):
         assert row.partition
         try:
             if row.status == INACTIVE:
-                turn.client.activate(row.partition.id)
+                locked.client.activate(row.partition.id)
             elif row.status in (STRANDED, STALE):
-                turn.free(row.partition)
+                locked.free(row.partition)
         except fmpm.NotReady:
             raise
         except fmpm.Failed as error:
@@ -75,17 +75,19 @@ def mend(turn: Session) -> list[tuple[Row, str | None]]:
     return [(row, errors.get(row.partition.id) if row.partition else None) for row in found]
 
 
-def _home(turn: Session, table: list[fmpm.Partition], guest: Guest) -> fmpm.Partition | None:
+def _partition_of(
+    locked: Session, table: list[fmpm.Partition], guest: Guest
+) -> fmpm.Partition | None:
     for partition in table:
-        owner = turn.owner(partition.id)
+        owner = locked.owner(partition.id)
         # Around a suspend, Nova unplugs and plugs the GPUs one at a time.
         if owner and owner.uuid == guest.uuid and guest.modules <= partition.modules:
             return partition
     return next((partition for partition in table if partition.modules == guest.modules), None)
 
 
-def _status(turn: Session, partition: fmpm.Partition, guest: Guest | None) -> str:
-    owner = turn.owner(partition.id)
+def _status(locked: Session, partition: fmpm.Partition, guest: Guest | None) -> str:
+    owner = locked.owner(partition.id)
     if guest:
         if not partition.active:
             return INACTIVE
@@ -94,4 +96,4 @@ def _status(turn: Session, partition: fmpm.Partition, guest: Guest | None) -> st
         return STARTING
     if not partition.active:
         return STALE
-    return MISMATCHED if turn.users(partition) else STRANDED
+    return MISMATCHED if locked.users(partition) else STRANDED

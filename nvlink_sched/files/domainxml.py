@@ -19,7 +19,7 @@ class Domain(NamedTuple):
     """The host's addresses of its PCI host devices, in the order of the XML."""
 
 
-class _Builder(ElementTree.TreeBuilder):
+class _NoDoctypeBuilder(ElementTree.TreeBuilder):
     def doctype(self, name: str, pubid: str | None, system: str | None) -> None:
         """Entities need a document type, and libvirt writes none."""
         raise ValueError("it declares a document type")
@@ -28,7 +28,7 @@ class _Builder(ElementTree.TreeBuilder):
 def parse(xml: str | bytes, source: str, remedy: str = "") -> Domain:
     """Read a domain, or the status file that libvirt wraps around a running one."""
     try:
-        root = ElementTree.fromstring(xml, ElementTree.XMLParser(target=_Builder()))
+        root = ElementTree.fromstring(xml, ElementTree.XMLParser(target=_NoDoctypeBuilder()))
         domain = root.find("domain") if root.tag == "domstatus" else root
         if domain is None or domain.tag != "domain" or not domain.findtext("uuid", "").strip():
             raise ValueError("it has no domain with a UUID")

@@ -66,7 +66,7 @@ class Renderer:
 
     def compute(self, host: str) -> str:
         kind = lookup.kind_of(self.topology, host)
-        if any(gpu_products.is_grace(gpu.vendor_id, gpu.product_id) for gpu in kind.gpus):
+        if gpu_products.has_grace(kind):
             self.warn(f"{kind.name}: {gpu_products.GRACE_WARNING}")
         if self.format in _BINDINGS:
             return HEADER + self._binding(kind)
@@ -86,8 +86,10 @@ class Renderer:
             if not kind.hosts:
                 self.warn(f"Kind {kind.name} lists no hosts, so nothing is written for it.")
         found = {path: self.controller() for path in shared}
-        for host in self.topology.hosts if per_host else ():
-            found[per_host.format(host)] = self.compute(host)
+        if per_host:
+            found.update(
+                {per_host.format(host): self.compute(host) for host in self.topology.hosts}
+            )
         return found
 
     def _binding(self, kind: model.HostKind) -> str:
@@ -104,8 +106,7 @@ class Renderer:
         return render.controller_options(self.topology, self.existing, self.warn, filters)
 
     def _compute_options(self, host: str) -> list[render.Option]:
-        kind = lookup.kind_of(self.topology, host)
-        return render.compute_options(self.topology, kind, host, self.existing, self.warn)
+        return render.compute_options(self.topology, host, self.existing, self.warn)
 
     def _helm(self, shared: list[render.Option], hosts: Iterable[str]) -> str:
         def nova(found: list[render.Option]) -> dict[str, Any]:

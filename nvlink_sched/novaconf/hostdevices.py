@@ -23,7 +23,8 @@ def entries(
     gpus = kind.unsliced.gpus
     companions = [companion for gpu in gpus for companion in gpu.companions]
     of_sliced = [function for sliced in kind.sliced for function in _functions(sliced)]
-    _require_narrow(kind, existing)
+    if kind.sliced:
+        _require_narrow(kind, existing)
     inherited, kept = _read_existing([*gpus, *nics, *companions, *of_sliced], existing, warn)
     _require_readable(existing)
 
@@ -76,7 +77,7 @@ def _functions(sliced: model.SlicedGpu) -> list[model.Companion]:
 
 
 def _require_narrow(kind: model.HostKind, existing: NovaConf) -> None:
-    for setting in existing.device_specs() if kind.sliced else ():
+    for setting in existing.device_specs():
         for entry in pci_entries.json_objects(setting):
             with pci_entries.reading(setting):
                 hit = [
@@ -142,7 +143,7 @@ def _merged(
     fields: dict[str, str], our_traits: list[str], old: pci_entries.Fields
 ) -> dict[str, Any]:
     """A device keeps the tags and foreign traits of the entry that used to cover it."""
-    foreign = [name for name in _written_traits(old) if not _is_ours(name)]
+    foreign = [name for name in pci_entries.written_traits(old) if not _is_ours(name)]
     entry = {**fields, "traits": ",".join([*our_traits, *foreign])}
     tags = {key: old[key] for key in old if key not in (*entry, "vendor_id", "product_id")}
     return {**entry, **tags}
@@ -150,7 +151,7 @@ def _merged(
 
 def _ungrouped(setting: Setting, entry: pci_entries.Fields, warn: Warn) -> pci_entries.Fields:
     """GPUs, groups, rails and cards are numbered anew, so an old number could name a wrong one."""
-    written = _written_traits(entry)
+    written = pci_entries.written_traits(entry)
     sound = [name for name in written if not _is_numbered_anew(pci_entries.custom(name))]
     if sound == written:
         return entry
@@ -159,10 +160,6 @@ def _ungrouped(setting: Setting, entry: pci_entries.Fields, warn: Warn) -> pci_e
         "on no rail. To stop offering it, delete its line once no server uses it."
     )
     return {**entry, "traits": ",".join(sound)}
-
-
-def _written_traits(entry: pci_entries.Fields) -> list[str]:
-    return [name for name in str(entry.get("traits") or "").split(",") if name]
 
 
 def _is_numbered_anew(trait: str) -> bool:

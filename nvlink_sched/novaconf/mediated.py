@@ -27,8 +27,9 @@ def _is_ours(conf: NovaConf, mdev_type: str) -> bool:
 def nova_options(kind: model.HostKind, existing: NovaConf) -> Iterator[tuple[str, str, str]]:
     """Section, key and value."""
     by_type: dict[str, list[model.SlicedGpu]] = {}
-    for sliced in (each for each in kind.sliced if each.is_mediated):
-        by_type.setdefault(sliced.slicing.mdev_type, []).append(sliced)
+    for sliced in kind.sliced:
+        if sliced.is_mediated:
+            by_type.setdefault(sliced.slicing.mdev_type, []).append(sliced)
     enabled = enabled_types(existing)
     before = enabled.as_list() if enabled else []
     theirs = [name for name in before if not _is_ours(existing, name)]

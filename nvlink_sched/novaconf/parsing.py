@@ -7,7 +7,7 @@ import glob
 import json
 import os
 import re
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterator
 
 from oslo_config import iniparser, types
 
@@ -105,8 +105,8 @@ def read(*paths: str | os.PathLike[str]) -> NovaConf:
     return _substituted([_Parser(path).settings(textfile.read(path)) for path in files])
 
 
-def parse(text: str, source: str = "nova.conf") -> NovaConf:
-    return _substituted([_Parser(source).settings(text)])
+def parse(text: str) -> NovaConf:
+    return _substituted([_Parser("nova.conf").settings(text)])
 
 
 class _Parser(iniparser.BaseParser):
@@ -140,11 +140,11 @@ class _Parser(iniparser.BaseParser):
         if self._section is None:
             raise iniparser.ParseError("An option stands before any [section]", self._start, "")
         raw = "\n".join(value)
-        self._found.append(Setting(self._path, self._start, self._section, key, raw, raw))
+        setting = Setting(self._path, self._start, self._section, key=key, raw=raw, value=raw)
+        self._found.append(setting)
 
 
-def _substituted(files: Iterable[list[Setting]]) -> NovaConf:
-    files = list(files)
+def _substituted(files: list[list[Setting]]) -> NovaConf:
     latest = {(each.section, each.key): each for file in files for each in file}
     known: dict[Setting, str] = {}
 

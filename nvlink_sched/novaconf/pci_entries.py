@@ -34,7 +34,8 @@ _ALIAS_VALUES = {
     "traits": "(?s).*",
     "live_migratable": "(?i)t|true|on|y|yes|1|f|false|off|n|no|0",
 }
-_PROBE = model.GpuSpec(0, "0000:00:00.0", "", "0000", "0000")
+_PROBE = model.Companion("0000:00:00.0", vendor_id="0000", product_id="0000")
+"""Any device will do to find out whether an entry can be read."""
 
 
 def json_objects(setting: parsing.Setting) -> list[Fields]:
@@ -108,10 +109,9 @@ def is_for_one_device(entry: Fields) -> bool:
 
 
 def _agree(pairs: list[tuple[str, str]]) -> bool:
-    wrong = [
-        wanted for wanted, actual in pairs if wanted != "*" and int(wanted, 16) != int(actual, 16)
-    ]
-    return not wrong
+    """Every pair is converted, even after a mismatch, so that a malformed number raises."""
+    numbers = [(int(wanted, 16), int(actual, 16)) for wanted, actual in pairs if wanted != "*"]
+    return all(wanted == actual for wanted, actual in numbers)
 
 
 def resource_class(entry: Fields, vendor_id: str, product_id: str) -> str:
@@ -122,10 +122,13 @@ def resource_class(entry: Fields, vendor_id: str, product_id: str) -> str:
     return str(os_resource_classes.normalize_name(name))
 
 
+def written_traits(entry: Fields) -> list[str]:
+    return [name for name in str(entry.get("traits") or "").split(",") if name]
+
+
 def traits(entry: Fields) -> list[str]:
     """An entry's traits, as Nova spells them in Placement."""
-    names = [name for name in str(entry.get("traits") or "").split(",") if name]
-    return [name if name in STANDARD_TRAITS else custom(name) for name in names]
+    return [name if name in STANDARD_TRAITS else custom(name) for name in written_traits(entry)]
 
 
 def custom(name: str) -> str:

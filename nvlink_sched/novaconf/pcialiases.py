@@ -33,21 +33,20 @@ def entries(
     for setting in existing.aliases():
         for alias in pci_entries.json_objects(setting):
             name = str(alias.get("name", "")).strip()
-            vendor, product = (
-                str(alias.get(key, "")).lower() for key in ("vendor_id", "product_id")
-            )
+            vendor, product = (str(alias.get(key, "")).lower() for key in pci_entries.IDS)
             asks = pci_entries.resource_class(alias, vendor, product)
             wanted = by_class.get(asks)
             if name in models:
                 _require_match(setting, alias, asks, models[name])
             elif wanted is None and (vendor, product) in by_ids:
+                noun = pci_entries.noun(by_ids[vendor, product])
                 warn(
                     f"{setting.where}: alias {text.quote(name)} asks for class {text.quote(asks)}, "
-                    f"so it will not find the topology's {pci_entries.noun(by_ids[vendor, product])}"
-                    "s. To keep it working, give them that resource_class in the topology file."
+                    f"so it will not find the topology's {noun}s. To keep it working, give them "
+                    "that resource_class in the topology file."
                 )
-            has_our_trait = traits.MANAGED in pci_entries.traits(alias)
-            if isinstance(wanted, model.GpuSpec) and not has_our_trait:
+            is_gpu = isinstance(wanted, model.GpuSpec)
+            if is_gpu and traits.MANAGED not in pci_entries.traits(alias):
                 unmarked.append(asks)
             ids = _ids(topology, wanted.model) if wanted and not product else {}
             if ids.keys() - alias.keys():
@@ -63,7 +62,7 @@ def entries(
             if all(alias != each.fields for each in kept):
                 kept.append(checked_alias(setting, alias))
     # The output turns PCI in Placement on, under which Nova rejects aliases that it took before.
-    for rejection in rejected_aliases(kept):
+    if rejection := next(rejected_aliases(kept), None):
         raise rejection.alias.setting.error(f"{rejection.problem} {rejection.remedy}")
     new = [_new(topology, device) for name, device in models.items() if name not in taken]
     return [*(each.fields for each in kept), *new], unmarked
@@ -83,10 +82,6 @@ def _devices(kind: model.HostKind) -> list[_Device]:
     return [*kind.gpus, *kind.nics]
 
 
-def _kinds_with(topology: model.Topology, name: str) -> list[model.HostKind]:
-    return [kind for kind in topology.kinds if any(each.model == name for each in _devices(kind))]
-
-
 def _ids(topology: model.Topology, name: str) -> dict[str, str]:
     """The PCI ids for a model's alias.
 
@@ -97,7 +92,8 @@ def _ids(topology: model.Topology, name: str) -> dict[str, str]:
     """
     if name in topology.slice_models:
         return {"vendor_id": topology.slice_models[name].gpu.vendor_id}
-    devices = [device for kind in _kinds_with(topology, name) for device in _devices(kind)]
+    kinds = [kind for kind in topology.kinds if any(each.model == name for each in _devices(kind))]
+    devices = [device for kind in kinds for device in _devices(kind)]
     own = [device for device in devices if device.model == name]
     ids = {"vendor_id": own[0].vendor_id}
     if len(own) < len(devices) and len({device.product_id for device in own}) == 1:

@@ -40,7 +40,7 @@ def compute(
     topology: model.Topology, host: str, existing: NovaConf = _NOTHING, warn: Warn = _ignore
 ) -> str:
     """For one host's nova-compute."""
-    return ini(compute_options(topology, lookup.kind_of(topology, host), host, existing, warn))
+    return ini(compute_options(topology, host, existing, warn))
 
 
 def ini(found: Iterable[Option]) -> str:
@@ -88,13 +88,13 @@ def controller_options(
         *listed(_SCHEDULER, "weight_classes", ["nova.scheduler.weights.all_weighers"]),
         "nvlink_sched.scheduler.all_weighers",
     )
-    aliases, unmarked = _aliases(topology, existing, warn)
+    aliases, unmarked = pcialiases.entries(topology, existing, warn)
     found = [
         Option(_SCHEDULER, "pci_in_placement", "true"),
         Option(_SCHEDULER, "available_filters", _once(available)),
         Option(_SCHEDULER, "enabled_filters", ",".join(_once(enabled))),
         Option(_SCHEDULER, "weight_classes", ",".join(_once(weighers))),
-        aliases,
+        Option("pci", "alias", _json_lines(aliases)),
     ]
     if classes := _once([*listed("nvlink", "resource_classes"), *unmarked]):
         found.append(Option("nvlink", "resource_classes", ",".join(classes)))
@@ -102,21 +102,24 @@ def controller_options(
 
 
 def compute_options(
-    topology: model.Topology, kind: model.HostKind, host: str, existing: NovaConf, warn: Warn
+    topology: model.Topology, host: str, existing: NovaConf, warn: Warn
 ) -> list[Option]:
+    kind = lookup.kind_of(topology, host)
     devices = hostdevices.entries(kind, host, existing, warn)
-    of_mdevs = mediated.nova_options(kind, existing)
-    marked = tuple(map(_json, mediated.entries(kind)))
-    return [
+    aliases, _ = pcialiases.entries(topology, existing, warn)
+    found = [
         # nova-compute validates the aliases at start, and takes one without ids only with this.
         Option(_SCHEDULER, "pci_in_placement", "true"),
         Option("pci", "report_in_placement", "true"),
-        _aliases(topology, existing, warn)[0],
-        Option("pci", "device_spec", _once([_json(entry) for entry in devices])),
-        *(Option(section, key, _escape(value)) for section, key, value in of_mdevs),
-        Option("nvlink", "compute_plugin", "true"),
-        *([Option("nvlink", "mediated_slices", marked)] if marked else []),
+        Option("pci", "alias", _json_lines(aliases)),
+        Option("pci", "device_spec", _json_lines(devices)),
     ]
+    for section, key, value in mediated.nova_options(kind, existing):
+        found.append(Option(section, key, _escape(value)))
+    found.append(Option("nvlink", "compute_plugin", "true"))
+    if mediated_slices := mediated.entries(kind):
+        found.append(Option("nvlink", "mediated_slices", _json_lines(mediated_slices)))
+    return found
 
 
 def _once(values: Sequence[str]) -> tuple[str, ...]:
@@ -128,12 +131,6 @@ def _escape(value: str) -> str:
     return value.replace("$", "$$")
 
 
-def _json(entry: pci_entries.Fields) -> str:
-    # oslo.config also turns `\$` into `$`, so a backslash before one has to be spelt out.
-    return _escape(json.dumps(entry).replace("\\\\$", "\\u005c$"))
-
-
-def _aliases(topology: model.Topology, existing: NovaConf, warn: Warn) -> tuple[Option, list[str]]:
-    """The aliases, and the classes of ours that an old alias asks for without our trait."""
-    aliases, unmarked = pcialiases.entries(topology, existing, warn)
-    return Option("pci", "alias", _once([_json(alias) for alias in aliases])), unmarked
+def _json_lines(entries: Iterable[pci_entries.Fields]) -> tuple[str, ...]:
+    # oslo.config also turns `\$` into `$`, so a backslash before a `$` has to be spelt out.
+    return _once([_escape(json.dumps(entry).replace("\\\\$", "\\u005c$")) for entry in entries])

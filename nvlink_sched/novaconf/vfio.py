@@ -7,8 +7,8 @@ from typing import Iterable, Sequence
 from nvlink_sched.model import topology as model
 from nvlink_sched.topology.hardware import gpu_products, nic_products
 
-_RIVALS = {"10de": ("nouveau", "nvidia", "nvidiafb"), "1002": ("amdgpu",)}
-_COMPANION_RIVALS = ("snd_hda_intel", "xhci_pci", "i2c_nvidia_gpu")
+_GPU_DRIVERS = {"10de": ("nouveau", "nvidia", "nvidiafb"), "1002": ("amdgpu",)}
+_COMPANION_DRIVERS = ("snd_hda_intel", "xhci_pci", "i2c_nvidia_gpu")
 
 
 def modprobe(kind: model.HostKind) -> str:
@@ -20,7 +20,7 @@ def modprobe(kind: model.HostKind) -> str:
     """
     ids = set()
     addresses: dict[str, list[str]] = {}
-    rivals: dict[str, set[str]] = {}
+    softdeps: dict[str, set[str]] = {}
     for gpu in kind.unsliced.gpus:
         driver = gpu_products.vfio_driver(gpu.vendor_id, gpu.product_id)
         if driver == gpu_products.VFIO_PCI and not kind.sliced:
@@ -28,18 +28,18 @@ def modprobe(kind: model.HostKind) -> str:
         else:
             addresses.setdefault(driver, []).append(gpu.address)
         ids.update(f"{each.vendor_id}:{each.product_id}" for each in gpu.companions)
-        for rival in _RIVALS.get(gpu.vendor_id, ()):
-            rivals.setdefault(rival, set()).add(driver)
+        for other in _GPU_DRIVERS.get(gpu.vendor_id, ()):
+            softdeps.setdefault(other, set()).add(driver)
     if any(gpu.companions for gpu in kind.gpus):
-        rivals.update({rival: {gpu_products.VFIO_PCI} for rival in _COMPANION_RIVALS})
+        softdeps.update({other: {gpu_products.VFIO_PCI} for other in _COMPANION_DRIVERS})
     for nic in kind.nics:
         addresses.setdefault(gpu_products.VFIO_PCI, []).append(nic.address)
         if nic.vendor_id in nic_products.DRIVERS:
-            rivals[nic_products.DRIVERS[nic.vendor_id]] = {gpu_products.VFIO_PCI}
+            softdeps[nic_products.DRIVERS[nic.vendor_id]] = {gpu_products.VFIO_PCI}
 
     lines = [f"options vfio-pci ids={','.join(sorted(ids))}"] if ids else []
     lines += (_install(driver, members) for driver, members in addresses.items())
-    lines += (f"softdep {rival} pre: {' '.join(sorted(ours))}" for rival, ours in rivals.items())
+    lines += (f"softdep {other} pre: {' '.join(sorted(ours))}" for other, ours in softdeps.items())
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -76,7 +76,7 @@ def behind_nvswitches(kind: model.HostKind) -> list[model.GpuSpec]:
         gpu
         for gpu in kind.switched_gpus
         if gpu.module_id is not None
-        or gpu_products.identify(gpu.vendor_id, gpu.product_id, None).sxm_links
+        or gpu_products.identify(gpu.vendor_id, gpu.product_id).sxm_links
     ]
 
 

@@ -27,9 +27,10 @@ def check_installed() -> None:
 def mariadb(layout: SandboxFiles) -> None:
     state = layout.load()
     data = layout.root / "db" / "mariadb"
-    # Only root needs --user, and it must name itself.
     common = ["--no-defaults", f"--datadir={data}", "--skip-name-resolve"]
-    common += ["--user=root"] * (os.getuid() == 0) + ["--innodb-log-file-size=16M"]
+    if os.getuid() == 0:
+        common.append("--user=root")  # MariaDB runs as root only when told to.
+    common.append("--innodb-log-file-size=16M")
     if not data.exists():
         subprocess.run([_find("mariadb-install-db"), *common, "--skip-test-db"], check=True)
     user = "'openstack'@'127.0.0.1'"
@@ -50,7 +51,7 @@ def mariadb(layout: SandboxFiles) -> None:
             "--innodb-flush-log-at-trx-commit=2",
         ]
     )
-    _attend(layout, "mariadb", server)
+    _watch(layout, "mariadb", server)
 
 
 def rabbitmq(layout: SandboxFiles) -> None:
@@ -83,10 +84,10 @@ def rabbitmq(layout: SandboxFiles) -> None:
         RABBITMQ_LOGS="-",
     )
     subprocess.Popen([_find("epmd")])
-    _attend(layout, "rabbitmq", subprocess.Popen([_find("rabbitmq-server")]))
+    _watch(layout, "rabbitmq", subprocess.Popen([_find("rabbitmq-server")]))
 
 
-def _attend(layout: SandboxFiles, name: str, server: subprocess.Popen[bytes]) -> None:
+def _watch(layout: SandboxFiles, name: str, server: subprocess.Popen[bytes]) -> None:
     """Say when the server listens, and end when it does."""
     address = ("127.0.0.1", layout.load().ports[name])
     while server.poll() is None and not layout.ready(name).exists():

@@ -30,7 +30,7 @@ _SECOND_CONDUCTOR = f"nova-conductor@{SECOND_CELL}"
 _JOBS = ("nova-setup", "finish")
 
 
-class Service(NamedTuple):
+class ServiceStatus(NamedTuple):
     name: str
     state: str
     """``up``, ``starting`` or ``down``."""
@@ -79,7 +79,8 @@ class Sandbox:
                 stages = [backends.SERVICES, *stages, *([name] for name in computes)]
             else:
                 stages.append(computes)
-            for stage in (*stages, ["finish", *[QUEUE] * options.queue]):
+            stages.append(["finish", QUEUE] if options.queue else ["finish"])
+            for stage in stages:
                 self.start(*stage, progress=progress)
         except BaseException:
             self._halt()
@@ -99,7 +100,7 @@ class Sandbox:
         self.layout.remove()
         return True
 
-    def services(self) -> list[Service]:
+    def services(self) -> list[ServiceStatus]:
         known = control.ask(self.layout, "status")
         state = self.state
         found = []
@@ -107,9 +108,9 @@ class Sandbox:
             url = state.url(name) if name in (*_APIS, "nova-api", QUEUE) else None
             if exit_status is None:
                 ready = self.layout.ready(name).exists()
-                found.append(Service(name, "up" if ready else "starting", pid, url))
+                found.append(ServiceStatus(name, "up" if ready else "starting", pid, url))
             elif name not in _JOBS:
-                found.append(Service(name, "down", None, url))
+                found.append(ServiceStatus(name, "down", None, url))
         return found
 
     def start(self, *names: str, progress: Callable[[str], None] = lambda _: None) -> None:
@@ -172,7 +173,10 @@ class Sandbox:
     def set_gpu_present(self, host: str, address: str, present: bool) -> None:
         """Take a GPU off its host's PCI bus or put it back, and restart nova-compute to see it."""
         flag = self.layout.missing_gpu(host, address)
-        flag.unlink(missing_ok=True) if present else flag.touch()
+        if present:
+            flag.unlink(missing_ok=True)
+        else:
+            flag.touch()
         self.restart(compute(host))
 
     def set_console(self, host: str, text: str, server: str | None = None) -> None:
@@ -208,8 +212,11 @@ class Sandbox:
         return connection
 
     def _write_files(self, options: Options) -> None:
-        listeners = (*_apis(options), "nova-api", *(backends.PORTS if options.production else ()))
-        listeners += (QUEUE,) * options.queue
+        listeners = [*_apis(options), "nova-api"]
+        if options.production:
+            listeners += backends.PORTS
+        if options.queue:
+            listeners.append(QUEUE)
         state = State(
             hosts=options.hosts,
             plain_hosts=[],

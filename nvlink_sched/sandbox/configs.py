@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import secrets
 import sysconfig
 from pathlib import Path
 from typing import Any, Dict
@@ -55,7 +56,7 @@ def write_queue(layout: SandboxFiles, state: State, text: str) -> None:
         "api": {"bind_port": state.ports["nvlink-queue"]},
         "database": _database(state, "queue"),
         "keystone_authtoken": _authtoken(state),
-        "service_auth": {"auth_type": "password", **login(state, "queue"), "region_name": REGION},
+        "service_auth": _client(state, "queue"),
         # A sandbox's servers start and stop in seconds, and nobody wants to wait on it for minutes.
         "queue": {
             "interval_seconds": 1,
@@ -71,6 +72,29 @@ def write_queue(layout: SandboxFiles, state: State, text: str) -> None:
         },
     }
     atomic.write(layout.queue_conf, f"{_ini(sections)}\n{_DIVIDER}{text}", 0o600)
+
+
+def write_heat(layout: SandboxFiles, state: State) -> None:
+    service = {"auth_type": "password", **login(state, "service")}
+    sections: Sections = {
+        "DEFAULT": {
+            "host": "controller",
+            **_NO_BROKER,
+            "auth_encryption_key": secrets.token_hex(16),
+            "region_name_for_services": REGION,
+            # These would otherwise be a real Heat's, under /etc/heat and /usr/lib.
+            "environment_dir": packaged("heat/environment.d"),
+            "template_dir": packaged("heat/templates"),
+            "plugin_dirs": "",
+        },
+        "database": {"connection": "sqlite:///db/heat.sqlite?timeout=120"},
+        "keystone_authtoken": {**service, "www_authenticate_uri": service["auth_url"]},
+        "trustee": {key: value for key, value in service.items() if "project" not in key},
+        "clients_keystone": {"auth_uri": service["auth_url"]},
+        "paste_deploy": {"api_paste_config": packaged("heat/api-paste.ini")},
+        "oslo_messaging_notifications": {"driver": "noop"},
+    }
+    atomic.write(layout.etc / "heat.conf", f"{_ini(sections)}\n", 0o600)
 
 
 def write_paste(layout: SandboxFiles, middleware: bool) -> None:
@@ -98,8 +122,8 @@ def _ini(sections: Sections) -> str:
     )
 
 
-def _client(state: State) -> dict[str, object]:
-    return {"auth_type": "password", **login(state, "service"), "region_name": REGION}
+def _client(state: State, user: str = "service") -> dict[str, object]:
+    return {"auth_type": "password", **login(state, user), "region_name": REGION}
 
 
 def _authtoken(state: State) -> dict[str, object]:

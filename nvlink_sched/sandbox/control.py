@@ -49,7 +49,7 @@ def launch(layout: SandboxFiles) -> subprocess.Popen[bytes]:
             if name in _INHERITED or name.startswith("PYTHON")
         }
         # Without SPT_NOENV, a worker that sets its title overwrites the tag.
-        environment.update({_TAG: _tag(layout), "SPT_NOENV": "1", "PYTHONUNBUFFERED": "1"})
+        environment.update({_TAG: str(layout.root), "SPT_NOENV": "1", "PYTHONUNBUFFERED": "1"})
         passed = (listener.fileno(), lock.fileno())
         with layout.log("supervisor").open("ab") as log:
             return subprocess.Popen(
@@ -86,10 +86,9 @@ class NotRunning(exceptions.Error):
 def processes(layout: SandboxFiles) -> list[psutil.Process]:
     """Every live process of this sandbox but the caller."""
     found = []
-    tag = _tag(layout)
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if process.environ().get(_TAG) == tag and process.pid != os.getpid():
+            if process.environ().get(_TAG) == str(layout.root) and process.pid != os.getpid():
                 found.append(process)
     return found
 
@@ -111,10 +110,6 @@ def _alive(process: psutil.Process) -> bool:
         return bool(process.is_running() and not dead)
     except psutil.NoSuchProcess:
         return False
-
-
-def _tag(layout: SandboxFiles) -> str:
-    return str(layout.root)
 
 
 @contextlib.contextmanager

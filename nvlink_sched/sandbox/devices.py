@@ -59,12 +59,14 @@ def describe(kind: HostKind | None, missing: Container[str] = ()) -> dict[str, s
                 more += _mdev_types(sliced[function.address], function.address)
             members = [each.address for each in functions]
             found[function.address] = _xml(function, card, pci_class, group, members, more)
-    for gpu, slicing in (each for each in sliced.values() if each.gpu.address not in missing):
+    for gpu, slicing in sliced.values():
+        if gpu.address in missing or not slicing.vfs:
+            continue
         parent = (
             f"<capability type='phys_function'>{_MEMBER.format(*_parts(gpu.address))}</capability>"
         )
         # As a real GPU does, it has more virtual functions than slices.
-        for address in slicing.vfs and [*slicing.vfs, slices.function_after(slicing.vfs[-1], 1)]:
+        for address in [*slicing.vfs, slices.function_after(slicing.vfs[-1], 1)]:
             vf = Companion(address, gpu.vendor_id, gpu.product_id)
             more = parent + _mdev_types(sliced[gpu.address], address)
             found[address] = _xml(vf, gpu, _GPU_CLASS, len(found), [address], more)
@@ -102,7 +104,8 @@ def _mdev_types(sliced: SlicedGpu, address: str) -> str:
 def mediated(kind: HostKind | None) -> dict[str, tuple[SlicedGpu, str]]:
     """By the UUID of each mediated device, its GPU and the address of its parent."""
     found = {}
-    for sliced in (each for each in (kind.sliced if kind else ()) if each.is_mediated):
+    sliced_gpus = [each for each in kind.sliced if each.is_mediated] if kind else []
+    for sliced in sliced_gpus:
         for number in range(sliced.slicing.count):
             parent = sliced.functions[number % len(sliced.functions)]
             found[str(uuid.uuid5(uuid.NAMESPACE_OID, f"{parent} {number}"))] = sliced, parent

@@ -36,7 +36,7 @@ _OPERATIONS = {
 
 
 @dataclasses.dataclass
-class State:
+class FabricState:
     partitions: list[list[int]]
     """Module ids. A partition's id is its place here."""
     active: list[int] = dataclasses.field(default_factory=list)
@@ -60,14 +60,14 @@ class Simulator:
         return (sys.executable, "-m", "nvlink_sched.sandbox.fmpm", self.path)
 
     def create(self, partitions: Iterable[Iterable[int]]) -> None:
-        self._write(State([sorted(modules) for modules in partitions]))
+        self._write(FabricState([sorted(modules) for modules in partitions]))
 
-    def read(self) -> State:
+    def read(self) -> FabricState:
         with open(self.path, encoding="utf-8") as stream:
-            return State(**json.load(stream))
+            return FabricState(**json.load(stream))
 
     @contextlib.contextmanager
-    def edit(self) -> Iterator[State]:
+    def edit(self) -> Iterator[FabricState]:
         with open(self.path + ".lock", "w", encoding="utf-8") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             state = self.read()
@@ -106,11 +106,11 @@ class Simulator:
             return code % 256, f"Failed to {_OPERATIONS[flag]}. fmReturn: {code}\n"
         return 0, _listing(state) if flag == "-l" and not fault else ""
 
-    def _write(self, state: State) -> None:
+    def _write(self, state: FabricState) -> None:
         atomic.write(self.path, json.dumps(dataclasses.asdict(state)) + "\n")
 
 
-def _apply(state: State, flag: str, numbers: list[int]) -> int:
+def _apply(state: FabricState, flag: str, numbers: list[int]) -> int:
     restoring = flag == "--set-activated-list"
     if state.mode == "initialising" or (state.mode == "restarted" and not restoring):
         return NOT_CONFIGURED
@@ -135,12 +135,12 @@ def _apply(state: State, flag: str, numbers: list[int]) -> int:
     return 0
 
 
-def _overlap(state: State, numbers: Iterable[int]) -> bool:
+def _overlap(state: FabricState, numbers: Iterable[int]) -> bool:
     modules = [module for number in numbers for module in state.partitions[number]]
     return len(modules) != len(set(modules))
 
 
-def _listing(state: State) -> str:
+def _listing(state: FabricState) -> str:
     entries = [
         {
             "partitionId": number,

@@ -22,7 +22,7 @@ def folder(sandbox: str | os.PathLike[str], host: str) -> pathlib.Path:
     return pathlib.Path(sandbox).absolute() / "fabric" / host
 
 
-class Hook:
+class SimulatedHook:
     """Does for a fake libvirt what the real one does around a guest's start and stop."""
 
     def __init__(self, home: pathlib.Path, kind: HostKind) -> None:
@@ -62,5 +62,5 @@ class Hook:
                 LOG.warning("nvlink-sched: %s", error)
 
 
-def hook(sandbox: str | os.PathLike[str], kind: HostKind, host: str) -> Hook:
-    return Hook(folder(sandbox, host), kind)
+def hook(sandbox: str | os.PathLike[str], kind: HostKind, host: str) -> SimulatedHook:
+    return SimulatedHook(folder(sandbox, host), kind)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import configparser
 import importlib.util
-import io
-import secrets
 import sys
 from typing import Any
 
 from nvlink_sched import exceptions
-from nvlink_sched.files import atomic
 from nvlink_sched.sandbox import configs
 from nvlink_sched.sandbox.cloud import Sandbox
 from nvlink_sched.sandbox.layout import REGION
@@ -30,7 +26,7 @@ def start(sandbox: Sandbox) -> str:
     state = sandbox.state
     state.ports["heat"] = port
     sandbox.layout.save(state)
-    atomic.write(sandbox.layout.etc / "heat.conf", _conf(sandbox), 0o600)
+    configs.write_heat(sandbox.layout, state)
     sandbox.run_program("heat", [sys.executable, "-m", "nvlink_sched.sandbox.heat_service"])
 
     with sandbox.connect() as admin:
@@ -42,34 +38,6 @@ def start(sandbox: Sandbox) -> str:
                 service_id=service.id, interface=interface, region_id=REGION, url=url
             )
     return state.url("heat")
-
-
-def _conf(sandbox: Sandbox) -> str:
-    login = {"auth_type": "password", **configs.login(sandbox.state, "service")}
-    parser = configparser.ConfigParser(interpolation=None)
-    parser.read_dict(
-        {
-            "DEFAULT": {
-                "host": "controller",
-                "transport_url": "fake:/",
-                "auth_encryption_key": secrets.token_hex(16),
-                "region_name_for_services": REGION,
-                # These would otherwise be a real Heat's, under /etc/heat and /usr/lib.
-                "environment_dir": str(configs.packaged("heat/environment.d")),
-                "template_dir": str(configs.packaged("heat/templates")),
-                "plugin_dirs": "",
-            },
-            "database": {"connection": "sqlite:///db/heat.sqlite?timeout=120"},
-            "keystone_authtoken": {**login, "www_authenticate_uri": login["auth_url"]},
-            "trustee": {key: value for key, value in login.items() if "project" not in key},
-            "clients_keystone": {"auth_uri": login["auth_url"]},
-            "paste_deploy": {"api_paste_config": str(configs.packaged("heat/api-paste.ini"))},
-            "oslo_messaging_notifications": {"driver": "noop"},
-        }
-    )
-    text = io.StringIO()
-    parser.write(text)
-    return text.getvalue()
 
 
 def main(arguments: list[str]) -> int:

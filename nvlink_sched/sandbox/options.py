@@ -114,12 +114,6 @@ def _stock(topology: Topology, host: str | None = None) -> str:
         specs = (f"device_spec = {json.dumps(ids(gpu))}" for gpu in kind.gpus)
         lines += ["report_in_placement = true", *dict.fromkeys(specs)]
     else:
-        lines += [
-            "",
-            "[filter_scheduler]",
-            "pci_in_placement = true",
-            "enabled_filters = ComputeFilter,ComputeCapabilitiesFilter,ImagePropertiesFilter,"
-            "ServerGroupAntiAffinityFilter,ServerGroupAffinityFilter,PciPassthroughFilter,"
-            "NUMATopologyFilter",
-        ]
+        filters = ",".join([*render.NOVA_FILTERS, "PciPassthroughFilter", "NUMATopologyFilter"])
+        lines += ["\n[filter_scheduler]", "pci_in_placement = true", f"enabled_filters = {filters}"]
     return "\n".join(lines) + "\n"

@@ -32,12 +32,12 @@ class Supervisor:
         self._reserved: list[socket.socket] = []
         self._pids: dict[str, int] = {}
         self._exits: dict[int, int] = {}
-        self._tethered = True
+        self._attached = True
 
     def serve(self) -> None:
         """Answer requests until told to end, or until the starter dies without detaching."""
         while True:
-            watched = [self._listener.fileno(), *([0] if self._tethered else [])]
+            watched = [self._listener.fileno(), *([0] if self._attached else [])]
             if 0 in select.select(watched, [], [])[0]:
                 return
             peer, _ = self._listener.accept()
@@ -49,7 +49,7 @@ class Supervisor:
                 print(json.dumps(getattr(self, f"do_{verb}")(*arguments)), file=stream)
 
     def do_detach(self) -> None:
-        self._tethered = False
+        self._attached = False
 
     def do_port(self) -> int:
         """A free port, kept for a service: bound here, but listened on only there."""
@@ -68,7 +68,7 @@ class Supervisor:
             argv = [sys.executable, "-m", services.__name__, name]
         pid = os.fork()
         if not pid:
-            self._become(name, argv, environment)
+            self._run_in_child(name, argv, environment)
         self._pids[name] = pid
         self._exits.pop(pid, None)
 
@@ -86,7 +86,9 @@ class Supervisor:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 self._exits[child[0]] = child[1]
 
-    def _become(self, name: str, argv: list[str] | None, environment: dict[str, str]) -> NoReturn:
+    def _run_in_child(
+        self, name: str, argv: list[str] | None, environment: dict[str, str]
+    ) -> NoReturn:
         status = 1
         try:
             _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

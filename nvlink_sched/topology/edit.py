@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import difflib
 import re
-from typing import Callable, Collection, Iterable
+from typing import Callable, Collection, Iterable, Iterator
 
 import yaml
 
@@ -31,11 +32,6 @@ class Editor:
         self._version = document.mapping()["version"].integer()
         self._document = yamledit.Document(yamlfile.unpasted(text))
 
-    def _load(self, text: str) -> list[model.HostKind]:
-        document = yamlfile.parse(text, self._source)
-        file.of_documents([document])
-        return _entries(document)
-
     def add(
         self,
         found: Iterable[model.HostKind],
@@ -57,7 +53,8 @@ class Editor:
             kind = self._with_its_slices(kind)
             cliques = {host: clique or self._clique(host, kind) for host in kind.hosts}
             kind = dataclasses.replace(kind, cliques={h: c for h, c in cliques.items() if c})
-            self._edit(self._put, kind, self._named(kind_name, kind) if kind_name else None)
+            with self._editing():
+                self._put(kind, self._named(kind_name, kind) if kind_name else None)
 
     def reslice(self, kind: model.HostKind, hosts: Collection[str]) -> None:
         """Give some hosts of a kind these GPUs. They leave the kind if it has others."""
@@ -65,13 +62,13 @@ class Editor:
         own = tuple(host for host in kind.hosts if host not in staying)
         cliques = {host: name for host, name in kind.cliques.items() if host in own}
         has_twin = any(e.hardware == kind.hardware and e.name != kind.name for e in self._kinds)
-        if staying or has_twin:
-            stem = re.sub("-sliced(-[0-9]+)?$", "", kind.name)
-            name = f"{stem}-sliced" if kind.sliced else stem
-            moved = dataclasses.replace(kind, name=name, hosts=own, cliques=cliques)
-            self._edit(self._put, moved, None)
-        else:
-            self._edit(self._rewrite_slices, kind)
+        with self._editing():
+            if staying or has_twin:
+                stem = re.sub("-sliced(-[0-9]+)?$", "", kind.name)
+                name = f"{stem}-sliced" if kind.sliced else stem
+                self._put(dataclasses.replace(kind, name=name, hosts=own, cliques=cliques), None)
+            else:
+                self._rewrite_slices(kind)
 
     def _rewrite_slices(self, new: model.HostKind) -> None:
         for at, old in enumerate(self._kinds):
@@ -79,9 +76,9 @@ class Editor:
                 self._document.remove(("kinds", at), ["slices"])
                 self._document.add_lines(("kinds", at), file.slice_lines(new))
                 self._kinds[at] = dataclasses.replace(old, gpus=new.gpus)
-        self._allow(new)
+        self._raise_version(new)
 
-    def _allow(self, kind: model.HostKind) -> None:
+    def _raise_version(self, kind: model.HostKind) -> None:
         """Raise the file's version to what a kind needs."""
         if kind_entry.version(kind) > self._version:
             self._version = kind_entry.version(kind)
@@ -106,15 +103,17 @@ class Editor:
             raise exceptions.Error(f"{self._source} has no host {listed(unknown)}.")
         if set(hosts) == set(self.topology.hosts):
             raise exceptions.Error(f"No host would be left. Delete {self._source} instead.")
-        self._edit(self._take_out, hosts)
+        with self._editing():
+            self._take_out(hosts)
 
-    def _edit(self, change: Callable[..., None], *arguments: object) -> None:
+    @contextlib.contextmanager
+    def _editing(self) -> Iterator[None]:
         try:
-            change(*arguments)
+            yield
         except yaml.YAMLError as error:
-            raise self._unusual() from error
+            raise self._cannot_edit() from error
 
-    def _unusual(self) -> exceptions.Error:
+    def _cannot_edit(self) -> exceptions.Error:
         return exceptions.Error(
             f"{self._source} is laid out in a way that cannot be edited safely. Edit it by hand, "
             "or merge it into a new file with `topology import`."
@@ -140,8 +139,8 @@ class Editor:
         """The file's name for a clique counts for more than an id that the file does not use."""
         seen, had = kind.cliques.get(host), self._clique_of.get(host)
         if seen and self._clique_of and seen not in self._clique_of.values():
-            fate = f"It stays in {had}" if had else "No other host is in that"
-            self._tell(f"{host} reports the clique {seen}. {fate}: --clique chooses another.")
+            outcome = f"It stays in {had}" if had else "No other host is in that"
+            self._tell(f"{host} reports the clique {seen}. {outcome}: --clique chooses another.")
             return had or seen
         return seen or had
 
@@ -192,7 +191,7 @@ class Editor:
         self._document.add_lines(["kinds"], file.entry(new))
         self._take_out(new.hosts)
         self._kinds.append(new)
-        self._allow(new)
+        self._raise_version(new)
 
     def _take_out(self, hosts: Collection[str], spare: str | None = None) -> None:
         """A kind goes with its last host, unless it is to be spared."""
@@ -219,11 +218,13 @@ class Editor:
         meant = model.Topology(tuple(self._kinds))
         file.dump_checked(meant)
         try:
-            written = self._load(self._document.text)
+            document = yamlfile.parse(self._document.text, self._source)
+            file.of_documents([document])
+            written = _entries(document)
         except exceptions.InputError as error:
-            raise self._unusual() from error
+            raise self._cannot_edit() from error
         if list(map(_facts, written)) != list(map(_facts, self._kinds)):
-            raise self._unusual()
+            raise self._cannot_edit()
         return self._document.text, meant
 
 

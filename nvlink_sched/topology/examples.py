@@ -9,9 +9,19 @@ def hgx(hosts: int = 2) -> Topology:
     """HGX H100 hosts, whose pairs are not neighbours on the PCI bus."""
     buses = ("18", "2a", "3a", "5d", "9a", "ab", "ba", "db")
     modules = (2, 1, 4, 3, 7, 8, 5, 6)
-    h100 = ("h100", "10de", "2330", "type-PF")
     gpus = tuple(
-        GpuSpec(index, f"0000:{bus}:00.0", *h100, index // 4, modules[index], 81559, "hopper")
+        GpuSpec(
+            index=index,
+            address=f"0000:{bus}:00.0",
+            model="h100",
+            vendor_id="10de",
+            product_id="2330",
+            device_type="type-PF",
+            numa_node=index // 4,
+            module_id=modules[index],
+            memory_mib=81559,
+            architecture="hopper",
+        )
         for index, bus in enumerate(buses)
     )
     sets = ((0, 2), (1, 3), (4, 6), (5, 7), (0, 1, 2, 3), (4, 5, 6, 7), tuple(range(8)))

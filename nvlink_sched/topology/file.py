@@ -71,7 +71,7 @@ class _KindCollector:
 
     def add(self, kind: model.HostKind, node: yamlfile.Node) -> None:
         fields = node.mapping()
-        for host in fields["hosts"].items() if kind.hosts else ():
+        for host in fields["hosts"].items() if "hosts" in fields else []:
             if ("host", host.text()) in self._places:
                 first = self._places["host", host.text()]
                 raise host.error(f"host {host.text()} is also at {first}. List it once.")
@@ -181,8 +181,9 @@ def save(topology: model.Topology, path: str, merge: Callable[[], str] | None = 
 def by_clique(hosts: Iterable[str], cliques: Mapping[str, str]) -> dict[str, list[str]]:
     """Those hosts that have a clique, as the file lists them."""
     members: dict[str, list[str]] = {}
-    for host in filter(cliques.__contains__, hosts):
-        members.setdefault(cliques[host], []).append(host)
+    for host in hosts:
+        if host in cliques:
+            members.setdefault(cliques[host], []).append(host)
     return members
 
 

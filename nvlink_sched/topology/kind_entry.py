@@ -77,8 +77,8 @@ def read(node: Node) -> model.HostKind:
     )
     defaults = fields["defaults"].fields(optional=SHAREABLE) if "defaults" in fields else {}
     gpus = _gpus(fields["gpus"], defaults)
-    sets = _groups(fields.get("sets"), "set", gpus)
-    meshes = _groups(fields.get("meshes"), "mesh", gpus)
+    sets = _groups(fields["sets"], "set", gpus) if "sets" in fields else ()
+    meshes = _groups(fields["meshes"], "mesh", gpus) if "meshes" in fields else ()
     if "whole" in fields:
         for members in _whole(fields["whole"], gpus, sets, meshes):
             sets += (members,)
@@ -184,10 +184,10 @@ def _whole(
 
 
 def _groups(
-    node: Node | None, kind: str, gpus: Mapping[int, model.GpuSpec]
+    node: Node, kind: str, gpus: Mapping[int, model.GpuSpec]
 ) -> tuple[tuple[int, ...], ...]:
     lines: dict[tuple[int, ...], int] = {}
-    for item in node.items() if node else ():
+    for item in node.items():
         if not isinstance(item.value, list) or not 1 <= len(item.value) <= model.MAX_GPUS:
             raise item.error(f"a {kind} is a list of this host's GPU indices, such as [0, 1].")
         members = [member.integer(maximum=model.MAX_INDEX) for member in item.items()]
@@ -265,7 +265,8 @@ def _slicing(item: Node, fields: Mapping[str, Node], gpu: model.GpuSpec) -> slic
     if "form" in fields:
         form = fields["form"].matching("|".join(slices.FORMS), " or ".join(slices.FORMS))
     first_vf = _address(fields["first_vf"]) if "first_vf" in fields else None
-    return slices.Slicing(profile, count, fields["vgpu_type"].integer(minimum=1), form, first_vf)
+    vgpu_type = fields["vgpu_type"].integer(minimum=1)
+    return slices.Slicing(profile, count, vgpu_type, form=form, first_vf=first_vf)
 
 
 def impossible_slices(kind: model.HostKind) -> dict[int, str]:

@@ -88,7 +88,7 @@ class Matrix(NamedTuple):
         return pair in self.links or not self.hidden.isdisjoint(pair)
 
 
-class Member(NamedTuple):
+class PartitionGpu(NamedTuple):
     """A GPU as Fabric Manager names it."""
 
     physical_id: int
@@ -99,7 +99,7 @@ class Member(NamedTuple):
 class Partition(NamedTuple):
     place: Place
     id: int
-    members: tuple[Member, ...]
+    members: tuple[PartitionGpu, ...]
 
 
 class VgpuType(NamedTuple):

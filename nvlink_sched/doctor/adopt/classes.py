@@ -19,7 +19,7 @@ from nvlink_sched.novaconf.pci_entries import IDS
 from nvlink_sched.topology import names
 
 
-class Member(NamedTuple):
+class AdoptedHost(NamedTuple):
     """A host that the topology and the cloud both have."""
 
     host: Host
@@ -39,25 +39,25 @@ class Member(NamedTuple):
         return [device for gpu, device in found if device.resource_class != gpu.placement_class]
 
 
-def members(evidence: Evidence) -> list[Member]:
+def members(evidence: Evidence) -> list[AdoptedHost]:
     hosts = evidence.snapshot.hosts if evidence.snapshot else ()
     found = ((host, evidence.kind(host.name)) for host in hosts)
-    return [Member(host, *kind) for host, kind in found if kind]
+    return [AdoptedHost(host, *kind) for host, kind in found if kind]
 
 
-def _classes_now(evidence: Evidence, member: Member) -> Iterator[tuple[GpuSpec, str, int]]:
+def _classes_now(evidence: Evidence, member: AdoptedHost) -> Iterator[tuple[GpuSpec, str, int]]:
     """Each GPU's class, and whether a server holds it."""
     reported = member.reported
     aliases = [a for service in evidence.running("api") for a in service.alias_by_name.values()]
     for gpu in member.kind.gpus:
         if gpu in reported:
             yield gpu, reported[gpu].resource_class, reported[gpu].used
-            continue
-        # Until PCI is in Placement, aliases go by ids alone.
-        for alias in aliases if not reported else ():
-            if all(alias.fields.get(key, "").lower() == getattr(gpu, key) for key in IDS):
-                yield gpu, alias.alias_class, 0
-                break
+        elif not reported:
+            # Until PCI is in Placement, aliases go by ids alone.
+            for alias in aliases:
+                if all(alias.fields.get(key, "").lower() == getattr(gpu, key) for key in IDS):
+                    yield gpu, alias.alias_class, 0
+                    break
 
 
 def kept(evidence: Evidence) -> Topology:
@@ -88,7 +88,7 @@ def kept(evidence: Evidence) -> Topology:
     return Topology(tuple(kinds))
 
 
-def afterwards(snapshot: Snapshot, found: list[Member]) -> Snapshot:
+def afterwards(snapshot: Snapshot, found: list[AdoptedHost]) -> Snapshot:
     """The snapshot with each reported GPU in its groups, and with the other traits that it has."""
     hosts = {}
     for member in found:

@@ -6,7 +6,7 @@ from typing import Iterator
 
 from nvlink_sched import exceptions
 from nvlink_sched.doctor import Evidence, Finding, Service, aliases, devices
-from nvlink_sched.doctor.adopt.classes import Member
+from nvlink_sched.doctor.adopt.classes import AdoptedHost
 from nvlink_sched.doctor.evidence import CONTROLLERS
 from nvlink_sched.files.lists import listed
 from nvlink_sched.novaconf import parsing, render
@@ -15,7 +15,7 @@ from nvlink_sched.novaconf import parsing, render
 _HARMLESS = ("spec-unknown-key", "spec-matches-all")
 
 
-def find(evidence: Evidence, members: list[Member]) -> list[Finding]:
+def find(evidence: Evidence, members: list[AdoptedHost]) -> list[Finding]:
     """``evidence`` has the topology with the kept classes."""
     found = [
         finding
@@ -25,10 +25,10 @@ def find(evidence: Evidence, members: list[Member]) -> list[Finding]:
     ]
     if not found:
         found += _dry_run(evidence, members)
-    return list(dict.fromkeys([*found, *_strangers(evidence, members)]))
+    return list(dict.fromkeys([*found, *_unlisted_hosts(evidence, members)]))
 
 
-def _dry_run(evidence: Evidence, members: list[Member]) -> Iterator[Finding]:
+def _dry_run(evidence: Evidence, members: list[AdoptedHost]) -> Iterator[Finding]:
     """Render as the steps will, and see that no GPU loses a trait that an alias requires."""
     assert evidence.topology
     by_name = {member.name: member for member in members}
@@ -49,7 +49,7 @@ def _dry_run(evidence: Evidence, members: list[Member]) -> Iterator[Finding]:
 
 
 def _lost_traits(
-    before: Service, after: Service, member: Member, named: set[str]
+    before: Service, after: Service, member: AdoptedHost, named: set[str]
 ) -> Iterator[Finding]:
     for gpu in member.kind.gpus:
         old, new = before.spec_for(gpu), after.spec_for(gpu)
@@ -59,7 +59,7 @@ def _lost_traits(
             yield Finding("trait", old.where, problem, remedy)
 
 
-def _strangers(evidence: Evidence, members: list[Member]) -> Iterator[Finding]:
+def _unlisted_hosts(evidence: Evidence, members: list[AdoptedHost]) -> Iterator[Finding]:
     """A class becomes ours on every host, and a host without groups then serves only singles."""
     assert evidence.snapshot
     classes = {gpu.placement_class for gpu in evidence.gpu_specs}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import shlex
-from typing import Iterable, Iterator, Mapping, NamedTuple, Sequence
+from typing import Iterable, Iterator, NamedTuple, Sequence
 
 from nvlink_sched.doctor import Evidence, Service, aliases, devices, flavors, options
 from nvlink_sched.doctor.adopt import classes, obstacles
@@ -21,8 +21,8 @@ NEEDS_A_PERSON = ("mend", "wait", "split")
 """The actions that make ``adopt`` exit 1."""
 
 _IN_PLACE = "Put these lines in place of the same options in"
-_SWITCHES = ("placement-off", "filters-unavailable", "filter-missing", "filter-order")
-_UNCONFIGURED = (*_SWITCHES, "weigher-missing", "alias-missing", "alias-unmanaged")
+_FILTER_CHECKS = ("filters-unavailable", "filter-missing", "filter-order", "weigher-missing")
+_UNCONFIGURED = (*_FILTER_CHECKS, "placement-off", "alias-missing", "alias-unmanaged")
 
 
 class Step(NamedTuple):
@@ -55,7 +55,9 @@ def make(given: Evidence, topology_path: str) -> AdoptPlan:
         Step("mend", each.where, f"{each.problem} {each.remedy}".strip())
         for each in obstacles.find(evidence, members)
     ]
-    planner = _Planner(evidence, given.snapshot, after, members, topology_path)
+    planner = _Planner(
+        evidence, now=given.snapshot, after=after, members=members, topology_path=topology_path
+    )
     return AdoptPlan(topology, [*(blocked or planner.steps()), *planner.splits()])
 
 
@@ -64,7 +66,7 @@ class _Planner:
     evidence: Evidence
     now: Snapshot
     after: Snapshot
-    members: list[classes.Member]
+    members: list[classes.AdoptedHost]
     topology_path: str
 
     def steps(self) -> list[Step]:
@@ -100,7 +102,7 @@ class _Planner:
             groups.setdefault(service.paths, []).append(service)
         return groups
 
-    def _compute(self, member: classes.Member) -> Iterator[Step]:
+    def _compute(self, member: classes.AdoptedHost) -> Iterator[Step]:
         host, name = member.host, member.name
         held = [device for device in member.reclassed if device.used]
         if held:
@@ -120,11 +122,8 @@ class _Planner:
             return
 
         reported = {device.address: device.traits for device in member.reported.values()}
-        if (
-            reported
-            and not member.reclassed
-            and not devices.trait_differences(member.kind, name, reported)
-        ):
+        has_our_classes = reported and not member.reclassed
+        if has_our_classes and not devices.trait_differences(member.kind, name, reported):
             return
         service = self.evidence.compute_of.get(host.id)
         paths = service.paths if service else ("/etc/nova/nova.conf",)
@@ -142,7 +141,7 @@ class _Planner:
             detail += " This turns on report_in_placement, which Nova cannot turn off again."
         yield Step("compute", host.name, detail, self._render(paths, "--host", name))
 
-    def _copy_aliases(self, member: classes.Member, service: Service | None) -> str:
+    def _copy_aliases(self, member: classes.AdoptedHost, service: Service | None) -> str:
         """A move needs them there, and rendering would give a missing name another meaning."""
         own = {gpu.placement_class for gpu in member.kind.gpus}
         lacking = [
@@ -219,7 +218,7 @@ class _FlavorChange(NamedTuple):
 
 
 def _flavor_changes(
-    evidence: Evidence, members: Sequence[classes.Member], ready: Sequence[Host]
+    evidence: Evidence, members: Sequence[classes.AdoptedHost], ready: Sequence[Host]
 ) -> Iterator[tuple[Flavor, _FlavorChange]]:
     """``ready`` are the hosts that the plan converts, as they will be."""
     assert evidence.snapshot and evidence.topology
@@ -228,7 +227,7 @@ def _flavor_changes(
         device.resource_class: gpu.model for m in members for gpu, device in m.reported.items()
     }
     model_of.update((gpu.placement_class, model) for model, gpu in models.items())
-    aliases: Mapping[str, Entry] = evidence.running("api")[0].alias_by_name
+    alias_by_name = evidence.running("api")[0].alias_by_name
     unreported = any(not member.reported for member in members)
 
     for flavor in evidence.snapshot.flavors:
@@ -236,10 +235,10 @@ def _flavor_changes(
         asked = collections.defaultdict(list)
         others = []
         for name, count in flavor.aliases.items():
-            model = model_of.get(aliases[name].alias_class) if name in aliases else None
+            model = model_of.get(alias_by_name[name].alias_class) if name in alias_by_name else None
             if model and count > 0:
                 counts[model] += count
-                asked[model].append(aliases[name])
+                asked[model].append(alias_by_name[name])
             else:
                 others.append(f"{name}:{count}")
         hosts = {
@@ -250,10 +249,10 @@ def _flavor_changes(
             yield flavor, _FlavorChange()
         # While all of a model's hosts wait, its flavors must stay as they are.
         elif counts and all(hosts.values()):
-            wanted = [(hosts[m], models[m].placement_class, n, asked[m]) for m, n in counts.items()]
-            if all(_fits(*each) for each in wanted):
+            wanted = [(m, models[m].placement_class, count) for m, count in counts.items()]
+            if all(_fits(hosts[m], name, count, asked[m]) for m, name, count in wanted):
                 yield flavor, _FlavorChange()
-            elif all(_fits(*each[:3], ()) for each in wanted):
+            elif all(_fits(hosts[m], name, count, aliases=()) for m, name, count in wanted):
                 yield (
                     flavor,
                     _FlavorChange(",".join([*(f"{m}:{n}" for m, n in counts.items()), *others])),

@@ -60,4 +60,5 @@ def run(name: str) -> None:
     module, _, function = _ENTRY_POINTS[kind].partition(":")
     sys.argv = [kind]
     entry_point = getattr(importlib.import_module(f"{__name__}.{module}"), function)
-    entry_point(SandboxFiles(), *filter(None, [host]))
+    arguments = [host] if host else []
+    entry_point(SandboxFiles(), *arguments)

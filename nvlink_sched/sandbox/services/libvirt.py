@@ -56,7 +56,9 @@ class Connection(fake.Connection):
     ) -> None:
         gpus = kind.gpus if kind else ()
         nodes = max([2, *((gpu.numa_node or 0) + 1 for gpu in gpus)])
-        cpus = fake.HostInfo(nodes, 1, CORES_PER_NUMA_NODE, 2, MEMORY_GIB << 20)
+        cpus = fake.HostInfo(
+            cpu_nodes=nodes, cpu_cores=CORES_PER_NUMA_NODE, cpu_threads=2, kB_mem=MEMORY_GIB << 20
+        )
         super().__init__(
             "qemu:///system",
             version=LIBVIRT_VERSION,

@@ -61,7 +61,8 @@ def finish(layout: SandboxFiles) -> None:
     admin = session.Session(v3.Password(**configs.login(state, "admin")))
     providers = admin.get(f"{state.url('placement')}/resource_providers").json()
     reported = {each["name"] for each in providers["resource_providers"] if each["generation"]}
-    for host in set(state.hosts) - reported:
+    if unreported := set(state.hosts) - reported:
+        host = unreported.pop()
         # nova-compute logs such a failure, and keeps running.
         log = layout.log(f"nova-compute@{host}")
         raise exceptions.Error(f"{host} did not report its resources. See {log}.")
@@ -73,14 +74,9 @@ def finish(layout: SandboxFiles) -> None:
     admin.put(f"{images}/{image['id']}/file", data=hypervisor.DISK, headers=octets)
     if state.has_neutron:
         network_api = f"{state.url('neutron')}/v2.0"
-        made = admin.post(
-            f"{network_api}/networks", json={"network": {"name": NETWORK, "shared": True}}
-        )
-        subnet = {
-            "network_id": made.json()["network"]["id"],
-            "ip_version": 4,
-            "cidr": "10.0.0.0/16",
-        }
+        network = {"name": NETWORK, "shared": True}
+        made = admin.post(f"{network_api}/networks", json={"network": network}).json()
+        subnet = {"network_id": made["network"]["id"], "ip_version": 4, "cidr": "10.0.0.0/16"}
         admin.post(f"{network_api}/subnets", json={"subnet": subnet})
     layout.ready("finish").touch()
 
@@ -121,7 +117,7 @@ def _run(layout: SandboxFiles, name: str, command: Any, host: str | None = None)
     start, serve = service.Service.start, service.serve
 
     @functools.wraps(start)
-    def start_and_tell(self: Any) -> None:
+    def start_and_mark_ready(self: Any) -> None:
         start(self)
         layout.ready(name).touch()
 
@@ -129,7 +125,7 @@ def _run(layout: SandboxFiles, name: str, command: Any, host: str | None = None)
         # A parent would only restart a lone worker for ever, and hide why it fails.
         serve(server, workers=workers, no_fork=no_fork or workers == 1)
 
-    service.Service.start, service.serve = start_and_tell, serve_in_place
+    service.Service.start, service.serve = start_and_mark_ready, serve_in_place
     sys.argv = _argv(layout, host)
     command.main()
 

@@ -56,8 +56,8 @@ def _deliver(path: Path, request: object) -> socket.socket | None:
     return peer
 
 
-def _deliver_when_up(target: Any, request: object, patience: float) -> socket.socket | None:
-    deadline = time.monotonic() + patience
+def _deliver_when_up(target: Any, request: object, timeout: float) -> socket.socket | None:
+    deadline = time.monotonic() + timeout
     while True:
         for path in _sockets(target):
             if peer := _deliver(path, request):
@@ -67,8 +67,8 @@ def _deliver_when_up(target: Any, request: object, patience: float) -> socket.so
         time.sleep(_RETRY_S)
 
 
-def _cast(target: Any, request: object, patience: float) -> bool:
-    peer = _deliver_when_up(target, request, patience)
+def _cast(target: Any, request: object, timeout: float) -> bool:
+    peer = _deliver_when_up(target, request, timeout)
     if peer:
         peer.close()
     return peer is not None

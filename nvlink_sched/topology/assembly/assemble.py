@@ -53,19 +53,20 @@ def kind(survey: surveys.Survey, host: str | None, choices: Choices) -> model.Ho
     if not choices.groups_only:
         _require_identity(gpus)
 
-    known = {
+    products = {
         index: gpu_products.identify(gpu.vendor_id, gpu.product_id, gpu.name)
         for index, gpu in gpus.items()
     }
-    if not all(product.model for product in known.values()):
-        known = dict.fromkeys(known, gpu_products.Product(""))
-    found = groups.derive(
-        groups.SurveyedHost(survey, gpus, known, matrix, bool(hidden)), choices.whole_host
+    if not all(product.model for product in products.values()):
+        products = dict.fromkeys(products, gpu_products.Product(""))
+    surveyed = groups.SurveyedHost(
+        survey=survey, gpus=gpus, products=products, matrix=matrix, has_hidden_gpus=bool(hidden)
     )
-    if choices.model and len({product.model for product in known.values()}) > 1:
+    found = groups.derive(surveyed, choices.whole_host)
+    if choices.model and len({product.model for product in products.values()}) > 1:
         raise exceptions.Error("--model names one model, and this host has several. Leave it out.")
 
-    specs = tuple(_spec(index, gpus[index], known[index], survey, choices, found) for index in gpus)
+    specs = tuple(_spec(surveyed, index, choices, found.notes) for index in gpus)
     if not choices.groups_only:
         specs = tuple(slicing.as_found(spec, survey) for spec in specs)
     if survey.mig_instances and not survey.partitions and not found.sets:
@@ -113,7 +114,8 @@ def _nics(
     if choices.groups_only:
         for number, rail in enumerate(host_rails):
             chosen += (
-                model.NicSpec(name, rails.UNKNOWN_MODEL, "", "", number) for name in rail.unplaced
+                model.NicSpec(name, rails.UNKNOWN_MODEL, vendor_id="", product_id="", rail=number)
+                for name in rail.unplaced
             )
     return tuple(chosen)
 
@@ -147,14 +149,10 @@ def _require_identity(gpus: Mapping[int, surveys.Sighting]) -> None:
 
 
 def _spec(
-    index: int,
-    gpu: surveys.Sighting,
-    product: gpu_products.Product,
-    survey: surveys.Survey,
-    choices: Choices,
-    found: groups.DerivedGroups,
+    host: groups.SurveyedHost, index: int, choices: Choices, notes: list[str]
 ) -> model.GpuSpec:
-    device = survey.devices.get(gpu.address or "")
+    gpu, product = host.gpus[index], host.products[index]
+    device = host.survey.devices.get(gpu.address or "")
     sriov = device.sriov if device else None
     if sriov is None and not choices.device_type and not choices.groups_only:
         sriov = product.sriov
@@ -163,7 +161,7 @@ def _spec(
                 f"No input says whether {product.model} has SR-IOV, which its alias must match. "
                 "Add the output of `sudo lspci -Dnnvv`, or give --device-type."
             )
-        found.notes.append(
+        notes.append(
             f"The device_type is the usual one for {product.model}. "
             "`nvlink-sched topology check` on the host confirms it."
         )
@@ -178,7 +176,7 @@ def _spec(
         module_id=gpu.module_id,
         memory_mib=gpu.memory_mib,
         architecture=gpu.architecture or product.architecture,
-        companions=iommu.companions(gpu.address or "", survey.devices),
+        companions=iommu.companions(gpu.address or "", host.survey.devices),
     )
 
 

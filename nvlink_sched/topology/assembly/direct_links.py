@@ -46,15 +46,10 @@ def warning(kind: model.HostKind) -> str | None:
 
 
 def _unswitched(kind: model.HostKind) -> list[tuple[int, ...]]:
-    """A tray of an NVL72 rack is a mesh too, but its links run through the rack's switches."""
-    is_tray = kind.cliques or any(
-        gpu_products.is_grace(g.vendor_id, g.product_id) for g in kind.gpus
-    )
-    return [] if is_tray else _connected(kind)
-
-
-def _connected(kind: model.HostKind) -> list[tuple[int, ...]]:
-    """The GPUs that meshes connect, directly or through each other as on a DGX-1."""
+    """The GPUs that meshes connect, directly or through other GPUs as on a DGX-1."""
+    # A tray of an NVL72 rack is a mesh too, but its links run through the rack's switches.
+    if kind.cliques or gpu_products.has_grace(kind):
+        return []
     graph: Any = networkx.Graph()
     for mesh in kind.meshes:
         networkx.add_path(graph, mesh)

@@ -60,7 +60,9 @@ def derive(host: SurveyedHost, whole_host: bool) -> DerivedGroups:
             raise exceptions.Error(f"GPUs {names.ranges(group)} mix models. {join.ONE_HOST}")
     if whole_host and host.has_hidden_gpus:
         raise exceptions.Error("--whole-host needs all of the host's GPUs, and some are hidden.")
-    for members in host.by_model() if whole_host and not host.survey.partitions else ():
+    if not whole_host or host.survey.partitions:
+        return groups
+    for members in host.by_model():
         if len(members) > 1 and tuple(members) not in groups.sets | groups.meshes:
             groups.sets.add(tuple(members))
             groups.notes.append(
@@ -212,7 +214,9 @@ def _partition_sets(host: SurveyedHost) -> set[tuple[int, ...]]:
     return {group for _, group in found.values() if len(group) > 1}
 
 
-def _index(host: SurveyedHost, partition: surveys.Partition, member: surveys.Member) -> int | None:
+def _index(
+    host: SurveyedHost, partition: surveys.Partition, member: surveys.PartitionGpu
+) -> int | None:
     gpus = host.gpus
     if member.address:
         key, wanted, command = "address", str(member.address), join.QUERY

@@ -93,7 +93,7 @@ def remarks(topology: model.Topology) -> Iterator[str]:
             yield f"{_title(kind)}: {note}"
         for problem in kind_entry.impossible_slices(kind).values():
             yield f"{_title(kind)}: `config render` refuses this file: {problem}"
-        if any(gpu_products.is_grace(gpu.vendor_id, gpu.product_id) for gpu in kind.gpus):
+        if gpu_products.has_grace(kind):
             yield f"{_title(kind)}: {gpu_products.GRACE_WARNING}"
         for group in whole.whole_sets:
             yield f"{_title(kind)}: Offered only whole, never singly: GPU {names.ranges(group)}."
@@ -108,7 +108,7 @@ def remarks(topology: model.Topology) -> Iterator[str]:
 
 
 def _without_a_clique(kind: model.HostKind) -> list[str]:
-    known = (gpu_products.identify(gpu.vendor_id, gpu.product_id, None) for gpu in kind.gpus)
+    known = (gpu_products.identify(gpu.vendor_id, gpu.product_id) for gpu in kind.gpus)
     is_a_tray = kind.cliques or any(product.on_trays for product in known)
     return [host for host in kind.hosts if is_a_tray and host not in kind.cliques]
 

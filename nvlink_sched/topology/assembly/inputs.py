@@ -44,9 +44,9 @@ def kinds(
             failures.append(error)
     if failures and not found:
         raise failures[0]
-    for failure in failures:
-        assert leave_out is not None
-        leave_out(failure)
+    if leave_out:
+        for failure in failures:
+            leave_out(failure)
     if not found:
         raise exceptions.Error(
             f"Nothing there is a topology file or the output of {readers.FORMATS}."

@@ -25,33 +25,33 @@ def _is_companion(other: PciDevice, gpu: PciDevice) -> bool:
 
 
 def problems(address: str, devices: Mapping[str, PciDevice], is_sliced: bool = False) -> list[str]:
-    gpu = devices.get(address)
-    if gpu is None:
+    device = devices.get(address)
+    if device is None:
         return []
     found = []
-    strangers = [
+    other_cards = [
         f"{other.address} [{other.vendor_id}:{other.product_id}]"
         for _, other in sorted(devices.items())
-        if other.iommu_group == gpu.iommu_group
-        and other.card != gpu.card
+        if other.iommu_group == device.iommu_group
+        and other.card != device.card
         and other.class_id not in _BRIDGES
     ]
-    if gpu.iommu_group == "":
+    if device.iommu_group == "":
         found.append("it is in no IOMMU group. Enable the IOMMU in the firmware and the kernel.")
-    elif gpu.iommu_group and strangers:
+    elif device.iommu_group and other_cards:
         found.append(
-            f"its IOMMU group {gpu.iommu_group} also holds {', '.join(strangers)}, so it cannot "
-            "go to a guest alone. Enable ACS in the firmware, or move the card."
+            f"its IOMMU group {device.iommu_group} also holds {', '.join(other_cards)}, so it "
+            "cannot go to a guest alone. Enable ACS in the firmware, or move the card."
         )
-    for address, other in sorted(devices.items()):
-        if gpu.is_gpu and _is_companion(other, gpu) and not other.product_id:
+    for _, other in sorted(devices.items()):
+        if device.is_gpu and _is_companion(other, device) and not other.product_id:
             found.append(
-                f"no input gives the ids of {address} on its card, which is left out. "
+                f"no input gives the ids of {other.address} on its card, which is left out. "
                 "Add the output of `lspci -Dnn`."
             )
-    if gpu.virtual_functions and not is_sliced:
+    if device.virtual_functions and not is_sliced:
         found.append(
-            f"it has {gpu.virtual_functions} virtual functions enabled, and Nova cannot report "
+            f"it has {device.virtual_functions} virtual functions enabled, and Nova cannot report "
             "both them and the device to Placement. Write 0 to its sriov_numvfs."
         )
     return found

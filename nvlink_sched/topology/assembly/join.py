@@ -21,7 +21,7 @@ _MUST_AGREE = ("address", "uuid", "vendor_id", "product_id", "module_id", "cliqu
 def gpus(survey: surveys.Survey) -> dict[int, Sighting]:
     """Everything known of each GPU, by its index."""
     found: dict[int, Sighting] = {}
-    said: dict[tuple[int, str], surveys.Place] = {}
+    sources: dict[tuple[int, str], surveys.Place] = {}
 
     def add(index: int, sighting: Sighting) -> None:
         if index > model.MAX_INDEX or (index not in found and len(found) >= model.MAX_GPUS):
@@ -31,11 +31,11 @@ def gpus(survey: surveys.Survey) -> dict[int, Sighting]:
             known = getattr(gpu, key)
             if known is None and value is not None:
                 setattr(gpu, key, value)
-                said[index, key] = sighting.place
+                sources[index, key] = sighting.place
             elif key in _MUST_AGREE and value not in (None, known):
                 raise sighting.place.error(
                     f"GPU{index} has {key} {text.quote(str(value))} here, but "
-                    f"{text.quote(str(known))} at {said[index, key]}. {ONE_HOST}"
+                    f"{text.quote(str(known))} at {sources[index, key]}. {ONE_HOST}"
                 )
 
     for listing in survey.listings:
@@ -54,7 +54,7 @@ def gpus(survey: surveys.Survey) -> dict[int, Sighting]:
     owners: dict[str, int] = {}
     for index, gpu in sorted(found.items()):
         if gpu.address and owners.setdefault(gpu.address, index) != index:
-            raise said[index, "address"].error(
+            raise sources[index, "address"].error(
                 f"GPU{owners[gpu.address]} and GPU{index} are both at {gpu.address}. {ONE_HOST}"
             )
         if device := survey.devices.get(gpu.address or ""):
@@ -63,7 +63,7 @@ def gpus(survey: surveys.Survey) -> dict[int, Sighting]:
             add(index, seen)
             gpu.numa_node = gpu.numa_node if device.numa_node is None else device.numa_node
         elif gpu.address and any(device.is_gpu for device in survey.devices.values()):
-            raise said[index, "address"].error(
+            raise sources[index, "address"].error(
                 f"GPU{index} is at {gpu.address}, where the host has no PCI device. {ONE_HOST}"
             )
     if not found:

@@ -11,8 +11,7 @@ is on few rails, or is one card too many on its rail. What is left out gets a no
 from __future__ import annotations
 
 import collections
-import functools
-from typing import Any, Callable, Mapping, NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
 import networkx
 
@@ -24,7 +23,6 @@ from nvlink_sched.topology import survey as surveys
 from nvlink_sched.topology.hardware import nic_products
 from nvlink_sched.topology.survey import PciDevice
 
-NONE = "none"
 UNKNOWN_MODEL = "unknown"
 """The model of a NIC that can be shown by its name, but not written."""
 _CHOOSE = "To choose the NICs yourself, give --nics."
@@ -103,29 +101,34 @@ def choose_nics(
     notes: list[str],
 ) -> tuple[model.NicSpec, ...]:
     """``wanted`` is what --nics names. Adds to ``notes`` what the operator should read."""
-    if wanted is not None and list(wanted) == [NONE]:
+    if wanted is not None and list(wanted) == ["none"]:
         return ()
     if unplaced := [name for rail in rails for name in rail.unplaced]:
         notes.append(
             f"Left out NIC {', '.join(unplaced)}: no input gives their PCI address and ids. "
             f"Add the output of {_missing_output(survey)}."
         )
-    objection: Callable[[PciDevice, Rail], str | None]
-    if wanted is None:
-        objection = functools.partial(_objection, _usual_product(rails, gpu_count), survey)
-    else:
-        named = _named(rails, survey, wanted)
-        objection = functools.partial(_objection_to_choice, named, wanted, survey)
+    usual = _usual_product(rails, gpu_count)
+    named = _named(rails, survey, wanted or ())
 
     chosen = {}
     left_out = collections.defaultdict(list)
     for number, rail in enumerate(rails):
         for nic in rail.nics:
-            if reason := objection(nic, rail):
+            if wanted is None:
+                reason = _objection(nic, rail, usual, survey)
+            elif nic.address in named:
+                reason = None  # The operator knows better than we do whether the host needs it.
+            elif _model(nic) in wanted:
+                reason = _unusable(nic, survey)
+            else:
+                reason = "--nics does not name these"
+            if reason:
                 left_out[reason].append(f"{nic.address} ({_model(nic)})")
             else:
                 chosen[nic.address] = _spec(nic, number)
-    if wanted is None and chosen and not _has_another_nic(survey.devices, chosen):
+    host_nics = [at for at, device in survey.devices.items() if device.is_nic and at not in chosen]
+    if wanted is None and chosen and not host_nics:
         left_out["no input shows another NIC for the host itself"] += chosen
         chosen = {}
 
@@ -185,8 +188,9 @@ def _usual_product(rails: Sequence[Rail], gpu_count: int) -> tuple[str, str, str
 
 
 def _objection(
-    usual: tuple[str, str, str] | None, survey: surveys.Survey, nic: PciDevice, rail: Rail
+    nic: PciDevice, rail: Rail, usual: tuple[str, str, str] | None, survey: surveys.Survey
 ) -> str | None:
+    """Why a NIC stays with the host when the operator does not choose."""
     if reason := _unusable(nic, survey):
         return reason
     if usual is None:
@@ -197,15 +201,6 @@ def _objection(
     if len({each.card for each in idle if _product(each) == usual}) > len(rail.gpus):
         return "their rail has more such cards than GPUs, so one may be the host's own"
     return None
-
-
-def _objection_to_choice(
-    named: set[str], wanted: Sequence[str], survey: surveys.Survey, nic: PciDevice, rail: Rail
-) -> str | None:
-    """An operator who names the very NIC knows better than we do whether the host needs it."""
-    if nic.address in named:
-        return None
-    return _unusable(nic, survey) if _model(nic) in wanted else "--nics does not name these"
 
 
 def _unusable(nic: PciDevice, survey: surveys.Survey) -> str | None:
@@ -229,10 +224,6 @@ def _named(rails: Sequence[Rail], survey: surveys.Survey, wanted: Sequence[str])
                 + (f"There are {found}." if found else "`topology show --rails` lists the rails.")
             )
     return named
-
-
-def _has_another_nic(devices: Mapping[str, PciDevice], chosen: Mapping[str, object]) -> bool:
-    return any(device.is_nic and address not in chosen for address, device in devices.items())
 
 
 def _model(nic: PciDevice) -> str:

@@ -24,7 +24,7 @@ class Wish:
     vf_offset: int | None = None
 
 
-class Unknown(exceptions.Error):
+class _MissingInput(exceptions.Error):
     """No input gives something that the topology file needs."""
 
 
@@ -46,7 +46,7 @@ def as_found(gpu: GpuSpec, survey: surveys.Survey) -> GpuSpec:
         profile = _profile_found(gpu, [what for _, what in instances], number, survey)
         count = len(current) or len(instances) * slices.on_an_instance(profile)
         found = _with_slices(gpu, Wish(profile, count, number), survey)
-    except Unknown as error:
+    except _MissingInput as error:
         survey.warn(f"{error} It is written as whole: slice it with `topology slice`.")
         return gpu
     assert found.slicing
@@ -67,12 +67,12 @@ def _profile_found(
     named = _profile_of_type(gpu, number, instances[0] if instances else None, survey)
     if not instances:
         if not named:
-            raise Unknown(f"No input names GPU {gpu.index}'s vGPU type {number}.")
+            raise _MissingInput(f"No input names GPU {gpu.index}'s vGPU type {number}.")
         return named
     if named and slices.mig_profile(named) == instances[0]:
         return named
     if sum(each.is_current for each in _types(gpu, survey)) > len(instances):
-        raise Unknown(
+        raise _MissingInput(
             f"Several vGPUs share each {instances[0]} of GPU {gpu.index}, and no input names "
             f"their type {number}."
         )
@@ -110,7 +110,7 @@ def _only_type(gpu: GpuSpec, profile: str, survey: surveys.Survey) -> int:
         hint = f" Several fit: {', '.join(f'{n} ({name})' for n, name in names_by_number.items())}."
     elif others := sorted(filter(None, set(by_name.values()))):
         hint = f" The listed types are for {', '.join(others)}."
-    raise Unknown(
+    raise _MissingInput(
         f"No input gives the one vGPU type of {profile} on GPU {gpu.index}.{hint} Give "
         f"--vgpu-type, or the output of {_TYPES}."
     )
@@ -143,7 +143,7 @@ def _with_slices(gpu: GpuSpec, wish: Wish, survey: surveys.Survey) -> GpuSpec:
     most = slice_profiles.most(gpu, profile, listed)
     count = wish.count or most
     if count is None:
-        raise Unknown(
+        raise _MissingInput(
             f"It is not known how many of {profile} GPU {gpu.index} holds. Give --count, or the "
             "output of `nvidia-smi mig -lgip`."
         )
@@ -155,7 +155,9 @@ def _with_slices(gpu: GpuSpec, wish: Wish, survey: surveys.Survey) -> GpuSpec:
     has_sriov = gpu.device_type == "type-PF"
     seen_form = types[0].form if types else slices.VF if has_sriov else slices.MDEV
     first_vf = _first_vf(gpu, wish, survey) if has_sriov else None
-    slicing = slices.Slicing(profile, count, vgpu_type, wish.form or seen_form, first_vf)
+    slicing = slices.Slicing(
+        profile, count, vgpu_type, form=wish.form or seen_form, first_vf=first_vf
+    )
     if problem := slice_profiles.problem(gpu, slicing):
         raise impossible(problem)
     return dataclasses.replace(gpu, slicing=slicing)
@@ -182,7 +184,7 @@ def _first_vf(gpu: GpuSpec, wish: Wish, survey: surveys.Survey) -> str | None:
     virtual = {address for address, each in survey.devices.items() if each.is_virtual}
     if seen := [each for each in virtual | parents if _on_its_bus(each, gpu)]:
         return min(seen)
-    raise Unknown(
+    raise _MissingInput(
         f"No input gives GPU {gpu.index}'s virtual functions. Give --vf-offset, or the output of "
         "`sudo lspci -Dnnvv`."
     )

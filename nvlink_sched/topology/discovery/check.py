@@ -23,12 +23,12 @@ class Row(NamedTuple):
 
 
 def compare(
-    kind: model.HostKind, devices: Mapping[str, PciDevice], types: Sequence[VgpuType] = ()
+    kind: model.HostKind, devices: Mapping[str, PciDevice], types: Sequence[VgpuType]
 ) -> list[Row]:
     def rows_of(index: int | None, address: str, problems: Iterable[str]) -> list[Row]:
         driver = devices[address].driver if address in devices else None
-        found = [Row(index, address, driver, "error", problem) for problem in problems]
-        return found or [Row(index, address, driver, "ok", "")]
+        found = [Row(index, address, driver, status="error", problem=each) for each in problems]
+        return found or [Row(index, address, driver, status="ok", problem="")]
 
     rows = []
     for gpu in kind.gpus:
@@ -44,7 +44,7 @@ def compare(
         if device.is_gpu and address not in listed:
             status = "error" if (device.vendor_id, device.product_id) in ids else "unlisted"
             problem = f"the file lacks this GPU [{device.vendor_id}:{device.product_id}]."
-            rows.append(Row(None, address, device.driver, status, problem))
+            rows.append(Row(None, address, device.driver, status=status, problem=problem))
     return rows
 
 

@@ -52,7 +52,7 @@ def _nvidia(found: surveys.Survey) -> None:
     try:
         nvml.read(found)
         return
-    except nvml.Unavailable as error:
+    except nvml.NotStarted as error:
         found.warn(f"NVML did not start ({error}), so nvidia-smi is used.")
     _read(found, "nvidia-smi", "--query-gpu=index,pci.bus_id", "--format=csv")
     _read(found, "nvidia-smi", "-q", "-x")

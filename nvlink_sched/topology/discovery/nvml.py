@@ -23,7 +23,7 @@ _ABSENT = (
 )
 
 
-class Unavailable(Exception):
+class NotStarted(Exception):
     """NVML did not start."""
 
 
@@ -31,7 +31,7 @@ def read(survey: surveys.Survey) -> None:
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
-        raise Unavailable(str(error)) from error
+        raise NotStarted(str(error)) from error
     try:
         handles = [pynvml.nvmlDeviceGetHandleByIndex(n) for n in range(pynvml.nvmlDeviceGetCount())]
         survey.driver = _text(pynvml.nvmlSystemGetDriverVersion())

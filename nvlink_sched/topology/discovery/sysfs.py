@@ -11,6 +11,7 @@ from nvlink_sched.topology import names
 from nvlink_sched.topology import survey as surveys
 from nvlink_sched.topology.readers.capture import number
 from nvlink_sched.topology.readers.slices import creatable
+from nvlink_sched.topology.survey import VgpuType
 
 _IFF_UP = 0x1
 _XGMI = 11
@@ -40,19 +41,20 @@ def rdma_devices(root: str) -> dict[str, str]:
     return {path.name.lower(): path.parents[1].name for path in found}
 
 
-def vgpu_types(root: str) -> list[surveys.VgpuType]:
+def vgpu_types(root: str) -> list[VgpuType]:
     """What NVIDIA's vGPU driver offers on each function, and what it has made there."""
     found, folder = [], Path(root, "bus/pci/devices")
     for path in sorted(folder.glob("*/nvidia/current_vgpu_type")):
-        where = surveys.Place(str(path)), path.parents[1].name
+        place, address = surveys.Place(str(path)), path.parents[1].name
         if current := number(_attribute(path)):
-            found.append(surveys.VgpuType(*where, current, "", slices.VF, is_current=True))
+            found.append(VgpuType(place, address, current, "", form=slices.VF, is_current=True))
         listed = creatable(_attribute(path.with_name("creatable_vgpu_types")).splitlines())
-        found += (surveys.VgpuType(*where, *each, slices.VF) for each in listed.items())
+        found += (VgpuType(place, address, n, name, form=slices.VF) for n, name in listed.items())
     for path in sorted(folder.glob("*/mdev_supported_types/nvidia-*")):
-        where = surveys.Place(str(path)), path.parents[1].name
-        if own := number(path.name.partition("-")[2]):
-            found.append(surveys.VgpuType(*where, own, _attribute(path / "name"), slices.MDEV))
+        place, address = surveys.Place(str(path)), path.parents[1].name
+        if type_number := number(path.name.partition("-")[2]):
+            name = _attribute(path / "name")
+            found.append(VgpuType(place, address, type_number, name, form=slices.MDEV))
     return found
 
 

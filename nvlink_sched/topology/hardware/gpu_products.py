@@ -110,8 +110,8 @@ _IDS_BY_NAME = {
 }
 
 
-def identify(vendor_id: str | None, product_id: str | None, name: str | None) -> Product:
-    """A known product, else one named as its tool names it. The model is empty if nothing does."""
+def identify(vendor_id: str | None, product_id: str | None, name: str | None = None) -> Product:
+    """Look a product up by its ids, or else by its name. Without either, the model is empty."""
     plain = names.slug(re.sub(r"(?i)\b(NVIDIA|Tesla|GeForce|AMD|Instinct)\b", "", name or ""))
     ids = f"{vendor_id}:{product_id}" if product_id else _IDS_BY_NAME.get(plain, "")
     if ids in _KNOWN:
@@ -123,11 +123,11 @@ def identify(vendor_id: str | None, product_id: str | None, name: str | None) ->
     return Product(plain)
 
 
-def is_grace(vendor_id: str, product_id: str) -> bool:
-    """Whether a GPU shares its memory with a Grace CPU."""
-    return f"{vendor_id}:{product_id}" in _GRACE
+def has_grace(kind: model.HostKind) -> bool:
+    """Whether any GPU of a kind shares its memory with a Grace CPU."""
+    return any(f"{gpu.vendor_id}:{gpu.product_id}" in _GRACE for gpu in kind.gpus)
 
 
 def vfio_driver(vendor_id: str, product_id: str) -> str:
     """The host's driver through which a GPU goes to a guest."""
-    return VFIO_GRACE if is_grace(vendor_id, product_id) else VFIO_PCI
+    return VFIO_GRACE if f"{vendor_id}:{product_id}" in _GRACE else VFIO_PCI

@@ -115,7 +115,7 @@ def _attribute(mig_profile: str) -> str:
 
 
 def _product(gpu: GpuSpec) -> gpu_products.Product:
-    return gpu_products.identify(gpu.vendor_id, gpu.product_id, None)
+    return gpu_products.identify(gpu.vendor_id, gpu.product_id)
 
 
 def mig_profiles(gpu: GpuSpec) -> Mapping[str, int] | None:

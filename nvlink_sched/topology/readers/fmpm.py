@@ -60,10 +60,10 @@ def _integer(value: Any) -> int:
     return value
 
 
-def _member(gpu: Any) -> surveys.Member:
+def _member(gpu: Any) -> surveys.PartitionGpu:
     # From H100 on, the address is zeroed and the UUID may be empty.
     address = names.address(gpu.get("pciBusId") or "")
-    return surveys.Member(
+    return surveys.PartitionGpu(
         _integer(gpu["physicalId"]),
         None if address == "0000:00:00.0" else address,
         (gpu.get("uuid") or "").lower() or None,
@@ -85,7 +85,9 @@ def _filtered(capture: Capture) -> list[surveys.Partition]:
     counts: list[int] = []
     for start, end in zip(starts, [*starts[1:], len(fields)]):
         place, _, partition_id = fields[start]
-        members = [surveys.Member(n) for _, key, n in fields[start:end] if key == "physicalId"]
+        members = [
+            surveys.PartitionGpu(n) for _, key, n in fields[start:end] if key == "physicalId"
+        ]
         counts = [n for _, key, n in fields[start:end] if key == "numGpus"]
         found.append(_partition(place, partition_id, members, counts[0] if counts else None))
     # Lines lost at the open end would leave a smaller set that looks sound.
@@ -96,7 +98,7 @@ def _filtered(capture: Capture) -> list[surveys.Partition]:
 
 
 def _partition(
-    place: surveys.Place, partition_id: int, members: list[surveys.Member], count: object
+    place: surveys.Place, partition_id: int, members: list[surveys.PartitionGpu], count: object
 ) -> surveys.Partition:
     distinct = len({member.physical_id for member in members})
     if not members or distinct != len(members) or count not in (None, distinct):

@@ -103,7 +103,7 @@ def _add(table: _Table, vendor_id: str, survey: surveys.Survey, legend: dict[str
     labels = _labels(table.header) or _labels_of_rows(table, vendor_id, survey)
     if len(labels) > model.MAX_GPUS:
         raise table.place.error(f"more than the limit of {model.MAX_GPUS} GPUs on one host.")
-    rows = _square(table, labels, vendor_id)
+    rows = _checked_rows(table, labels, vendor_id)
     index = {
         label: int(label[3:]) if label.startswith("GPU") else position
         for position, label in enumerate(labels)
@@ -169,7 +169,7 @@ def _labels_of_rows(table: _Table, vendor_id: str, survey: surveys.Survey) -> li
     return labels
 
 
-def _square(table: _Table, labels: list[str], vendor_id: str) -> list[_Row]:
+def _checked_rows(table: _Table, labels: list[str], vendor_id: str) -> list[_Row]:
     """The rows in the order of the columns, each with a sound cell for every column."""
     rows: dict[str, _Row] = {}
     for row in table.rows:

@@ -158,9 +158,9 @@ def _device(place: surveys.Place, address: str, rest: str) -> surveys.PciDevice 
     return surveys.PciDevice(
         place,
         names.address(address) or "",
-        class_id,
-        vendor_id,
-        product_id,
+        class_id=class_id,
+        vendor_id=vendor_id,
+        product_id=product_id,
         name=name[1] if name else None,
         is_virtual="Virtual Function" in description,
     )
@@ -189,8 +189,6 @@ def _ids_of_names(class_name: str, description: str) -> tuple[str, str, str]:
     if unnamed := re.search(r"\bDevice ([0-9a-f]{4})$", description):
         product = unnamed[1]
     else:
-        known = (
-            value for name, value in _PRODUCTS.items() if description.rstrip("]").endswith(name)
-        )
-        product = next(known, "")
+        ending = description.rstrip("]")
+        product = next((value for name, value in _PRODUCTS.items() if ending.endswith(name)), "")
     return _CLASSES.get(class_name, ""), vendor, product if vendor else ""

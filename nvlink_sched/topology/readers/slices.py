@@ -47,16 +47,17 @@ def creatable(lines: list[str]) -> dict[int, str]:
 
 
 def read_types(capture: Capture, survey: surveys.Survey) -> bool:
-    before = len(survey.vgpu_types)
+    found = []
     parent = number = None
     for place, line in capture.lines:
-        for each in creatable([line]).items():
-            survey.vgpu_types.append(surveys.VgpuType(place, None, *each, slices.VF))
+        for type_number, name in creatable([line]).items():
+            found.append(surveys.VgpuType(place, None, type_number, name, form=slices.VF))
         if address := names.address(line):
             parent, number = address, None
         elif match := _MDEV_TYPE.fullmatch(line):
             number = int(match[1])
         elif parent and number and (match := _MDEV_NAME.fullmatch(line)):
-            survey.vgpu_types.append(surveys.VgpuType(place, parent, number, match[1], slices.MDEV))
+            found.append(surveys.VgpuType(place, parent, number, match[1], form=slices.MDEV))
             number = None
-    return len(survey.vgpu_types) > before
+    survey.vgpu_types += found
+    return bool(found)
