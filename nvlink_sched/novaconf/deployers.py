@@ -12,7 +12,7 @@ import yaml
 from nvlink_sched import exceptions
 from nvlink_sched.files import atomic
 from nvlink_sched.model import topology as model
-from nvlink_sched.novaconf import hostdevices, render, slicing, vfio
+from nvlink_sched.novaconf import host_setup, hostdevices, render
 from nvlink_sched.novaconf.parsing import NovaConf
 from nvlink_sched.topology import lookup
 from nvlink_sched.topology.hardware import gpu_products
@@ -44,8 +44,12 @@ _LAYOUTS: dict[str, tuple[tuple[str, ...], str]] = {
     "slices": ((), "hosts/{}/slices.sh"),
     "mig-parted": ((), "hosts/{}/mig-parted.yaml"),
 }
-_SLICING = {"slices": slicing.script, "mig-parted": slicing.mig_parted}
-_BINDINGS = {"bind": vfio.bind, "driverctl": vfio.driverctl, "modprobe": vfio.modprobe}
+_SLICING = {"slices": host_setup.slices_script, "mig-parted": host_setup.mig_parted}
+_BINDINGS = {
+    "bind": host_setup.bind,
+    "driverctl": host_setup.driverctl,
+    "modprobe": host_setup.modprobe,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +97,7 @@ class Renderer:
         return found
 
     def _binding(self, kind: model.HostKind) -> str:
-        if self.format != "bind" and vfio.behind_nvswitches(kind):
+        if self.format != "bind" and host_setup.behind_nvswitches(kind):
             self.warn(
                 f"{kind.name} has NVSwitches, and this binds its GPUs to vfio-pci for good. NVIDIA "
                 "activates a partition while its own driver holds the GPUs: use --format bind."

@@ -8,7 +8,8 @@ import pathlib
 import sys
 
 from nvlink_sched import exceptions
-from nvlink_sched.fabric import guests, lifecycle, script, wiring
+from nvlink_sched.fabric import guests, script, wiring
+from nvlink_sched.fabric.hook import prepare, release, started
 from nvlink_sched.fabric.settings import Settings
 from nvlink_sched.files import atomic
 from nvlink_sched.model.topology import HostKind
@@ -51,13 +52,13 @@ class SimulatedHook:
         guest = guests.parse(xml, self.settings)
         status_file = pathlib.Path(self.settings.libvirt_run_dir, f"{guest.uuid}.xml")
         if operation == "prepare":
-            lifecycle.prepare(self.settings, guest, self.simulator.run)
+            prepare(self.settings, guest, self.simulator.run)
             atomic.write(status_file, xml)
-            lifecycle.started(self.settings, guest, self.simulator.run)
+            started(self.settings, guest, self.simulator.run)
         else:
             status_file.unlink(missing_ok=True)
             try:
-                lifecycle.release(self.settings, guest, self.simulator.run)
+                release(self.settings, guest, self.simulator.run)
             except exceptions.Error as error:
                 LOG.warning("nvlink-sched: %s", error)
 

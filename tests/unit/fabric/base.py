@@ -13,7 +13,7 @@ import testtools
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import main
-from nvlink_sched.fabric import guests, lifecycle, session, state, survey
+from nvlink_sched.fabric import guests, hook, session, state, survey
 from nvlink_sched.sandbox import fmpm_host
 from nvlink_sched.topology import file
 
@@ -72,7 +72,7 @@ class HostTestCase(testtools.TestCase):
 
     def call(self, operation, name, *devices):
         guest = guests.parse(domain(name, *devices), self.settings)
-        getattr(lifecycle, operation)(self.settings, guest, self.runner)
+        getattr(hook, operation)(self.settings, guest, self.runner)
 
     def appear(self, name, *devices):
         """libvirt lists a guest as running, whatever the hook has seen of it."""
