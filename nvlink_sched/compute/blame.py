@@ -32,14 +32,18 @@ _OTHER_CAUSES = re.compile(
 class Blamed(NamedTuple):
     address: str
     said: str
-    """The part of the error that names it."""
+    """The line of the error that names the device."""
 
 
 def device(error: str, addresses: Collection[str], guest_xml: str) -> Blamed | None:
-    """:param addresses: of the guest's GPUs and NICs. A companion's error counts as its GPU's."""
+    """The device that the error blames, if any. A companion's error counts as its GPU's.
+
+    :param addresses: the host addresses of the guest's GPUs and NICs.
+    """
     if _OTHER_CAUSES.search(error):
         return None
-    # libvirt's XML splits each address up, so a whole one there is somebody's text.
+    # libvirt's XML splits each address into parts. A whole address in the XML is free text, such as
+    # a server's name, which the error may quote. Such an address is not blamed.
     by_card = {
         companions.card(address): address
         for address in sorted(addresses, reverse=True)

@@ -37,7 +37,7 @@ def card(address: str) -> str:
 
 
 def of(gpu: Function, functions: Iterable[Function]) -> list[Function]:
-    """The functions that may be companions of a GPU: those of its card that are ordinary devices.
+    """The ordinary functions of a GPU's card, which may be its companions.
 
     Virtual functions can have addresses on the card too, but each is a device for another guest.
     """

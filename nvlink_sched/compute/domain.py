@@ -18,7 +18,7 @@ from nvlink_sched.compute import layout
 from nvlink_sched.files import domainxml
 
 SPARE_PORTS = 16
-"""A q35 guest can hot-plug one port or volume for each empty root port. libvirt leaves just one."""
+"""A q35 guest needs an empty root port for each hot-plugged port or volume. libvirt leaves one."""
 
 _ALIAS = "ua-nvlink-"
 """Marks the host devices that keep their guest address. libvirt keeps aliases that start `ua-`."""
@@ -26,7 +26,7 @@ _ALIAS = "ua-nvlink-"
 _PORT_ALIAS = "ua-port-"
 _QEMU = "http://libvirt.org/schemas/domain/qemu/1.0"
 
-# The devices that libvirt may put on a root port. To count one too many only leaves a port more.
+# The devices that libvirt may put on a root port. Counting too many only leaves spare ports.
 _PORT_USERS = (
     "channel | controller[@type != 'pci'] | disk | filesystem | hostdev | interface | memballoon"
     " | rng | sound | video | watchdog"
@@ -102,7 +102,7 @@ class Domain:
             etree.SubElement(hostdevs[address], "alias", name=f"{_ALIAS}{number}")
 
     def add_companions(self, gpu: str, companions: Iterable[str]) -> None:
-        """Pass through those of a GPU's companions that are not yet, managed as the GPU is."""
+        """Add the companions that the guest lacks, with their GPU's ``managed`` setting."""
         hostdevs = self._hostdevs()
         for address in companions:
             if address not in hostdevs:
@@ -132,7 +132,7 @@ class Domain:
         return count
 
     def _take_io_space_from(self, ports: Iterable[etree._Element]) -> None:
-        """libvirt has no element for it, so this sets QEMU's own property."""
+        """Give ports no I/O space, through QEMU's property. libvirt has no element for it."""
         override = etree.SubElement(self._root, f"{{{_QEMU}}}override", nsmap={"qemu": _QEMU})
         for port in ports:
             alias = _PORT_ALIAS + port.get("index")

@@ -59,7 +59,7 @@ def cordon(client: protocols.ReportClient, context: Context, root: str, blamed: 
 
 
 def _limit_reached(client: protocols.ReportClient, root_traits: set[str]) -> str | None:
-    """The name of the option. Many failures at once have one cause, and that is not a device."""
+    """The option whose limit is reached. Many failures at once have a cause other than a device."""
     here = sum(note.failed for note in cordons.notes(root_traits).values())
     if here >= CONF.nvlink.max_failed_per_host:
         return "max_failed_per_host"

@@ -23,7 +23,7 @@ DOWNSTREAM_PORT = "pcie-switch-downstream-port"
 
 BUSES = 256
 SLOTS = 32
-"""On one bus."""
+"""The slots on one bus."""
 
 
 class GuestDevice(NamedTuple):
@@ -53,7 +53,7 @@ class Controller(NamedTuple):
     position: Position | None = None
     """None for an expander, which libvirt puts on the root bus."""
     first_bus: int | None = None
-    """Of an expander."""
+    """The first bus number of an expander."""
     cell: int | None = None
     """The guest NUMA node of an expander."""
 

@@ -37,7 +37,7 @@ LOG = logging.getLogger(__name__)
 
 # Keys of a server's system metadata, which lasts through moves and rebuilds.
 GETS_COMPANIONS = "nvlink_companions"
-"""The server was created with its GPUs' companions. An older one keeps the devices that it has."""
+"""The server was created with its GPUs' companions. An older server keeps the devices it has."""
 GOT_Q35 = "nvlink_q35"
 """We chose q35 for the server, so it keeps q35 under any later flavor."""
 
@@ -82,7 +82,7 @@ def _deciding_machine_type(
 
 
 def _machine_type(call: Call, image_meta: protocols.ImageMeta) -> object:
-    """Unless the image names one: the server's own machine type, or q35 if it has none yet.
+    """Choose the image's machine type, or else the server's recorded type, or else q35.
 
     A server that was resized from another flavor keeps its machine type, because a change would
     rename its network interfaces.
@@ -326,7 +326,8 @@ def _attach(call: Call, guest: protocols.Guest, pci_devs: Iterable[protocols.Pci
 def _read_address_bits(call: Call, self: protocols.AddressBits, xmldoc: Mapping[str, str]) -> None:
     """Nova 29 and 30 write ``<maxphysaddr mode="passthrough"/>``, but cannot read it back.
 
-    They want a bit count. Every spawn reads the guest's XML, so no such guest would start.
+    Their parser requires a bit count. Every spawn reads the guest's XML, so no such guest would
+    start.
     """
     if xmldoc.get("bits") is None:
         self.mode = xmldoc.get("mode")

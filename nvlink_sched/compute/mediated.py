@@ -30,7 +30,10 @@ def configured() -> dict[str, frozenset[str]]:
 
 
 def mark(tree: protocols.ProviderTree, node: str, allocations: Mapping[str, Any]) -> None:
-    """:param allocations: those of each consumer of the host."""
+    """Put our traits on the providers of mediated slices, and remove unused, stale providers.
+
+    :param allocations: the allocations of each consumer of the host.
+    """
     wanted = {f"{node}_{name}": own for name, own in configured().items()}
     in_use = {uuid for consumer in allocations.values() for uuid in consumer["allocations"]}
     for uuid in tree.get_provider_uuids(node):
@@ -46,9 +49,10 @@ def mark(tree: protocols.ProviderTree, node: str, allocations: Mapping[str, Any]
 def on_this_host(
     tree: protocols.ProviderTree, allocations: protocols.Allocations
 ) -> protocols.Allocations:
-    """Of a server with one of our slices, without what it holds on the host that it is leaving.
+    """For a server with one of our slices, drop the allocations on the host that it is leaving.
 
-    An evacuated server has both, and Nova gives up on a slice that is not this host's.
+    An evacuated server has allocations on both hosts, and Nova gives up on a slice that is not on
+    this host.
     """
     here = {uuid: held for uuid, held in allocations.items() if tree.exists(uuid)}
     return here if any(traits.MEDIATED in tree.data(uuid).traits for uuid in here) else allocations

@@ -49,10 +49,10 @@ def ways(
     allocations: protocols.Allocations,
     numa_policy: str | None,
 ) -> list[Pins]:
-    """The distinct ways to tie requests to an allocation: one, unless an alias is named twice.
+    """The distinct ways to tie requests to an allocation. There is one, unless an alias repeats.
 
-    Other devices than GPUs are tied too. An alias that names only a class would otherwise match
-    a GPU, since nova-compute disregards classes.
+    Devices other than GPUs are tied too. An alias that names only a class would otherwise match a
+    GPU, since nova-compute disregards classes.
     """
     by_class = aliases.by_class(requests)
     each_class = [_ties(tracker, name, alike, allocations) for name, alike in by_class.items()]

@@ -119,7 +119,7 @@ def _update_usage(
 ) -> None:
     """Free the devices of a server that leaves soon after it moved.
 
-    The tracker has lost sight of it by then, and would hold its GPUs until the periodic update.
+    The tracker no longer tracks that server, and would hold its GPUs until the periodic update.
     """
     call()
     gone = instance.vm_state in (vm_states.DELETED, vm_states.SHELVED_OFFLOADED)
@@ -137,10 +137,10 @@ def _update_usage(
 
 
 def _clean_usage(call: Call, migrations: Iterable[protocols.Migration]) -> object:
-    """Let go of a server that has left, though the scheduler once refused to move it.
+    """Free the GPUs of a server that has left, although the scheduler once refused to move it.
 
-    That migration stays in error for good, and the tracker would keep the GPUs for it. Their stale
-    records also stop an evacuated server from starting.
+    That migration stays in error for good, and the tracker would keep the GPUs for the migration.
+    The GPUs' stale records also stop an evacuated server from starting.
     """
     return call(
         migrations=[
@@ -154,8 +154,8 @@ def _clean_usage(call: Call, migrations: Iterable[protocols.Migration]) -> objec
 def _pci_devices(call: Call, self: protocols.Instance, source: int | None) -> object:
     """Leave out the devices on the host that a server was evacuated from.
 
-    They stay on record until that host returns, for requests that the server no longer has. Nova
-    fails on them, so the server could not start until then.
+    Those devices stay on record until that host returns, for requests that the server no longer
+    has. Nova fails on such records, so the server could not start until then.
     """
     if source is None or not _is_pinned(self.host):
         return call()
@@ -194,7 +194,7 @@ def _spec_matches(call: Call, self: protocols.DeviceSpec, dev_dict: Mapping[str,
 def _report(
     call: Call, provider_tree: protocols.ProviderTree, nodename: str, allocations: Mapping[str, Any]
 ) -> object:
-    """Add our trait. Nova writes these providers' traits whole, so plain nova-compute drops it."""
+    """Add PINNED_MOVES. Nova rewrites a provider's traits, so plain nova-compute drops it."""
     result = call()
     if _is_pinned(nodename):
         mediated.mark(provider_tree, nodename, allocations)
@@ -212,10 +212,10 @@ def _set_traits(
     traits: Iterable[str] | None,
     generation: int | None,
 ) -> object:
-    """Keep the cordons that belong to the generation written.
+    """Keep the cordons of the provider generation that is being written.
 
-    The periodic update writes an older copy of a host's traits under the newest generation, if
-    the service was disabled or enabled meanwhile.
+    The periodic update writes an older copy of a host's traits under the newest generation, if the
+    service was disabled or enabled meanwhile.
     """
     if generation is not None or not self._provider_tree.exists(rp_uuid):
         return call()

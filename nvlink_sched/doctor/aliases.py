@@ -25,7 +25,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         yield from _without_placement(service)
     for service in evidence.running("api", "scheduler"):
         yield from _unmanaged(service, evidence)
-    # A request is made from nova-api's aliases, so the others are held against those.
+    # A request is made from nova-api's aliases, so the other services are compared with nova-api.
     if controllers := evidence.running(*CONTROLLERS):
         reference = min(controllers, key=lambda each: each.role)
         for service in evidence.services:
@@ -71,7 +71,7 @@ def _unmatched(alias: Entry, evidence: Evidence) -> Iterator[Finding]:
 
     if evidence.snapshot:
         offered = evidence.offered.get(alias.alias_class, frozenset())
-        # A snapshot has only custom traits, and a name without the prefix may be a standard one.
+        # A snapshot has only custom traits, and a name without the prefix may be a standard trait.
         written = alias.fields.get("traits", "").upper().split(",")
         lacking = sorted(alias.traits.intersection(written) - offered - {traits.INTERLOCK})
         if offered and lacking:

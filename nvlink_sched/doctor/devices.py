@@ -182,7 +182,7 @@ def misspelt_names(entry: Entry) -> Iterator[Finding]:
 
 
 def trait_differences(kind: HostKind, host: str, actual: ByAddress) -> list[str]:
-    """Only for the GPUs and NICs in ``actual``.
+    """How the traits in ``actual`` differ from the kind's. Other devices are not compared.
 
     Groups and rails may be numbered otherwise, and facts about the model may be left out.
     """

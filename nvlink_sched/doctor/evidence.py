@@ -33,7 +33,7 @@ class Service:
 
     @property
     def source(self) -> str:
-        """Where an option that is missing belongs."""
+        """The file to which a missing option should be added."""
         return self.paths[-1]
 
     @property
@@ -52,7 +52,7 @@ class Service:
 
     @cached_property
     def alias_by_name(self) -> Mapping[str, pci_entries.Entry]:
-        """The first of each name, of those that Nova can read."""
+        """The first alias of each name, among the aliases that Nova can read."""
         return {entry.name: entry for entry in reversed(self.aliases) if not entry.fault}
 
     def spec_for(self, gpu: GpuSpec) -> pci_entries.Entry | None:
@@ -119,7 +119,7 @@ class Evidence:
 
     @cached_property
     def kinds(self) -> tuple[HostKind, ...]:
-        """With only what they offer whole. ``slices`` checks the rest."""
+        """The kinds without their sliced GPUs, which ``doctor.slices`` checks."""
         return tuple(kind.unsliced for kind in self.topology.kinds) if self.topology else ()
 
     @cached_property
@@ -133,12 +133,12 @@ class Evidence:
 
     @cached_property
     def compute_of(self) -> Mapping[str, Service]:
-        """By the id of each host whose nova.conf was given."""
+        """The compute service of each host whose nova.conf was given, by the host's id."""
         hosts = ((self.host(service.host), service) for service in self.running("compute"))
         return {host.id: service for host, service in hosts if host}
 
     def host(self, name: str) -> Host | None:
-        """By the name of its service or of its hypervisor."""
+        """Find a host by the name of its service or of its hypervisor."""
         return self._hosts.get(name)
 
     def kind(self, name: str) -> tuple[HostKind, str] | None:

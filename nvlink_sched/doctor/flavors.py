@@ -23,7 +23,7 @@ _Found = Iterator["tuple[str, str, str]"]
 """The check, the problem and the remedy of each finding about one flavor."""
 _BLAZAR_RESOURCE = "resources:CUSTOM_RESERVATION_"
 _BLAZAR_KEY = "reservation"
-"""The metadata key by which a reservation's aggregate names it. Its flavor has the same id."""
+"""The metadata key that gives an aggregate's reservation id, which is also the flavor's id."""
 _LEASE_REMEDY = "Delete the lease. Use a physical:host lease, or 'nvlink-sched reservation create'."
 
 
@@ -126,7 +126,7 @@ def _numa(flavor: Flavor, gpus: Mapping[str, int], evidence: Evidence) -> _Found
         s.alias_by_name.get(name) for s in evidence.running("api") for name in flavor.aliases
     ]
     policies = [alias.fields.get("numa_policy", "legacy") for alias in aliases if alias]
-    # Which nodes share a socket is not in the topology, so `socket` gets the benefit of the doubt.
+    # The topology does not say which nodes share a socket, so `socket` is assumed to fit.
     strict = {"legacy", "required"}.intersection(
         [flavor.extra_specs[_POLICY]] if _POLICY in flavor.extra_specs else policies or ["legacy"]
     )

@@ -14,11 +14,11 @@ from nvlink_sched.operations.publish import catalog, guest, numa, sizing
 from nvlink_sched.operations.publish.draft import FlavorDraft
 
 DEFAULT_ADDRESS_BITS = 40
-"""Upstream QEMU's."""
+"""What upstream QEMU gives a guest."""
 USUAL_BAR_MIB = 128 << 10
-"""An H100's, for a GPU whose memory is not known."""
+"""The BAR size of an H100, assumed for a GPU whose memory is not known."""
 MAX_SOCKETS = 8
-"""No common server has more, and a guest's software does not expect it."""
+"""No common server has more sockets, and a guest's software does not expect more."""
 
 
 class _ServedFlavor(NamedTuple):
@@ -26,7 +26,7 @@ class _ServedFlavor(NamedTuple):
     resource_class: str
     gpus: int
     hosts: Sequence[Host]
-    """Those that have a group of its size."""
+    """The hosts that have a group of the flavor's size."""
 
     @property
     def on_x86(self) -> list[Host]:
@@ -65,7 +65,7 @@ def _gpu_flavors(evidence: Evidence, snapshot: Snapshot) -> Iterator[_ServedFlav
 
 
 def _all_set(hosts: Sequence[Host], evidence: Evidence, option: str, word: str) -> bool:
-    """Whether some files of these hosts were given, and each has a word in a [libvirt] option."""
+    """Whether any of these hosts' files were given, and all have ``word`` in a [libvirt] option."""
     given = filter(None, (evidence.compute_of.get(host.id) for host in hosts))
     settings = [service.conf.last("libvirt", option) for service in given]
     return bool(settings) and all(each and word in each.value for each in settings)
@@ -157,7 +157,7 @@ def _host_memory(each: _ServedFlavor) -> Iterator[Finding]:
 
 
 def _numa_nodes(offered: Sequence[_ServedFlavor], snapshot: Snapshot) -> Iterator[Finding]:
-    """Only where ``flavor publish`` would give nodes: elsewhere they would cost capacity."""
+    """Report only flavors to which ``flavor publish`` gives nodes. Others would lose capacity."""
     offers = {
         FlavorDraft(
             entry=catalog.Entry(),

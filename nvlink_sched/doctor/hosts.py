@@ -35,7 +35,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         yield from _interlock(host)
         yield from _failures(host)
         found = evidence.kind(host.name)
-        # A kind that lists no hosts stands only for those that have GPUs.
+        # A kind that lists no hosts stands only for the hosts that have GPUs.
         if found and (found[0].hosts or host.gpus):
             yield from _against_kind(host, *found)
             continue

@@ -36,7 +36,7 @@ class Failed(exceptions.Error):
 
 
 class NotReady(Failed):
-    """It is starting, or has restarted and waits to be told which partitions are active."""
+    """Fabric Manager is starting, or has restarted and waits for the list of active partitions."""
 
 
 class Partition(NamedTuple):
@@ -44,7 +44,7 @@ class Partition(NamedTuple):
     modules: frozenset[int]
     active: bool
     bus_ids: Mapping[int, str]
-    """By module id. Zeroed from H100 on, and a service VM's own where there is one."""
+    """PCI addresses by module id. Zero from H100 on. With a service VM, they are that VM's."""
 
 
 class Client:
@@ -71,12 +71,12 @@ class Client:
         self._call("take the list of active partitions", "--set-activated-list", listed)
 
     def _switch(self, number: int, active: bool, what: str, flag: str) -> None:
-        """Judge by the list: the codes for "already so" differ from version to version."""
+        """Check the result in the partition list: the codes for "already so" vary by version."""
         failure = Failed(f"Fabric Manager did not {what}, though fmpm reported success.")
         try:
             self._call(what, flag, str(number))
         except Failed as error:
-            # After a failed activation its links may be half trained, whatever the list says.
+            # After a failed activation, the links may be half trained, whatever the list says.
             if active or time.monotonic() >= self._deadline:
                 raise
             failure = error
@@ -121,8 +121,9 @@ def parse(output: str) -> list[Partition]:
 def run(command: Sequence[str], seconds: float, lock: int) -> tuple[int, str]:
     """The real ``Runner``.
 
-    If we are killed, fmpm goes on. It shares the lock so that its request cannot land on the
-    next owner's partition, and has an alarm of its own so that it cannot keep the lock for ever.
+    If this process is killed, fmpm goes on. So fmpm shares the lock, which keeps its request from
+    landing on the next owner's partition. It also has an alarm of its own, so that it cannot keep
+    the lock for ever.
     """
     with subprocess.Popen(
         command,

@@ -1,7 +1,7 @@
 """Guests and their GPUs, read from libvirt's XML.
 
-Nothing here calls libvirt: it holds a guest's lock while the hook runs, so a call from the hook,
-or from anything that holds the hook's lock, can deadlock.
+Nothing here calls libvirt. libvirt holds a guest's lock while the hook runs, so a call from the
+hook, or from anything that holds the hook's lock, can deadlock.
 """
 
 from __future__ import annotations
@@ -20,13 +20,13 @@ class Guest(NamedTuple):
     """Nova gives a guest its server's id."""
     name: str
     modules: frozenset[int]
-    """Its GPUs behind the switch."""
+    """The module ids of the guest's GPUs that are behind the switch."""
 
 
 def parse(xml: str | bytes, settings: Settings, source: str = "the guest's XML") -> Guest:
     """Read a domain, or the status file that libvirt wraps around a running one."""
     domain = domainxml.parse(xml, source)
-    # The service VM may hold GPUs while it trains their links, and it is what answers fmpm.
+    # The service VM may hold GPUs while it trains their links, and it runs Fabric Manager.
     addresses = () if domain.name == settings.service_vm else domain.addresses
     modules = (module for address, module in settings.modules.items() if address in addresses)
     return Guest(domain.uuid, domain.name, frozenset(modules))

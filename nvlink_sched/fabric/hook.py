@@ -45,10 +45,10 @@ def started(settings: Settings, guest: Guest, runner: fmpm.Runner = fmpm.run) ->
 
 
 def release(settings: Settings, guest: Guest, runner: fmpm.Runner = fmpm.run) -> None:
-    """Deactivate what the guest owns.
+    """Deactivate the partitions that the guest has claimed.
 
-    Its XML is no guide: libvirt also releases a guest that was refused another's GPUs, and Nova
-    unplugs the GPUs before it suspends one.
+    The guest's XML does not show them: libvirt also releases a guest that was refused another
+    guest's GPUs, and Nova unplugs a guest's GPUs before a suspend.
     """
     if not _claimed(state.read(settings.state_dir), guest):
         return
@@ -84,7 +84,7 @@ def _activate(locked: session.Session, guest: Guest) -> None:
     try:
         locked.client.activate(wanted.id)
     except fmpm.Failed:
-        # The claim stays, since the request may yet take effect, but it holds nobody up.
+        # The claim stays, since the request may yet take effect, but it blocks no other guest.
         locked.record(wanted.id, guest, state.STOPPED)
         raise
 

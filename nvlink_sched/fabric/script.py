@@ -1,4 +1,4 @@
-"""The file in libvirt's hook folder. It carries its own settings, so it is all there is to copy."""
+"""The script in libvirt's hook folder. It contains its settings, so it needs no other file."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from nvlink_sched.files import atomic
 
 _MARK = "# Written by `nvlink-sched fabric install`. Run that again to change it."
 
-# The shell sorts the calls, so that neither a guest without passthrough devices nor a reconnect
-# can be hurt by a broken Python.
+# The shell filters the calls, so that a broken Python cannot hurt a guest without passthrough
+# devices, or a reconnect.
 _TEMPLATE = """\
 #!/bin/sh
 {mark}

@@ -1,4 +1,4 @@
-"""One turn with the lock: the claims, the running guests and Fabric Manager, seen together."""
+"""The claims, the running guests and Fabric Manager, as seen while the lock is held."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class Session:
         self.forget(partition.id)
 
     def restore(self) -> bool:
-        """Tell a restarted Fabric Manager what is active. Says whether it took the list."""
+        """Tell a restarted Fabric Manager what is active. Return whether it took the list."""
         owners = {number: claim.uuid for number in self.claims if (claim := self.owner(number))}
         if any(guest.modules and guest.uuid not in owners.values() for guest in self.guests):
             raise exceptions.Error(
@@ -89,7 +89,7 @@ def patiently(
     rebuild: bool = False,
     on_restore: Callable[[], None] = lambda: None,
 ) -> T:
-    """Do ``work``, seeing Fabric Manager through a start or a restart first if need be."""
+    """Do ``work``. If Fabric Manager is starting or has restarted, restore it and try again."""
     deadline = time.monotonic() + settings.timeout
     pause = 0.0
     while True:
@@ -97,7 +97,7 @@ def patiently(
             try:
                 return work(session)
             except fmpm.NotReady:
-                # Give up a little early, so that the error is this one and not a time-out.
+                # Give up a little early, so that the error is NotReady and not a time-out.
                 if time.monotonic() + pause + 1 >= deadline:
                     raise
                 if session.restore():

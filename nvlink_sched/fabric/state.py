@@ -67,7 +67,7 @@ def write(folder: str, claims: Mapping[int, Claim]) -> None:
 
 @contextlib.contextmanager
 def lock(folder: str, deadline: float) -> Iterator[int]:
-    """Hold the host's one lock. Partitions overlap, so a lock for each would not do."""
+    """Hold the host's one lock. Partitions overlap, so a lock for each partition would not do."""
     path = os.path.join(folder, "fabric.lock")
     try:
         os.makedirs(folder, exist_ok=True)

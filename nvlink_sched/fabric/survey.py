@@ -33,7 +33,7 @@ class Row(NamedTuple):
 
 
 def rows(locked: Session) -> list[Row]:
-    """One for each partition that is active, claimed or needed, and each guest that has none."""
+    """A row for each active, claimed or needed partition, and each guest without a partition."""
     table = locked.client.partitions()
     partitions = {guest: _partition_of(locked, table, guest) for guest in locked.guests}
     found = []
@@ -47,7 +47,7 @@ def rows(locked: Session) -> list[Row]:
 
 
 def mend(locked: Session) -> list[tuple[Row, str | None]]:
-    """Act on each difference. Gives it with the reason, if any, why it is still there."""
+    """Act on each difference. Return each with the error, if any, that kept it from being fixed."""
     found = [row for row in rows(locked) if not row.fine]
     errors: dict[int, str] = {}
     for row in found:
@@ -59,7 +59,7 @@ def mend(locked: Session) -> list[tuple[Row, str | None]]:
     # A restarted Fabric Manager may list all as inactive while the links still carry traffic.
     if INACTIVE in statuses and not statuses & {SPLIT, MISMATCHED}:
         locked.restore()
-    # Deactivations first: a stranded partition may overlap one that is needed.
+    # Deactivate first: a stranded partition may overlap a partition that is needed.
     todo = [row for row in rows(locked) if row.status in ACTIONS] if found else []
     for row in sorted(todo, key=lambda row: row.status == INACTIVE):
         assert row.partition

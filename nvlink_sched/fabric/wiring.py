@@ -45,7 +45,7 @@ def missing(kind: topology.HostKind, table: Sequence[fmpm.Partition]) -> list[fr
     """
     ours = modules(kind)
     theirs = {
-        # Its PCI domain has eight digits.
+        # Fabric Manager writes the PCI domain with eight digits.
         bus_id.lower()[-12:]: module
         for partition in table
         for module, bus_id in partition.bus_ids.items()

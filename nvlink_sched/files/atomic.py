@@ -25,7 +25,7 @@ def write(path: str | os.PathLike[str], text: str, mode: int | None = None) -> N
 
 
 def write_all(texts: Mapping[str, str], mode: int | None = None) -> None:
-    """As ``write``, for several files. None is replaced until all of them have been drafted."""
+    """As ``write``, for several files. No file is replaced until all have been drafted."""
     drafts: dict[str, str] = {}
     try:
         for path, text in texts.items():
@@ -85,7 +85,7 @@ def _may_be_planted(file: os.stat_result, folder: os.stat_result) -> bool:
 
 
 def _keep_owner_and_group(descriptor: int, old: os.stat_result) -> None:
-    """Only root can give a file away. Others may take it over if its readers can still read it."""
+    """Only root can give a file away. Another user may own it if its readers can still read it."""
     for owner, group in ((old.st_uid, -1), (-1, old.st_gid)):
         with contextlib.suppress(OSError):
             os.fchown(descriptor, owner, group)

@@ -35,12 +35,12 @@ def read(path: str | os.PathLike[str], max_bytes: int = MAX_BYTES) -> str:
     ).best()
     if match is None or "\0" in (text := str(match)):
         raise exceptions.InputError(path, None, "not a text file. Save it as UTF-8.")
-    # Files that were joined with `cat` have a mark each, and a terminal's log ends lines twice.
+    # Files joined with `cat` have a byte order mark each, and a terminal's log ends lines twice.
     return (
         text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     )
 
 
 def quote(value: str, limit: int = 60) -> str:
-    """Somebody's text, made short and harmless for a one-line message."""
+    """Untrusted text, made short and harmless for a one-line message."""
     return repr(value if len(value) <= limit else value[:limit] + "...")

@@ -43,7 +43,7 @@ class Document:
         return int(self._starts[mark.line] + mark.column)
 
     def _end(self, node: Any) -> Any:
-        """The end of its last value. A block's own end is where the next thing begins."""
+        """The end of a node's last value. A block's own end mark is where the next node begins."""
         while isinstance(node, yaml.CollectionNode) and not node.flow_style:
             node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
         return node.end_mark
@@ -67,7 +67,7 @@ class Document:
             self.add_lines(path, [f"- {value}" for value in values])
 
     def add_lines(self, path: Path, lines: Sequence[str]) -> None:
-        """At the end of a list or a mapping that has a line for each entry."""
+        """Add lines at the end of a list or a mapping that is written in block style."""
         node = self._find(path)
         at, indent = self._starts[self._end(node).line + 1], " " * node.start_mark.column
         self._splice(at, at, "".join(f"{indent}{line}\n" for line in lines))
@@ -96,7 +96,7 @@ class Document:
         self._splice(at, at, wrapper.fill(before + entries)[column:])
 
     def remove(self, path: Path, names: Collection[str | int]) -> None:
-        """From a list, by value or position, or from a mapping, by key."""
+        """Remove entries from a list, by value or position, or from a mapping, by key."""
         node, text = self._find(path), self.text
         is_mapping = isinstance(node, yaml.MappingNode)
         for position, entry in reversed(list(enumerate(node.value))):
@@ -120,5 +120,5 @@ class Document:
 
 
 def _key(name: str) -> str:
-    """Quoted where other readers would take it for a number."""
+    """A key, quoted where other YAML readers would take it for a number."""
     return name if name[0].isalpha() else f'"{name}"'

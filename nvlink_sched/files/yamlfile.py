@@ -33,7 +33,7 @@ class Node:
     source: str
     line: int
     label: str
-    """The key that it stands under, for messages."""
+    """The key that the value stands under, for messages."""
     value: str | list[Node] | dict[str, Node]
     plain: bool = False
     """Written without quotes."""
@@ -47,7 +47,7 @@ class Node:
         return self.plain and self.value in ("", "~", "null", "Null", "NULL")
 
     def mapping(self) -> dict[str, Node]:
-        """A mapping with any keys. Nothing at all counts as an empty one."""
+        """A mapping with any keys. A null counts as an empty mapping."""
         if isinstance(self.value, dict):
             return self.value
         if self.is_null:

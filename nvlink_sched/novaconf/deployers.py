@@ -20,7 +20,8 @@ from nvlink_sched.topology.survey import Warn
 
 HEADER = "# Written by `nvlink-sched config render`. Edit the topology file and render again.\n"
 
-# An override replaces what the os_nova role would write, so ours are built from its variables.
+# An override replaces what the os_nova role would write, so we build ours from the role's
+# variables.
 _OSA_FILTERS = (
     "nova_scheduler_default_filters + nova_scheduler_extra_filters"
     " + (nova_blazar_scheduler_filters if nova_blazar_enabled | bool else [])"
@@ -79,7 +80,7 @@ class Renderer:
         if self.format == "helm":
             return HEADER + self._helm([], [host])
         if self.format == "osa":
-            # A host's variable replaces its group's whole, and the host may be a controller too.
+            # A host's variable replaces its group's variable, and the host may be a controller too.
             return HEADER + _osa([*self._controller_options(), *self._compute_options(host)])
         return HEADER + render.ini(self._compute_options(host))
 
@@ -157,7 +158,7 @@ def _yaml(data: object) -> str:
 
 
 def write(files: Mapping[str, str]) -> None:
-    """Write all of the files, or none if one would replace a file that we did not write."""
+    """Write all of the files, or none if any would replace a file that we did not write."""
     try:
         for path in files:
             if os.path.isfile(path):

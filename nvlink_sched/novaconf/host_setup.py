@@ -95,11 +95,12 @@ fail() {
 
 
 def modprobe(kind: model.HostKind) -> str:
-    """For /etc/modprobe.d.
+    """A file for /etc/modprobe.d.
 
-    GPUs go by ids, which takes every card of these products. NICs go by address, because the
-    host's own NIC may be of the same product. So do GPUs with a variant driver, which takes no ids,
-    and those beside sliced GPUs, which stay on NVIDIA's driver.
+    GPUs are selected by PCI ids, which takes every card of these products. NICs are selected by
+    address, because the host's own NIC may be of the same product. A GPU is selected by address too
+    if it needs a variant driver, which takes no ids, or if its host has sliced GPUs, which stay on
+    NVIDIA's driver.
     """
     ids = set()
     addresses: dict[str, list[str]] = {}
@@ -154,7 +155,7 @@ def bind(kind: model.HostKind) -> str:
 
 
 def behind_nvswitches(kind: model.HostKind) -> list[model.GpuSpec]:
-    """Leaves out PCIe cards, which --whole-host and --sizes put into sets too."""
+    """The GPUs behind NVSwitches, without PCIe cards that --whole-host or --sizes put into sets."""
     return [
         gpu
         for gpu in kind.switched_gpus

@@ -18,7 +18,7 @@ _NUMBERED = (traits.RAIL, traits.CARD, traits.ROSTER, traits.SLICES)
 def entries(
     kind: model.HostKind, host: str, existing: NovaConf, warn: Warn
 ) -> list[pci_entries.Fields]:
-    """Ours go first, because the first entry that matches a device wins."""
+    """The topology's entries go first, because the first entry that matches a device wins."""
     nics = remaining_nics(kind, existing, warn)
     gpus = kind.unsliced.gpus
     companions = [companion for gpu in gpus for companion in gpu.companions]
@@ -60,7 +60,7 @@ def entries(
 
 
 def _require_readable(existing: NovaConf) -> None:
-    """nova-compute does not start with an entry that it rejects, even one for another device."""
+    """nova-compute does not start with an invalid entry, even if it is for another device."""
     for setting in existing.device_specs():
         for entry in pci_entries.device_spec(setting):
             if entry.fault:
@@ -150,7 +150,10 @@ def _merged(
 
 
 def _ungrouped(setting: Setting, entry: pci_entries.Fields, warn: Warn) -> pci_entries.Fields:
-    """GPUs, groups, rails and cards are numbered anew, so an old number could name a wrong one."""
+    """Drop an entry's numbered traits.
+
+    GPUs, groups, rails and cards are numbered anew, so an old number could name the wrong thing.
+    """
     written = pci_entries.written_traits(entry)
     sound = [name for name in written if not _is_numbered_anew(pci_entries.custom(name))]
     if sound == written:
@@ -167,7 +170,7 @@ def _is_numbered_anew(trait: str) -> bool:
 
 
 def _is_ours(name: str) -> bool:
-    """Only what we write: an operator's own CUSTOM_NVLINK_PAIR_0 may be in an alias in use."""
+    """Whether we write this trait. An operator's own CUSTOM_NVLINK_PAIR_0 may be in use."""
     trait = pci_entries.custom(name)
     facts = (traits.CLIQUE, traits.MODEL, traits.VENDOR, traits.ARCHITECTURE, traits.MEMORY_MIB)
     return (
@@ -192,7 +195,7 @@ def remaining_nics(kind: model.HostKind, existing: NovaConf, warn: Warn) -> list
 
 
 def _neutron_setting(nic: model.NicSpec, existing: NovaConf) -> Setting | None:
-    """As in Nova, the first entry that covers a device decides."""
+    """The setting that gives a NIC to Neutron. As in Nova, the first matching entry decides."""
     for setting in existing.device_specs():
         for entry in pci_entries.json_objects(setting):
             pci_entries.refuse_devname(setting, entry)
@@ -208,8 +211,8 @@ def _neutron_setting(nic: model.NicSpec, existing: NovaConf) -> Setting | None:
 def _may_cover_card(entry: pci_entries.Fields, nic: model.NicSpec) -> bool:
     """Whether an entry covers a NIC, another port of its card, or their virtual functions.
 
-    Passing the NIC through would take its virtual functions away. They are on its bus, under a
-    product id of their own, so any id that is not known as another card's may be theirs.
+    Passing the NIC through would take its virtual functions away. The functions are on the NIC's
+    bus but have another product id, so any id that is not known as another card's may be theirs.
     """
     product = str(entry.get("product_id", "*")).lower()
     if product != nic.product_id and nic_products.is_known(nic.vendor_id, product):

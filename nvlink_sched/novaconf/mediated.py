@@ -25,7 +25,7 @@ def _is_ours(conf: NovaConf, mdev_type: str) -> bool:
 
 
 def nova_options(kind: model.HostKind, existing: NovaConf) -> Iterator[tuple[str, str, str]]:
-    """Section, key and value."""
+    """The section, key and value of each of Nova's options for mediated devices."""
     by_type: dict[str, list[model.SlicedGpu]] = {}
     for sliced in kind.sliced:
         if sliced.is_mediated:
@@ -41,7 +41,7 @@ def nova_options(kind: model.HostKind, existing: NovaConf) -> Iterator[tuple[str
     if by_type or theirs != before:
         yield "devices", "enabled_mdev_types", ",".join([*theirs, *by_type])
     for name, members in by_type.items():
-        # Only as many functions as there are slices: each one that is listed counts as free.
+        # List only as many functions as there are slices: Nova counts each listed function as free.
         addresses = (address for sliced in members for address in sliced.functions)
         yield f"mdev_{name}", "device_addresses", ",".join(addresses)
         yield f"mdev_{name}", "mdev_class", members[0].each.placement_class

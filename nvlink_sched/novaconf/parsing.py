@@ -30,7 +30,7 @@ class Setting:
     """Lower case, except ``DEFAULT``."""
     key: str
     raw: str
-    """Before ``$`` substitution: write this one back."""
+    """The value before ``$`` substitution. Use this when writing the setting back."""
     value: str
     """What Nova sees. A reference to an option that no file sets stays as written."""
 

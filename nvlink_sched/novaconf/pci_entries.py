@@ -142,7 +142,7 @@ class Entry:
     setting: parsing.Setting
     fields: Fields
     fault: str = ""
-    """Why Nova rejects it. The other members mean nothing then."""
+    """Why Nova rejects the entry. If this is set, the other attributes mean nothing."""
 
     @property
     def where(self) -> str:
@@ -170,7 +170,7 @@ class Entry:
         return not self.fault and matches(self.fields, gpu)
 
     def say(self, value: str) -> str:
-        """A value for a message. One that came through ``$`` may be a password."""
+        """A value for a message. A value that came through ``$`` may be a password."""
         return value[:200] if self.setting.raw == self.setting.value else "(a $ value)"
 
     def line(self, **changes: str | None) -> str:
@@ -210,14 +210,14 @@ def checked_alias(setting: parsing.Setting, fields: Fields) -> Entry:
 
 class Rejection(NamedTuple):
     code: str
-    """The name under which ``doctor`` reports it."""
+    """The name of ``doctor``'s check."""
     alias: Entry
     problem: str
     remedy: str
 
 
 def rejected_aliases(aliases: Iterable[Entry]) -> Iterator[Rejection]:
-    """One such alias makes Nova refuse every flavor that has any alias."""
+    """The aliases that Nova rejects. One of them makes Nova refuse every flavor with any alias."""
     first_by_name: dict[str, Entry] = {}
     for entry in aliases:
         if entry.fault:

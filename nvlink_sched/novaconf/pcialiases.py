@@ -1,4 +1,4 @@
-"""The cloud's ``[pci] alias`` entries: those that it had, then one for each new model."""
+"""The cloud's ``[pci] alias`` entries: the existing aliases, then an alias for each new model."""
 
 from __future__ import annotations
 
@@ -85,10 +85,10 @@ def _devices(kind: model.HostKind) -> list[_Device]:
 def _ids(topology: model.Topology, name: str) -> dict[str, str]:
     """The PCI ids for a model's alias.
 
-    Nova matches an alias to a host's devices by ids and device type, and disregards its class.
-    Without ids it would count a NIC as one of these GPUs. The vendor is enough for that, and lets
-    the model gain products later. Only beside another model does the alias need its product, and
-    it has room for one.
+    Nova matches an alias to a host's devices by ids and device type, and disregards the class.
+    Without ids, Nova would count a NIC as one of these GPUs. The vendor id prevents that, and lets
+    the model gain products later. The alias needs a product id only if another model shares a host
+    with this model, and an alias can hold only one product id.
     """
     if name in topology.slice_models:
         return {"vendor_id": topology.slice_models[name].gpu.vendor_id}

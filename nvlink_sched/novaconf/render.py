@@ -77,7 +77,7 @@ def controller_options(
         *(_escape(setting.value) for setting in existing.all(_SCHEDULER, "available_filters")),
         "nvlink_sched.scheduler.all_filters",
     )
-    # Ours goes first: it writes the candidates that the PCI and NUMA filters then test.
+    # NVLinkFilter goes first: it writes the candidates that the PCI and NUMA filters then test.
     enabled = (
         "NVLinkFilter",
         *listed(_SCHEDULER, "enabled_filters", default_filters),
@@ -108,7 +108,7 @@ def compute_options(
     devices = hostdevices.entries(kind, host, existing, warn)
     aliases, _ = pcialiases.entries(topology, existing, warn)
     found = [
-        # nova-compute validates the aliases at start, and takes one without ids only with this.
+        # nova-compute validates aliases at start, and needs this to accept an alias without ids.
         Option(_SCHEDULER, "pci_in_placement", "true"),
         Option("pci", "report_in_placement", "true"),
         Option("pci", "alias", _json_lines(aliases)),

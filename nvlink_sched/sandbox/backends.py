@@ -65,7 +65,7 @@ def rabbitmq(layout: SandboxFiles) -> None:
         "default_user = openstack\n"
         f"default_pass = {state.passwords['rabbitmq']}\n"
     )
-    # Every path is set, or the machine's own RabbitMQ would lend its settings and data.
+    # Every path is set, or RabbitMQ would use the settings and data of the machine's own broker.
     os.environ.update(
         HOME=str(home),
         ERL_EPMD_ADDRESS="127.0.0.1",
@@ -88,7 +88,7 @@ def rabbitmq(layout: SandboxFiles) -> None:
 
 
 def _watch(layout: SandboxFiles, name: str, server: subprocess.Popen[bytes]) -> None:
-    """Say when the server listens, and end when it does."""
+    """Create the ready file once the server listens, and raise when the server exits."""
     address = ("127.0.0.1", layout.load().ports[name])
     while server.poll() is None and not layout.ready(name).exists():
         time.sleep(0.2)

@@ -1,4 +1,4 @@
-"""A sandbox as its user handles it: bring it up, look at it, disturb it, take it down."""
+"""Start a sandbox, inspect it, inject faults into it, and take it down."""
 
 from __future__ import annotations
 
@@ -140,7 +140,7 @@ class Sandbox:
         return tuple(dict.fromkeys(service for services in each for service in services))
 
     def restart(self, *names: str) -> None:
-        """Restart services on their files as they now are; by default, all of Nova."""
+        """Restart services with their current configuration files. The default is all of Nova."""
         names = names or (*self._controllers(), *map(compute, self.state.hosts))
         self.stop(*names)
         names = self._expanded(names)
@@ -163,7 +163,7 @@ class Sandbox:
             self.write_nova_conf(host, options.nova_text(host))
 
     def write_nova_conf(self, host: str | None, text: str) -> None:
-        """Replace all but the plumbing in a compute's nova.conf, or in the controllers'."""
+        """Replace the operator's part of a compute's nova.conf, or of the controllers' file."""
         configs.write_nova(self.layout, self.state, host, text)
 
     def set_hardware(self, topology: Topology) -> None:

@@ -18,7 +18,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.sandbox.layout import SandboxFiles
 
 _TAG = "NVLINK_SANDBOX"
-"""In the environment of every process of a sandbox, which finds those that left their parent."""
+"""An environment variable of every process of a sandbox. It finds orphaned processes too."""
 
 # Everything else stays out: OS_* would override the services' options, and a proxy would be used.
 _INHERITED = ("LANG", "LC_ALL", "LD_LIBRARY_PATH", "PATH", "TMPDIR", "TZ", "HOME")
@@ -94,7 +94,7 @@ def processes(layout: SandboxFiles) -> list[psutil.Process]:
 
 
 def kill_all(layout: SandboxFiles) -> None:
-    # Again and again, because a process can fork between the listing and the kill.
+    # Repeat, because a process can fork between the listing and the kill.
     while found := processes(layout):
         for process in found:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -114,7 +114,7 @@ def _alive(process: psutil.Process) -> bool:
 
 @contextlib.contextmanager
 def _address(layout: SandboxFiles) -> Iterator[str]:
-    """The control socket, by a path within the 107 bytes that a socket's may have."""
+    """A path to the control socket that stays within the limit of 107 bytes."""
     folder = os.open(layout.run, os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{folder}/control"

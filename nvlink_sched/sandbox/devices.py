@@ -95,7 +95,7 @@ def _xml(
 
 
 def _mdev_types(sliced: SlicedGpu, address: str) -> str:
-    """The slices' own parents have nothing left, since their devices are made in advance."""
+    """The slices' parents report no available instances, since their mdevs are made in advance."""
     if not sliced.is_mediated or (sliced.slicing.vfs and address == sliced.gpu.address):
         return ""
     return _MDEV_TYPES.format(sliced.slicing.mdev_type, int(address not in sliced.functions))

@@ -38,11 +38,11 @@ _OPERATIONS = {
 @dataclasses.dataclass
 class FabricState:
     partitions: list[list[int]]
-    """Module ids. A partition's id is its place here."""
+    """The module ids of each partition. A partition's id is its position in this list."""
     active: list[int] = dataclasses.field(default_factory=list)
     hostname: str = "127.0.0.1"
     mode: str = "up"
-    """Or ``down``, ``initialising``, or ``restarted``: waiting for the list of active ones."""
+    """``up``, ``down``, ``initialising``, or ``restarted``: awaiting the active partitions."""
     old_codes: bool = False
     """Answer "already active" and "not active" as older versions do."""
     faults: dict[str, str] = dataclasses.field(default_factory=dict)

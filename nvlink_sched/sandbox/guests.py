@@ -15,7 +15,7 @@ class Guest(NamedTuple):
     """The server's UUID."""
     host: str
     addresses: tuple[str, ...]
-    """Of the PCI devices passed through, sorted."""
+    """The sorted host addresses of the PCI devices passed through."""
     xml: str
 
 

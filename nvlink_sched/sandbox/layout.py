@@ -44,13 +44,13 @@ _CONTENTS = (*_FOLDERS, "clouds.yaml", "fabric", "heat", "horizon", "state.json"
 class State:
     hosts: list[str]
     plain_hosts: list[str]
-    """Those that run plain nova-compute."""
+    """The hosts that run plain nova-compute."""
     fabric_hook: bool
     production: bool
     ports: dict[str, int]
     passwords: dict[str, str]
     second_cell: list[str] = dataclasses.field(default_factory=list)
-    """The hosts in it."""
+    """The hosts in the second cell."""
 
     @property
     def has_neutron(self) -> bool:
@@ -86,7 +86,7 @@ class State:
 
 
 class SandboxFiles:
-    """Services run with ``root`` as their working directory, so their files name it nowhere."""
+    """The paths in a sandbox. Services run in ``root``, so their files use relative paths."""
 
     def __init__(self, root: str | os.PathLike[str] = ".") -> None:
         self.root = Path(root).resolve()
@@ -120,7 +120,7 @@ class SandboxFiles:
     def failing_requests(self, service: str) -> Path:
         """While this file exists, an API answers some requests with an error.
 
-        It has an HTTP status, a space, and a regular expression for ``METHOD /path?query``.
+        The file has an HTTP status, a space, and a regular expression for ``METHOD /path?query``.
         """
         return self.run / f"{service}.failing"
 

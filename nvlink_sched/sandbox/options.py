@@ -1,4 +1,4 @@
-"""What a sandbox is asked to be."""
+"""The options with which a sandbox starts."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from nvlink_sched.novaconf import render
 from nvlink_sched.topology.examples import hgx
 
 MAX_HOSTS = 32
-"""Each is a process."""
+"""Each host is a process."""
 
 
 def with_hosts(topology: Topology) -> Topology:
-    """Give each kind that names no host one, named after the kind."""
+    """Give each kind without hosts one host, named after the kind."""
     return Topology(
         tuple(
             dataclasses.replace(kind, hosts=kind.hosts or (kind.name,)) for kind in topology.kinds
@@ -50,7 +50,7 @@ class Options:
     queue_conf: str = ""
     """More text for nvlink-queue.conf."""
     horizon: bool = False
-    """It brings Neutron, without which its pages fail."""
+    """Horizon also starts Neutron, without which its pages fail."""
 
     def __post_init__(self) -> None:
         gpu_hosts = sum(len(kind.hosts) for kind in self.topology.kinds)

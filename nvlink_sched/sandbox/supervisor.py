@@ -52,7 +52,7 @@ class Supervisor:
         self._attached = False
 
     def do_port(self) -> int:
-        """A free port, kept for a service: bound here, but listened on only there."""
+        """Reserve a free port. The supervisor binds it, but only a service listens on it."""
         holder = socket.socket()
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
@@ -73,7 +73,7 @@ class Supervisor:
         self._exits.pop(pid, None)
 
     def do_stop(self, name: str) -> None:
-        """Kill a service with its workers. Like the real ones, they keep nothing in memory."""
+        """Kill a service with its workers. As in a real cloud, they keep no state in memory."""
         pid = self._pids[name]
         if pid not in self._exits:
             os.kill(pid, signal.SIGKILL)

@@ -23,7 +23,7 @@ class Editor:
         self._source, self._tell = source, tell
         document = yamlfile.parse(text, source)
         self.topology = file.of_documents([document])
-        """As it was."""
+        """The topology before any edit."""
         self._clique_of = {h: c for each in self.topology.kinds for h, c in each.cliques.items()}
         if text.lstrip().startswith("{") and "#" not in text:
             text = file.dump(self.topology)  # JSON, which a program wrote.
@@ -39,10 +39,10 @@ class Editor:
         kind_name: str | None = None,
         keep_models: bool = True,
     ) -> None:
-        """Hosts that the file has already are replaced.
+        """Add hosts. Hosts that the file has already are replaced.
 
-        :param kind_name: put them in this kind, which may offer less than they have.
-        :param keep_models: call each product what the file calls it.
+        :param kind_name: put the hosts in this kind, which may offer less than the hosts have.
+        :param keep_models: give each product the model name that the file has for it.
         """
         if not self.topology.hosts:
             raise exceptions.Error(f"{self._source} stands for any host. List its hosts first.")
@@ -57,7 +57,7 @@ class Editor:
                 self._put(kind, self._named(kind_name, kind) if kind_name else None)
 
     def reslice(self, kind: model.HostKind, hosts: Collection[str]) -> None:
-        """Give some hosts of a kind these GPUs. They leave the kind if it has others."""
+        """Give ``hosts`` the GPUs of ``kind``. They leave the kind if it has other hosts."""
         staying = set(kind.hosts) - set(hosts)
         own = tuple(host for host in kind.hosts if host not in staying)
         cliques = {host: name for host, name in kind.cliques.items() if host in own}
@@ -85,7 +85,7 @@ class Editor:
             self._document.set(["version"], str(self._version))
 
     def _with_its_slices(self, kind: model.HostKind) -> model.HostKind:
-        """A host does not show all of its slices, so those that the file gives it are kept."""
+        """A survey does not show all of a host's slices, so keep the slices that the file has."""
         had = [self.topology.kind_of(host) for host in kind.hosts]
         if kind.sliced or not had[0] or any(each is not had[0] for each in had):
             return kind
@@ -136,7 +136,7 @@ class Editor:
         return dataclasses.replace(kind, gpus=tuple(map(renamed, kind.gpus)))
 
     def _clique(self, host: str, kind: model.HostKind) -> str | None:
-        """The file's name for a clique counts for more than an id that the file does not use."""
+        """Prefer the file's name for a clique to a reported id that the file does not use."""
         seen, had = kind.cliques.get(host), self._clique_of.get(host)
         if seen and self._clique_of and seen not in self._clique_of.values():
             outcome = f"It stays in {had}" if had else "No other host is in that"
@@ -187,14 +187,14 @@ class Editor:
             each.name for each in self._kinds if not each.hosts or {*each.hosts} - {*new.hosts}
         }
         new = host_kinds.named_apart(new, taken)
-        # First, since a list that has lost its last entry is no longer one.
+        # Add before removing: a YAML list that has lost its last entry is no longer a list.
         self._document.add_lines(["kinds"], file.entry(new))
         self._take_out(new.hosts)
         self._kinds.append(new)
         self._raise_version(new)
 
     def _take_out(self, hosts: Collection[str], spare: str | None = None) -> None:
-        """A kind goes with its last host, unless it is to be spared."""
+        """Remove hosts. A kind is removed with its last host, unless ``spare`` names that kind."""
         gone = set(hosts)
         for at, kind in reversed(list(enumerate(self._kinds))):
             left = tuple(host for host in kind.hosts if host not in gone)
@@ -214,7 +214,7 @@ class Editor:
             self._kinds[at] = dataclasses.replace(kind, hosts=left, cliques=cliques)
 
     def result(self) -> tuple[str, model.Topology]:
-        """The new text, once it has been read back as what was meant."""
+        """The new text and its topology, after checking that the text reads back as intended."""
         meant = model.Topology(tuple(self._kinds))
         file.dump_checked(meant)
         try:
@@ -229,7 +229,7 @@ class Editor:
 
 
 def _entries(document: yamlfile.Node) -> list[model.HostKind]:
-    """One for each entry, even where two have one name."""
+    """One kind for each entry of the file, even where two entries have the same name."""
     return list(map(kind_entry.read, document.mapping()["kinds"].items()))
 
 

@@ -1,4 +1,4 @@
-"""The hosts that the sandbox and the queue's simulator have unless they are given others."""
+"""The default hosts of the sandbox and of the queue's simulator."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ def load_to_deploy(*paths: str | os.PathLike[str]) -> model.Topology:
 def of_documents(documents: Iterable[yamlfile.Node]) -> model.Topology:
     collector = _KindCollector()
     for document in documents:
-        # Before the keys are checked: a later version has keys that this one does not know.
+        # Check the version before the keys: a later version has keys that this release lacks.
         version = document.mapping().get("version")
         if version is not None and not 1 <= version.integer() <= VERSION:
             raise version.error(
@@ -62,7 +62,7 @@ def of_documents(documents: Iterable[yamlfile.Node]) -> model.Topology:
 
 
 class _KindCollector:
-    """The rules that hold across kinds and files."""
+    """Collects kinds, and checks the rules that hold across kinds and files."""
 
     def __init__(self) -> None:
         self.kinds: dict[str, model.HostKind] = {}
@@ -159,11 +159,11 @@ def dump_checked(topology: model.Topology) -> str:
 
 
 def save(topology: model.Topology, path: str, merge: Callable[[], str] | None = None) -> None:
-    """Replaces only an earlier description of the same hosts.
+    """Write a topology file. An existing file is replaced only if none of its hosts is lost.
 
-    Once vfio-pci holds a host's GPUs, what is saved about them cannot be had again.
+    Once vfio-pci holds a host's GPUs, they cannot be discovered again.
 
-    :param merge: gives the text to write where there is such a description.
+    :param merge: returns the text to write instead, if the file exists already.
     """
     text = dump_checked(topology)
     if os.path.isfile(path) and os.path.getsize(path):
@@ -179,7 +179,7 @@ def save(topology: model.Topology, path: str, merge: Callable[[], str] | None = 
 
 
 def by_clique(hosts: Iterable[str], cliques: Mapping[str, str]) -> dict[str, list[str]]:
-    """Those hosts that have a clique, as the file lists them."""
+    """The hosts of each clique, in the order of ``hosts``."""
     members: dict[str, list[str]] = {}
     for host in hosts:
         if host in cliques:
@@ -220,7 +220,7 @@ def _devices(
     defaults_title: str,
     shareable: Sequence[str],
 ) -> Iterator[str]:
-    """One line a device, after the fields that they all share."""
+    """One line for each device, after the fields that all the devices share."""
     rows = [
         {
             key: value

@@ -169,7 +169,7 @@ def _whole(
     sets: tuple[tuple[int, ...], ...],
     meshes: tuple[tuple[int, ...], ...],
 ) -> tuple[tuple[int, ...], ...]:
-    """Only a larger set may have GPUs of a whole group, and then it has them all."""
+    """Read the whole groups. Only a larger set may overlap one, and must contain all of it."""
     groups = _groups(node, "whole group", gpus)
     for group in groups:
         exclusive = [*meshes, *(other for other in groups if other != group)]
@@ -270,7 +270,7 @@ def _slicing(item: Node, fields: Mapping[str, Node], gpu: model.GpuSpec) -> slic
 
 
 def impossible_slices(kind: model.HostKind) -> dict[int, str]:
-    """A sentence for each GPU, by index, whose slices ``read`` takes but no host can make."""
+    """A sentence for each GPU, by index, whose slices a file may have but no host can make."""
     return {
         gpu.index: f"GPU {gpu.index} ({gpu.model}) {problem} Correct it with `topology slice`."
         for gpu, slicing in kind.sliced
@@ -297,7 +297,7 @@ def _check_whole_sets(node: Node, kind: model.HostKind) -> None:
 
 
 def slice_rows(kind: model.HostKind) -> list[dict[str, object]]:
-    """What ``read`` reads back."""
+    """The rows of a kind's ``slices``, in the form that ``read`` accepts."""
     return [
         {"gpu": gpu.index, **{key: value for key, value in vars(slicing).items() if value}}
         for gpu, slicing in kind.sliced

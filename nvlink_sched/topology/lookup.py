@@ -1,4 +1,4 @@
-"""Find a host by its name, and the kind that it is of."""
+"""Find a host by its name, and find the host's kind."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def hostname() -> str:
 def find_name(wanted: str, known: Iterable[str]) -> str | None:
     """The one known name of a host, where either spelling may lack the domain.
 
-    Names in two different domains are two hosts, and a name that fits several fits none.
+    Names in two different domains are two hosts. If several known names fit, the result is None.
     """
     names = set(known)
     if wanted in names:

@@ -22,11 +22,11 @@ class Rule(NamedTuple):
         return value
 
 
-# No rule admits a quote, a line break or the `$` that oslo.config would substitute. A slug also
-# survives the trip into a trait and back.
+# No rule admits a quote, a line break or the `$` that oslo.config would substitute. A slug can also
+# be turned into a trait and back without loss.
 SLUG = Rule("[a-z0-9][a-z0-9-]{0,79}", "up to 80 lower-case letters, digits and hyphens")
 NAME = Rule("[A-Za-z0-9][A-Za-z0-9._-]{0,199}", "up to 200 letters, digits, '.', '_' and '-'")
-# A flavor asks for these of the host itself, so no device can have them.
+# A flavor asks the host itself for these classes, so no device can have them.
 _HOST_CLASSES = {"VCPU", "PCPU", "MEMORY_MB", "DISK_GB"}
 CLASS = Rule(
     "|".join(

@@ -12,7 +12,7 @@ from nvlink_sched.topology import names
 NVIDIA = "10de"
 AMD = "1002"
 INFINIBAND = "0207"
-"""A PCI class."""
+"""The PCI class of InfiniBand controllers."""
 CLUSTER_UUID = "[0-9a-fA-F-]{32,36}"
 CLIQUE_NUMBER = "[0-9]{1,10}"
 
@@ -34,7 +34,7 @@ class Place(NamedTuple):
 
 @dataclasses.dataclass
 class Sighting:
-    """One tool's word on one GPU. None is "did not say"."""
+    """What one tool reported about one GPU. A field is None if the tool did not report it."""
 
     place: Place
     index: int | None = None
@@ -50,7 +50,7 @@ class Sighting:
     clique: str | None = None
     mig: bool | None = None
     switched: bool | None = None
-    """Its NVLinks lead to a switch. Never False: one that is behind a switch may say otherwise."""
+    """True if the NVLinks lead to a switch. Never False: a switched GPU may report direct links."""
 
 
 class Listing(NamedTuple):
@@ -73,7 +73,7 @@ class Matrix(NamedTuple):
     def of_pairs(
         cls, vendor_id: str, place: Place, count: int, seen: set[tuple[int, int]]
     ) -> Matrix:
-        """From (GPU, a peer that it says it is linked to). Both ends must say so."""
+        """Build a matrix from (GPU, reported peer) pairs. Both ends must report a link."""
         for one, other in sorted(seen):
             if (other, one) not in seen:
                 raise place.error(
@@ -105,12 +105,12 @@ class Partition(NamedTuple):
 class VgpuType(NamedTuple):
     place: Place
     address: str | None
-    """Of the function that lists it, where the input says."""
+    """The address of the function that lists the type, where the input gives it."""
     number: int
     name: str
     form: str
     is_current: bool = False
-    """The function is a vGPU of this type now. Its name is then not known."""
+    """The function is a vGPU of this type now. The type's name is then not known."""
 
 
 @dataclasses.dataclass
@@ -120,7 +120,7 @@ class PciDevice:
     class_id: str
     vendor_id: str
     product_id: str
-    """Each of the three is empty where lspci gave only a name that we do not know."""
+    """The class, vendor and product ids are each empty where lspci gave only an unknown name."""
     name: str | None = None
     numa_node: int | None = None
     iommu_group: str | None = None
@@ -130,11 +130,11 @@ class PciDevice:
     virtual_functions: int = 0
     is_virtual: bool = False
     switch: str | None = None
-    """The address of the PCIe switch above it. Empty where it is known to have none."""
+    """The address of the PCIe switch above the device. Empty where there is known to be none."""
     interfaces_up: tuple[str, ...] = ()
     """Its network interfaces that the host has set up. Only sysfs shows them."""
     vf_offset: int | None = None
-    """How many functions after it its first virtual one comes."""
+    """The distance, in functions, from the device to its first virtual function."""
 
     @property
     def is_gpu(self) -> bool:

@@ -1,1 +1,1 @@
-"""The way in for a cloud that already runs passthrough GPUs."""
+"""Plan how a cloud that already runs passthrough GPUs adopts this project."""

@@ -1,7 +1,7 @@
-"""Which resource class each GPU model keeps, and the cloud as it will then be.
+"""Which resource class each GPU model keeps, and what the cloud looks like after adoption.
 
-nova-compute does not start when a GPU in use changes class, and a server asks for the class of
-its old alias for as long as it lives. So a class that is there is kept wherever it can be.
+nova-compute does not start when a GPU in use changes class, and a server asks for the class of its
+old alias for as long as the server lives. So an existing class is kept wherever possible.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ class AdoptedHost(NamedTuple):
     host: Host
     kind: HostKind
     name: str
-    """The topology's name for it."""
+    """The topology's name for the host."""
 
     @property
     def reported(self) -> dict[GpuSpec, Device]:
@@ -46,7 +46,7 @@ def members(evidence: Evidence) -> list[AdoptedHost]:
 
 
 def _classes_now(evidence: Evidence, member: AdoptedHost) -> Iterator[tuple[GpuSpec, str, int]]:
-    """Each GPU's class, and whether a server holds it."""
+    """Each GPU, its current class, and whether a server holds the GPU."""
     reported = member.reported
     aliases = [a for service in evidence.running("api") for a in service.alias_by_name.values()]
     for gpu in member.kind.gpus:
@@ -61,7 +61,7 @@ def _classes_now(evidence: Evidence, member: AdoptedHost) -> Iterator[tuple[GpuS
 
 
 def kept(evidence: Evidence) -> Topology:
-    """The topology, with the classes that the cloud has where they can serve a whole model."""
+    """The topology, with each existing class that can serve a whole model."""
     weight: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     models = collections.defaultdict(set)
     for member in members(evidence):

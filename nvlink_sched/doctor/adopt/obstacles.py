@@ -1,4 +1,4 @@
-"""What must be mended first, because the steps would break it or stop at it."""
+"""Problems to fix before adoption, because the steps would make them worse or fail on them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from nvlink_sched.doctor.evidence import CONTROLLERS
 from nvlink_sched.files.lists import listed
 from nvlink_sched.novaconf import parsing, render
 
-# Stock Nova runs with these, and no step makes them worse.
+# Stock Nova runs despite these findings, and no step makes them worse.
 _HARMLESS = ("spec-unknown-key", "spec-matches-all")
 
 
@@ -60,7 +60,7 @@ def _lost_traits(
 
 
 def _unlisted_hosts(evidence: Evidence, members: list[AdoptedHost]) -> Iterator[Finding]:
-    """A class becomes ours on every host, and a host without groups then serves only singles."""
+    """A class is adopted on every host at once, and a host without groups serves only singles."""
     assert evidence.snapshot
     classes = {gpu.placement_class for gpu in evidence.gpu_specs}
     ours = {

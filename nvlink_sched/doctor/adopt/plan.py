@@ -142,7 +142,7 @@ class _Planner:
         yield Step("compute", host.name, detail, self._render(paths, "--host", name))
 
     def _copy_aliases(self, member: classes.AdoptedHost, service: Service | None) -> str:
-        """A move needs them there, and rendering would give a missing name another meaning."""
+        """A move needs nova-api's aliases on the host. Rendering would redefine a missing alias."""
         own = {gpu.placement_class for gpu in member.kind.gpus}
         lacking = [
             alias.say(name)
@@ -220,7 +220,7 @@ class _FlavorChange(NamedTuple):
 def _flavor_changes(
     evidence: Evidence, members: Sequence[classes.AdoptedHost], ready: Sequence[Host]
 ) -> Iterator[tuple[Flavor, _FlavorChange]]:
-    """``ready`` are the hosts that the plan converts, as they will be."""
+    """:param ready: the hosts that the plan converts, as they will be afterwards."""
     assert evidence.snapshot and evidence.topology
     models = evidence.topology.models
     model_of = {

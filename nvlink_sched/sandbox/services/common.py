@@ -23,7 +23,7 @@ from nvlink_sched.sandbox.layout import SandboxFiles
 ROOT = "/proc/self/cwd"
 """The sandbox's directory, by a path that survives oslo.config's ``$``, paste's ``%`` and URLs."""
 
-# Slow to import and used by every service, so the supervisor pays for them once.
+# These are slow to import and every service uses them, so the supervisor imports them once.
 _SHARED = (
     "alembic.command",
     "jsonschema",
@@ -87,7 +87,7 @@ def _isolate() -> None:
 def _queue_sqlite_writers() -> None:
     """Take the write lock at the start of a writing transaction.
 
-    SQLite waits for that lock only there. Met after a read, it fails at once.
+    SQLite waits for the lock only at the start. If the lock is busy after a read, it fails at once.
     """
     factory: Any = enginefacade._TransactionFactory
     create_session = factory._create_session

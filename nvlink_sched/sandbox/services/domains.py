@@ -18,7 +18,7 @@ class Domain(fake.Domain):
     def __init__(self, connection: Any, xml: str) -> None:
         super().__init__(connection, xml)
         self.xml = xml
-        """As defined."""
+        """The XML with which the domain was defined."""
         self._live: str | None = None
         """The XML of a running or suspended guest, if hot-plug has changed it."""
         self._has_saved_state = False

@@ -17,7 +17,7 @@ from nvlink_sched.sandbox.services import common
 
 
 def serve(layout: SandboxFiles, name: str = "horizon") -> None:
-    """:param name: that of its port in the sandbox's state."""
+    """:param name: the name of Horizon's port in the sandbox's state."""
     static = f"{common.ROOT}/horizon"
     _configure(layout, static)
     from django.core import management, wsgi

@@ -39,7 +39,7 @@ def serve(layout: SandboxFiles) -> None:
         upgrades.offline_sync_database_to_version()
         _populate(layout.load())
     app = core.setup_app_middleware(application.application_factory("public"))
-    # Keystone loads its policy during the first request, and refuses a second one meanwhile.
+    # Keystone loads its policy during the first request, and refuses other requests meanwhile.
     common.serve(layout, "keystone", app, threads=1)
 
 

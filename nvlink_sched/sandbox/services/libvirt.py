@@ -125,7 +125,7 @@ class Connection(fake.Connection):
             atomic.write(self._file(domain), domain.xml)
 
     def record(self, domain: Domain) -> None:
-        """Keep a running guest's file true after a hot-plug."""
+        """Update a running guest's file after a hot-plug."""
         atomic.write(self._file(domain), domain.XMLDesc(0))
 
     def _mark_running(self, domain: Domain) -> None:

@@ -1,4 +1,4 @@
-"""A survey of one host as a kind of host."""
+"""Turn the survey of one host into a kind of host."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Choices:
     model: str | None = None
     device_type: str | None = None
     groups_only: bool = False
-    """Leave what no input gives empty. Such a kind can be shown, but not written."""
+    """Leave a field empty if no input gives it. Such a kind can be shown, but not written."""
     nics: tuple[str, ...] | None = None
     """The models, addresses or RDMA names of the NICs for guests. None leaves the choice to us."""
 

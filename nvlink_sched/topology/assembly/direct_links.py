@@ -1,7 +1,7 @@
 """GPUs that NVLink joins directly, with no switch that could keep guests apart.
 
-NVIDIA's vGPU user guide says that such GPUs must all go to one guest. A mesh splits them, since it
-serves any subset, so a topology can offer them only whole instead.
+NVIDIA's vGPU user guide says that such GPUs must all go to one guest. A mesh serves any subset and
+so splits them. A topology can offer them only whole instead.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from nvlink_sched.topology.hardware import gpu_products
 
 
 def keep_whole(kind: model.HostKind) -> model.HostKind:
-    """Each linked group becomes a set, and the sets that would split one are dropped."""
+    """Make each linked group a set, and drop the sets that would split a linked group."""
     linked = _unswitched(kind)
     if not linked:
         return kind

@@ -125,9 +125,10 @@ def _switched(
     if product.sxm_links and len(members) > 4:
         return True
     for clique in cliques:
-        # Through a switch every pair shows all of a GPU's links; direct links are shared out.
+        # Through a switch, every pair shows all of a GPU's links. Without a switch, a GPU's links
+        # are divided between its peers.
         width = min(matrix.links[pair] for pair in itertools.combinations(clique, 2))
-        # NVML does not tell how many, which makes the width 0.
+        # NVML does not tell how many links a pair has, which makes the width 0.
         if len(clique) >= 8 or (len(clique) > 4 and not 0 < width < 6):
             return True
         if len(clique) > 2 and width == product.sxm_links > 0:

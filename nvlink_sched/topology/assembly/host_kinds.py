@@ -1,4 +1,4 @@
-"""Collapse equal hosts into kinds, and say how an odd one differs."""
+"""Collapse equal hosts into kinds, and say how an unusual kind differs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _SHOWN = 6
 
 
 def collapse(kinds: Iterable[model.HostKind]) -> model.Topology:
-    """Of unequal kinds with one name, that with the most hosts keeps it."""
+    """If unequal kinds have the same name, the kind with the most hosts keeps the name."""
     equal: dict[object, model.HostKind] = {}
     hosts: set[str] = set()
     models = file.Models()
@@ -43,14 +43,14 @@ def collapse(kinds: Iterable[model.HostKind]) -> model.Topology:
 
 
 def named_apart(kind: model.HostKind, taken: Container[str]) -> model.HostKind:
-    """The kind, with a number after its name if that is taken."""
+    """The kind, with a number after its name if the name is taken."""
     numbered = (f"{kind.name}-{number}" for number in itertools.count(2))
     name = next(each for each in itertools.chain([kind.name], numbered) if each not in taken)
     return dataclasses.replace(kind, name=name)
 
 
 def mark_odd(topology: model.Topology) -> model.Topology:
-    """Note on each kind how it differs from the commonest one with the same GPUs."""
+    """Note on each kind how it differs from the commonest kind with the same GPU models."""
     marked = []
     for kind in topology.kinds:
         models = {gpu.model for gpu in kind.gpus}
@@ -69,7 +69,7 @@ def difference(odd: model.HostKind, usual: model.HostKind) -> str:
 
 
 def shortfalls(found: model.HostKind, kind: model.HostKind) -> Iterator[str]:
-    """What a kind offers, and hosts as they were found do not have."""
+    """Each thing that ``kind`` offers and that the surveyed hosts, ``found``, do not have."""
 
     def device(gpu: model.GpuSpec) -> object:
         return gpu.index, gpu.address, gpu.product_id, gpu.device_type, gpu.module_id, gpu.rail
@@ -84,7 +84,7 @@ def shortfalls(found: model.HostKind, kind: model.HostKind) -> Iterator[str]:
 
 
 def remarks(topology: model.Topology) -> Iterator[str]:
-    """What the person should read about each kind."""
+    """The notes and warnings that the operator should read about each kind."""
     for kind in topology.kinds:
         whole = kind.unsliced
         grouped = {index for group in whole.sets + whole.meshes for index in group}
@@ -135,7 +135,7 @@ def _title(kind: model.HostKind) -> str:
 
 
 def _differences(odd: model.HostKind, usual: model.HostKind) -> Iterator[str]:
-    # By address where there are some: after a lost GPU, all later indices have moved.
+    # Compare by address if the inputs give addresses: a lost GPU shifts all later indices.
     ours = {gpu.address or str(gpu.index): gpu for gpu in odd.gpus}
     theirs = {gpu.address or str(gpu.index): gpu for gpu in usual.gpus}
     yield from (f"no GPU at {address}" for address in theirs if address not in ours)

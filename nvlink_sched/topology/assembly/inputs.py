@@ -1,4 +1,4 @@
-"""Whatever files and folders an operator names, as kinds of host."""
+"""Read the files and folders that an operator names, as kinds of host."""
 
 from __future__ import annotations
 
@@ -25,9 +25,10 @@ def kinds(
     warn: surveys.Warn,
     leave_out: Callable[[exceptions.Error], None] | None = None,
 ) -> list[model.HostKind]:
-    """Loose files are about one host. A folder is a host of that name, or holds such folders.
+    """Loose files describe one host. A folder describes the host of that name, or has such folders.
 
-    :param leave_out: is told of each host's folder that cannot be read, where others can.
+    :param leave_out: is called with the error of each host's folder that cannot be read, provided
+        that some other input can be read.
     """
     loose = [path for path in paths if not os.path.isdir(path)]
     folders = [folder for path in paths if os.path.isdir(path) for folder in _folders(path)]

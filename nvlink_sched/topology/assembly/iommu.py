@@ -1,4 +1,4 @@
-"""What else stands between a GPU or a NIC and a guest."""
+"""Companion functions, and the IOMMU problems that keep a GPU or a NIC from a guest."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _BRIDGES = ("0600", "0604")
 
 
 def companions(address: str, devices: Mapping[str, PciDevice]) -> tuple[model.Companion, ...]:
-    """The other functions of a GPU's card. Nothing else is ours to take from the host."""
+    """The other functions of a GPU's card. No other device may be taken from the host."""
     gpu = devices.get(address)
     return tuple(
         model.Companion(other.address, other.vendor_id, other.product_id)

@@ -42,7 +42,7 @@ def gpus(survey: surveys.Survey) -> dict[int, Sighting]:
         for sighting in listing.gpus:
             if sighting.index is not None:
                 add(sighting.index, sighting)
-    # The longest first: it is the one that can number the others.
+    # Take the longest listing first, because it can number the GPUs of the shorter listings.
     for listing in sorted(survey.listings, key=lambda listing: -len(listing.gpus)):
         if listing.gpus and listing.gpus[0].index is None:
             for index, sighting in zip(_indices(listing, found), listing.gpus):
@@ -77,7 +77,7 @@ def gpus(survey: surveys.Survey) -> dict[int, Sighting]:
 def _behind_nvswitches(survey: surveys.Survey, known: dict[int, Sighting]) -> list[Sighting]:
     """The GPUs of an NVSwitch board as lspci lists them, where no other input has addresses.
 
-    Every pair of them has the same links, so it does no harm to number them by address.
+    Every pair of these GPUs has the same links, so numbering them by address does no harm.
     """
     devices = [device for _, device in sorted(survey.devices.items()) if device.is_gpu]
     on_board = all(
@@ -118,7 +118,7 @@ def _indices(listing: surveys.Listing, known: dict[int, Sighting]) -> list[int]:
 
 
 def matrix(survey: surveys.Survey, known: dict[int, Sighting]) -> surveys.Matrix | None:
-    """The links, once every matrix has been checked against the GPUs and the others."""
+    """The links, after checking every matrix against the GPUs and against the other matrices."""
     for each in survey.matrices:
         for index, gpu in known.items():
             if index not in each.rows:

@@ -1,4 +1,4 @@
-"""Keep only the groups that an operator documents and supports. Never adds one."""
+"""Keep only the groups that an operator documents and supports. No group is ever added."""
 
 from __future__ import annotations
 

@@ -31,13 +31,13 @@ _CHOOSE = "To choose the NICs yourself, give --nics."
 class Rail(NamedTuple):
     gpus: list[int]
     nics: list[PciDevice]
-    """Its RDMA NICs, whether or not they should go to guests."""
+    """The RDMA NICs under the switch, whether or not they should go to guests."""
     unplaced: list[str]
     """The names of more NICs, whose address or ids no input gives."""
 
 
 def find(survey: surveys.Survey, gpus: Mapping[int, surveys.Sighting]) -> list[Rail]:
-    """In the order of their GPUs, so that equal hosts number their rails alike."""
+    """The rails in the order of their GPUs, so that equal hosts number their rails alike."""
     devices = [survey.devices.get(gpu.address or "") for gpu in gpus.values()]
     if all(device and device.switch is not None for device in devices):
         return _from_tree(survey, gpus)
@@ -100,7 +100,11 @@ def choose_nics(
     wanted: Sequence[str] | None,
     notes: list[str],
 ) -> tuple[model.NicSpec, ...]:
-    """``wanted`` is what --nics names. Adds to ``notes`` what the operator should read."""
+    """Choose the NICs for guests.
+
+    :param wanted: the words of --nics, or None without that option.
+    :param notes: gains the remarks that the operator should read.
+    """
     if wanted is not None and list(wanted) == ["none"]:
         return ()
     if unplaced := [name for rail in rails for name in rail.unplaced]:
@@ -159,7 +163,7 @@ def _host_use(nic: PciDevice, devices: Mapping[str, PciDevice]) -> str | None:
 
 
 def _missing_output(survey: surveys.Survey) -> str:
-    """Either the PCI tree places the NICs, or their RDMA names and a plain list of devices do."""
+    """Placing a NIC takes either the PCI tree, or its RDMA name and a plain list of devices."""
     has_tree = any(device.switch is not None for device in survey.devices.values())
     if has_tree or survey.rdma_devices:
         return "`lspci -Dnn`"

@@ -18,7 +18,7 @@ def _layout(kind: model.HostKind) -> choice.GroupMasks:
 
 
 def cheapest(kind: model.HostKind, among: Iterable[int], count: int) -> list[int]:
-    """So many of some GPUs: those that the scheduler would give one single server after another."""
+    """The first ``count`` GPUs of ``among`` that the scheduler would give to one-GPU servers."""
     layout, wanted = _layout(kind), set(among)
     free = _mask(gpu.index for gpu in kind.gpus if gpu.index in wanted or not gpu.slicing)
     chosen: list[int] = []

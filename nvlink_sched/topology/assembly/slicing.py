@@ -15,7 +15,7 @@ _TYPES = "`mdevctl types`, or of `cat nvidia/creatable_vgpu_types` in a virtual 
 
 @dataclasses.dataclass(frozen=True)
 class Wish:
-    """None is left to the survey, and then to what is known of the product."""
+    """What the operator asks for. A field that is None comes from the survey or the product."""
 
     profile: str
     count: int | None = None
@@ -29,7 +29,7 @@ class _MissingInput(exceptions.Error):
 
 
 def as_found(gpu: GpuSpec, survey: surveys.Survey) -> GpuSpec:
-    """With the slices that it has now, if it has any."""
+    """The GPU with the slices that the survey shows on it, if there are any."""
     instances = survey.mig_instances.get(gpu.index, [])
     current = [each for each in _types(gpu, survey) if each.is_current]
     if not instances and not current:
@@ -80,7 +80,7 @@ def _profile_found(
 
 
 def _profile_of_name(gpu: GpuSpec, name: str, instance: str | None, survey: surveys.Survey) -> str:
-    """What a vGPU type is on that MIG instance, or else on any other. Empty if it is not known."""
+    """A vGPU type's profile on ``instance``, or else on any MIG instance. Empty if unknown."""
     on_instance = slice_profiles.of_vgpu_type(name, [instance]) if instance else None
     if on_instance and slices.mig_profile(on_instance) == instance:
         return on_instance
@@ -100,7 +100,7 @@ def _only_type(gpu: GpuSpec, profile: str, survey: surveys.Survey) -> int:
     instance, types = slices.mig_profile(profile), _types(gpu, survey)
     by_name = {each.name: _profile_of_name(gpu, each.name, instance, survey) for each in types}
     able = [each for each in types if by_name[each.name] == profile]
-    # A type whose name says exactly this profile comes before one that also runs on others.
+    # Prefer a type whose name says exactly this profile to a type that also runs on others.
     exact = [each for each in able if slice_profiles.of_vgpu_type(each.name) == profile]
     names_by_number = {each.number: each.name for each in exact or able}
     if len(names_by_number) == 1:
@@ -117,7 +117,7 @@ def _only_type(gpu: GpuSpec, profile: str, survey: surveys.Survey) -> int:
 
 
 def as_wished(gpu: GpuSpec, wish: Wish, survey: surveys.Survey) -> GpuSpec:
-    """:raises exceptions.Error: if that is impossible, or something is not known."""
+    """The GPU, sliced as the operator asks. Raises if that is impossible or an input is missing."""
     sliced = _with_slices(gpu, wish, survey)
     named = _profile_of_type(gpu, wish.vgpu_type, slices.mig_profile(wish.profile), survey)
     if named and named != wish.profile:
@@ -168,7 +168,7 @@ def _on_its_bus(address: str, gpu: GpuSpec) -> bool:
 
 
 def _types(gpu: GpuSpec, survey: surveys.Survey) -> list[surveys.VgpuType]:
-    """Those that are listed for it, or for no device in particular."""
+    """The vGPU types that are listed for this GPU, or for no device in particular."""
     return [
         each for each in survey.vgpu_types if not each.address or _on_its_bus(each.address, gpu)
     ]

@@ -1,1 +1,1 @@
-"""Looking at the host that this runs on. Everything here only reads."""
+"""Inspect the host that this runs on. Nothing here changes the host."""

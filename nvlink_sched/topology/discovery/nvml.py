@@ -97,7 +97,7 @@ def _gpu(index: int, handle: Any, warn: surveys.Warn) -> surveys.Sighting:
     fabric = _fabric(handle)
     if fabric is not None and fabric.state != pynvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
         if (fabric.state, fabric.status) == (pynvml.NVML_GPU_FABRIC_STATE_COMPLETED, 0):
-            # Raw bytes: older bindings declare it as a string, which ends at the first zero.
+            # Read raw bytes: older bindings declare the UUID as a string, which ends at a zero.
             start = type(fabric).clusterUuid.offset
             cluster = uuid.UUID(bytes=bytes(fabric)[start : start + 16])
             gpu.clique = surveys.clique_id(str(cluster), str(fabric.cliqueId))

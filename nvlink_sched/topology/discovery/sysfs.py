@@ -85,7 +85,7 @@ def _device(folder: Path) -> surveys.PciDevice:
 
 
 def _is_up(interface: Path) -> bool:
-    """Set up by the host, with or without a carrier. Flags that cannot be read count as up."""
+    """Whether the host set an interface up, with or without a carrier. Unreadable flags mean up."""
     try:
         return bool(int(_attribute(interface / "flags"), 16) & _IFF_UP)
     except ValueError:

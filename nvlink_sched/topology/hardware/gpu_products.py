@@ -26,12 +26,12 @@ class Product(NamedTuple):
     model: str
     architecture: str | None = None
     sriov: bool | None = None
-    """As the GPU is usually set up. None where that is not known."""
+    """Whether the GPU is usually set up with SR-IOV. None where that is not known."""
     sxm_links: int = 0
     """How many NVLinks a GPU has, if it is sold on boards with NVSwitches."""
     partitions: tuple[tuple[int, ...], ...] = ()
     on_trays: bool = False
-    """Its switches are a rack's, which join any of a host's GPUs and make hosts a clique."""
+    """The GPU uses a rack's switches, which join any of a host's GPUs and make hosts a clique."""
 
     @property
     def is_known(self) -> bool:
@@ -97,7 +97,7 @@ _KNOWN = {
 }
 _MODELS = {product.model for product in _KNOWN.values()}
 _UNRELEASED = "graphics-device"
-"""What the driver calls every product whose name it does not tell yet."""
+"""The name that the driver reports for every unannounced product."""
 # `topology show` also takes inputs that name a GPU but lack its ids.
 _IDS_BY_NAME = {
     "h100-80gb-hbm3": "10de:2330",

@@ -161,7 +161,7 @@ def _upper_bound(gpu: GpuSpec, profile: str) -> int:
 
 
 def why_not(gpu: GpuSpec, profile: str) -> str | None:
-    """Why a GPU cannot have a profile at all, as the end of a sentence about it."""
+    """Why a GPU cannot have a profile at all, as the end of a sentence about the GPU."""
     if found := _why_never_sliced(gpu):
         return found
     instance = slices.mig_profile(profile)
@@ -214,9 +214,9 @@ def _problem_of_functions(gpu: GpuSpec, slicing: slices.Slicing) -> str | None:
 
 
 def problem_on_opening(gpu: GpuSpec, slicing: slices.Slicing) -> str | None:
-    """As ``problem``, less what this module has learnt of products since files were stored.
+    """As ``problem``, but without the product facts that were added after files were stored.
 
-    Such a file must still open, if only so that ``topology slice`` can correct it.
+    A stored file must still open, if only so that ``topology slice`` can correct it.
     """
     if slicing.is_mig:
         is_checked = _product(gpu).model in _CHECKED_ON_OPENING or mig_profiles(gpu) == {}

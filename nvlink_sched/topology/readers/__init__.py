@@ -1,6 +1,6 @@
 """Readers of what vendors' tools print.
 
-Each one looks for its own format anywhere in a text, so one file may hold several outputs.
+Each reader looks for its own format anywhere in a text, so one file may hold several outputs.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Terminal output, with what copying and pasting added taken off."""
+"""Terminal output, cleaned of what copying and pasting added."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Capture(NamedTuple):
     source: str
     text: str
     lines: list[tuple[Place, str]]
-    """Those that are not empty, stripped."""
+    """The lines that are not empty, stripped."""
 
     @classmethod
     def of(cls, text: str, source: str) -> Capture:
@@ -47,7 +47,7 @@ class Capture(NamedTuple):
 
 
 class Values:
-    """A tool's fields for one GPU. One that is given and cannot be read gets a warning."""
+    """A tool's fields for one GPU. A field that is present but unreadable gets a warning."""
 
     def __init__(self, place: Place, fields: Mapping[str, str], warn: Warn) -> None:
         self._place, self._fields, self._warn = place, fields, warn

@@ -90,7 +90,7 @@ def _filtered(capture: Capture) -> list[surveys.Partition]:
         ]
         counts = [n for _, key, n in fields[start:end] if key == "numGpus"]
         found.append(_partition(place, partition_id, members, counts[0] if counts else None))
-    # Lines lost at the open end would leave a smaller set that looks sound.
+    # If the output is cut off, the last partition could lose GPUs and still look valid.
     everyone = {member for partition in found for member in partition.members}
     if not counts and (len(found) == 1 or len(found[-1].members) not in (1, len(everyone))):
         raise found[-1].place.error(f"partition {found[-1].id} may be cut off. {_AGAIN}")

@@ -147,7 +147,7 @@ def _add(table: _Table, vendor_id: str, survey: surveys.Survey, legend: dict[str
 
 
 def _nic_labels(header: str, rows: list[_Row]) -> list[str]:
-    """The columns after the GPUs. Older drivers head them with the RDMA devices' names."""
+    """The labels of the columns after the GPUs. Older drivers use the RDMA devices' names."""
     is_link = _CELL[surveys.NVIDIA].fullmatch
     counts = {len(list(itertools.takewhile(is_link, row.cells[len(rows) :]))) for row in rows}
     if len(counts) > 1:
@@ -206,7 +206,7 @@ def _numa_node(row: _Row, header: str, warn: surveys.Warn) -> int | None:
     rest = list(itertools.dropwhile(_CELL[surveys.NVIDIA].fullmatch, row.cells))
     if "NUMA AFFINITY" not in header or not rest:
         return None
-    # In a container that has none of a GPU's CPUs, their cell is empty.
+    # In a container that has none of a GPU's CPUs, the cell for the CPUs is empty.
     lacks_cpus = len(rest) < 2 + ("GPU NUMA ID" in header) and rest[0].isdecimal()
     cell = rest[0] if lacks_cpus else "".join(rest[1:2])
     return Values(row.place, {"NUMA Affinity": cell}, warn).number(

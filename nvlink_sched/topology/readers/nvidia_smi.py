@@ -33,7 +33,7 @@ _CSV_COLUMNS = {
     "fabric-cliqueid": "clique",
     "fabric-clusteruuid": "cluster",
 }
-# Without a header, only what its looks give away. Memory could be total, used or free.
+# Without a header, a column is recognised by its values. Memory could be total, used or free.
 _CELL_PATTERNS = {
     "address": names.ADDRESS,
     "device_id": "(?i)0x[0-9a-f]{8}",
@@ -136,7 +136,7 @@ def _guess_columns(cells: list[str]) -> list[str]:
 
 
 def _is_row(columns: list[str], cells: list[str]) -> bool:
-    """Whether a line is meant as a row, sound or not. A prompt or a fence is not."""
+    """Whether a line is meant as a row, valid or not. A shell prompt or a code fence is no row."""
     if _header(cells):
         return False
     return any(map(names.address, cells)) or (columns[0] == "index" and cells[0].isdecimal())
@@ -176,7 +176,7 @@ def read_text(capture: Capture, survey: surveys.Survey) -> bool:
     if not any(field.key in (_TITLE, "address", "module_id", "clique") for field in fields):
         return False
 
-    # Each GPU's lines come in the same order, so whichever is first starts every GPU. That
+    # Each GPU's lines come in the same order, so the first key marks the start of every GPU. That
     # holds after `grep`, where the address may follow the module id, and after `tac`.
     records: list[list[_Field]] = []
     for field in fields:

@@ -18,7 +18,7 @@ _NAMED = re.compile(rf"[^\[]{{1,80}}\[({_HEX})\]:\s(.{{0,300}}?)\[({_HEX}):({_HE
 _NUMERIC = re.compile(rf"\s*({_HEX}):\s()({_HEX}):({_HEX})")
 _WITHOUT_IDS = re.compile(rf"\s*([A-Za-z0-9][A-Za-z0-9 -]{{2,60}}?)(?: \[{_HEX}\])?:\s+(\S.*)")
 _GROUP = re.compile(r"(?i)IOMMU Group ([0-9]+):?\s*")
-"""As the usual scripts print it: before each device, or as a line above the group's devices."""
+"""Scripts print the IOMMU group before each device, or as a line above the group's devices."""
 _BUSES = re.compile(r"Bus: primary=\w\w,\s+secondary=([0-9a-f]{2}),\s+subordinate=([0-9a-f]{2})")
 # The ids behind the names that lspci prints without -nn, for the devices that matter.
 _CLASSES = {
@@ -77,7 +77,7 @@ class _Bridge(NamedTuple):
     address: str
     first_bus: str
     last_bus: str
-    """The buses below it, each with its domain: ``0000:16``."""
+    """The range of buses below the bridge, each with its domain: ``0000:16``."""
 
 
 def read_lspci(capture: Capture, survey: surveys.Survey) -> bool:
@@ -177,7 +177,7 @@ def _detail(device: surveys.PciDevice, line: str) -> None:
         device.vf_offset = int(match[1])
     if match := re.fullmatch(r"Kernel driver in use: ([\w-]+)", line):
         device.driver = match[1]
-    # Only root sees capabilities, and a list without the extended ones proves nothing.
+    # Only root sees capabilities, and only the extended capabilities can show SR-IOV.
     if re.match(r"Capabilities: \[[0-9a-f]{3}", line):
         device.sriov = bool(device.sriov) or "SR-IOV" in line
 

@@ -28,7 +28,7 @@ def read_mig(capture: Capture, survey: surveys.Survey) -> bool:
         elif match := _INSTANCE.match(line):
             if slices.mig_profile(match[2]) != match[2]:
                 raise place.error(f"the MIG profile {match[2][:30]} is not one that can be sold.")
-            # By its row, so that a table that was pasted twice counts once.
+            # Keyed by the row's text, so that a table that was pasted twice counts once.
             instances.setdefault(int(match[1]), {})["".join(line.split())] = (place, match[2])
         elif re.match(r"\|\s*[0-9]+\s+MIG\s", line):
             raise place.error("this row of `nvidia-smi mig` is cut off. Save the whole output.")
@@ -41,7 +41,7 @@ def read_mig(capture: Capture, survey: surveys.Survey) -> bool:
 
 
 def creatable(lines: list[str]) -> dict[int, str]:
-    """Names by number."""
+    """The name of each vGPU type in the lines of ``creatable_vgpu_types``, by its number."""
     matches = filter(None, (_CREATABLE.fullmatch(line.strip()) for line in lines))
     return {int(match[1]): " ".join(match[2].split()) for match in matches}
 
