@@ -32,14 +32,18 @@ _OTHER_CAUSES = re.compile(
 class Blamed(NamedTuple):
     address: str
     said: str
-    """The part of the error that names it."""
+    """The line of the error that names the device."""
 
 
 def device(error: str, addresses: Collection[str], guest_xml: str) -> Blamed | None:
-    """:param addresses: of the guest's GPUs and NICs. A companion's error counts as its GPU's."""
+    """The device that the error blames, if any. A companion's error counts as its GPU's.
+
+    :param addresses: the host addresses of the guest's GPUs and NICs.
+    """
     if _OTHER_CAUSES.search(error):
         return None
-    # libvirt's XML splits each address up, so a whole one there is somebody's text.
+    # libvirt's XML splits each address into parts. A whole address in the XML is free text, such as
+    # a server's name, which the error may quote. Such an address is not blamed.
     by_card = {
         companions.card(address): address
         for address in sorted(addresses, reverse=True)
@@ -47,8 +51,10 @@ def device(error: str, addresses: Collection[str], guest_xml: str) -> Blamed | N
     }
     # QEMU starts each message with the option that it was handling, and warns of harmless things.
     option = r"-device (\{.*?\}|\S+): "
-    lines = (re.sub(f".*{option}", "", line) for line in error.splitlines())
-    for line in (line for line in lines if "warning:" not in line):
+    for whole_line in error.splitlines():
+        line = re.sub(f".*{option}", "", whole_line)
+        if "warning:" in line:
+            continue
         for match in re.finditer(r"([0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2})\.[0-7]", line):
             if match[1] in by_card:
                 said = re.sub("^(internal error|Requested operation is not valid): ", "", line)

@@ -41,7 +41,9 @@ def cordon(client: protocols.ReportClient, context: Context, root: str, blamed: 
         LOG.error(
             "Device %s failed a guest's start, and stays in service because [nvlink] %s is "
             "reached: %s",
-            *(blamed.address, option, blamed.said),
+            blamed.address,
+            option,
+            blamed.said,
         )
         return
     note = cordons.Note(blamed.address, True, int(time.time()), blamed.said)
@@ -51,12 +53,13 @@ def cordon(client: protocols.ReportClient, context: Context, root: str, blamed: 
     LOG.error(
         "Cordoned device %s, which failed a guest's start. 'nvlink-sched gpu uncordon' returns "
         "it: %s",
-        *(blamed.address, blamed.said),
+        blamed.address,
+        blamed.said,
     )
 
 
 def _limit_reached(client: protocols.ReportClient, root_traits: set[str]) -> str | None:
-    """The name of the option. Many failures at once have one cause, and that is not a device."""
+    """The option whose limit is reached. Many failures at once have a cause other than a device."""
     here = sum(note.failed for note in cordons.notes(root_traits).values())
     if here >= CONF.nvlink.max_failed_per_host:
         return "max_failed_per_host"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Any, Iterable, Mapping
+from typing import Any, Mapping
 
 import nova.conf
 
@@ -30,13 +30,17 @@ def configured() -> dict[str, frozenset[str]]:
 
 
 def mark(tree: protocols.ProviderTree, node: str, allocations: Mapping[str, Any]) -> None:
-    """:param allocations: those of each consumer of the host."""
+    """Put our traits on the providers of mediated slices, and remove unused, stale providers.
+
+    :param allocations: the allocations of each consumer of the host.
+    """
     wanted = {f"{node}_{name}": own for name, own in configured().items()}
     in_use = {uuid for consumer in allocations.values() for uuid in consumer["allocations"]}
     for uuid in tree.get_provider_uuids(node):
         provider = tree.data(uuid)
         if provider.name in wanted:
-            tree.update_traits(uuid, _foreign(provider.traits) | wanted[provider.name])
+            foreign = {name for name in provider.traits if not name.startswith(traits.MANAGED)}
+            tree.update_traits(uuid, foreign | wanted[provider.name])
         elif traits.MEDIATED in provider.traits and uuid not in in_use:
             # Nova keeps the provider of a device that it no longer reports, inventory and all.
             tree.remove(uuid)
@@ -45,13 +49,10 @@ def mark(tree: protocols.ProviderTree, node: str, allocations: Mapping[str, Any]
 def on_this_host(
     tree: protocols.ProviderTree, allocations: protocols.Allocations
 ) -> protocols.Allocations:
-    """Of a server with one of our slices, without what it holds on the host that it is leaving.
+    """For a server with one of our slices, drop the allocations on the host that it is leaving.
 
-    An evacuated server has both, and Nova gives up on a slice that is not this host's.
+    An evacuated server has allocations on both hosts, and Nova gives up on a slice that is not on
+    this host.
     """
     here = {uuid: held for uuid, held in allocations.items() if tree.exists(uuid)}
     return here if any(traits.MEDIATED in tree.data(uuid).traits for uuid in here) else allocations
-
-
-def _foreign(names: Iterable[str]) -> set[str]:
-    return {name for name in names if not name.startswith(traits.MANAGED)}

@@ -5,19 +5,19 @@ from __future__ import annotations
 import json
 from typing import Iterator, Sequence
 
-from nvlink_sched.doctor import spelling
+from nvlink_sched.doctor import devices
 from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service
 from nvlink_sched.files.lists import listed
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import GpuSpec
-from nvlink_sched.novaconf.entries import IDS, Entry, rejected_aliases
+from nvlink_sched.novaconf.pci_entries import IDS, Entry, rejected_aliases
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     for service in evidence.services:
         yield from rejected(service)
         for alias in service.alias_by_name.values():
-            yield from spelling.check(alias)
+            yield from devices.misspelt_names(alias)
             if alias.alias_class in evidence.gpu_classes:
                 yield from _unmatched(alias, evidence)
         yield from _missing(service, evidence)
@@ -25,8 +25,9 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         yield from _without_placement(service)
     for service in evidence.running("api", "scheduler"):
         yield from _unmanaged(service, evidence)
-    # A request is made from nova-api's aliases, so the others are held against those.
-    for reference in sorted(evidence.running(*CONTROLLERS), key=lambda each: each.role)[:1]:
+    # A request is made from nova-api's aliases, so the other services are compared with nova-api.
+    if controllers := evidence.running(*CONTROLLERS):
+        reference = min(controllers, key=lambda each: each.role)
         for service in evidence.services:
             yield from _differing(reference, service, evidence)
 
@@ -70,7 +71,7 @@ def _unmatched(alias: Entry, evidence: Evidence) -> Iterator[Finding]:
 
     if evidence.snapshot:
         offered = evidence.offered.get(alias.alias_class, frozenset())
-        # A snapshot has only custom traits, and a name without the prefix may be a standard one.
+        # A snapshot has only custom traits, and a name without the prefix may be a standard trait.
         written = alias.fields.get("traits", "").upper().split(",")
         lacking = sorted(alias.traits.intersection(written) - offered - {traits.INTERLOCK})
         if offered and lacking:

@@ -10,7 +10,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.fleet.snapshot import Host, Snapshot
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import GpuSpec, HostKind, Topology
-from nvlink_sched.novaconf import entries, parsing
+from nvlink_sched.novaconf import parsing, pci_entries
 
 CONTROLLERS = ("api", "conductor", "scheduler")
 
@@ -33,7 +33,7 @@ class Service:
 
     @property
     def source(self) -> str:
-        """Where an option that is missing belongs."""
+        """The file to which a missing option should be added."""
         return self.paths[-1]
 
     @property
@@ -41,19 +41,21 @@ class Service:
         return f"nova-compute on {self.host}" if self.host else f"nova-{self.role}"
 
     @cached_property
-    def aliases(self) -> list[entries.Entry]:
-        return [entry for setting in self.conf.aliases() for entry in entries.alias(setting)]
+    def aliases(self) -> list[pci_entries.Entry]:
+        return [entry for setting in self.conf.aliases() for entry in pci_entries.alias(setting)]
 
     @cached_property
-    def device_specs(self) -> list[entries.Entry]:
-        return [entry for each in self.conf.device_specs() for entry in entries.device_spec(each)]
+    def device_specs(self) -> list[pci_entries.Entry]:
+        return [
+            entry for each in self.conf.device_specs() for entry in pci_entries.device_spec(each)
+        ]
 
     @cached_property
-    def alias_by_name(self) -> Mapping[str, entries.Entry]:
-        """The first of each name, of those that Nova can read."""
+    def alias_by_name(self) -> Mapping[str, pci_entries.Entry]:
+        """The first alias of each name, among the aliases that Nova can read."""
         return {entry.name: entry for entry in reversed(self.aliases) if not entry.fault}
 
-    def spec_for(self, gpu: GpuSpec) -> entries.Entry | None:
+    def spec_for(self, gpu: GpuSpec) -> pci_entries.Entry | None:
         return next((entry for entry in self.device_specs if entry.matches(gpu)), None)
 
     def where(self, section: str, key: str) -> str:
@@ -67,9 +69,9 @@ class Service:
         except exceptions.InputError:
             return False
 
-    def items(self, section: str, key: str, *deprecated: tuple[str, str]) -> list[str] | None:
+    def items(self, section: str, key: str) -> list[str] | None:
         """A list option; None where it is not set."""
-        setting = self.conf.last(section, key, *deprecated)
+        setting = self.conf.last(section, key)
         return setting.as_list() if setting else None
 
     @property
@@ -117,7 +119,7 @@ class Evidence:
 
     @cached_property
     def kinds(self) -> tuple[HostKind, ...]:
-        """With only what they offer whole. ``slices`` checks the rest."""
+        """The kinds without their sliced GPUs, which ``doctor.slices`` checks."""
         return tuple(kind.unsliced for kind in self.topology.kinds) if self.topology else ()
 
     @cached_property
@@ -131,12 +133,12 @@ class Evidence:
 
     @cached_property
     def compute_of(self) -> Mapping[str, Service]:
-        """By the id of each host whose nova.conf was given."""
+        """The compute service of each host whose nova.conf was given, by the host's id."""
         hosts = ((self.host(service.host), service) for service in self.running("compute"))
         return {host.id: service for host, service in hosts if host}
 
     def host(self, name: str) -> Host | None:
-        """By the name of its service or of its hypervisor."""
+        """Find a host by the name of its service or of its hypervisor."""
         return self._hosts.get(name)
 
     def kind(self, name: str) -> tuple[HostKind, str] | None:

@@ -1,4 +1,4 @@
-"""Flavors that ask for our GPUs."""
+"""Flavors that ask for our GPUs, and the flavors of Blazar's leases on GPU hosts."""
 
 from __future__ import annotations
 
@@ -19,10 +19,12 @@ from nvlink_sched.operations.publish import guest
 
 _RESOURCES = re.compile("resources[a-zA-Z0-9_-]{0,64}:(.+)")
 _POLICY = guest.PCI_NUMA_POLICY
-
-
-def ours(evidence: Evidence) -> list[Flavor]:
-    return [flavor for flavor, gpus in gpu_counts(evidence) if gpus]
+_Found = Iterator["tuple[str, str, str]"]
+"""The check, the problem and the remedy of each finding about one flavor."""
+_BLAZAR_RESOURCE = "resources:CUSTOM_RESERVATION_"
+_BLAZAR_KEY = "reservation"
+"""The metadata key that gives an aggregate's reservation id, which is also the flavor's id."""
+_LEASE_REMEDY = "Delete the lease. Use a physical:host lease, or 'nvlink-sched reservation create'."
 
 
 def gpu_counts(evidence: Evidence) -> list[tuple[Flavor, Mapping[str, int]]]:
@@ -41,21 +43,15 @@ def gpu_counts(evidence: Evidence) -> list[tuple[Flavor, Mapping[str, int]]]:
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     for flavor, gpus in gpu_counts(evidence):
-        found = _resources(flavor, bool(gpus), evidence)
+        found = list(_resources(flavor, bool(gpus), evidence))
         if gpus or specs.INTERLOCK in flavor.extra_specs:
-            found = itertools.chain(found, _aliases(flavor, evidence))
+            found += _aliases(flavor, evidence)
         if gpus and evidence.snapshot:
-            found = itertools.chain(
-                found,
-                _interlock(flavor),
-                _servable(flavor, gpus, evidence.snapshot),
-                _numa(flavor, gpus, evidence),
-            )
+            found += _interlock(flavor)
+            found += _servable(flavor, gpus, evidence.snapshot)
+            found += _numa(flavor, gpus, evidence)
         for name, problem, remedy in found:
             yield Finding(name, f"flavor {flavor.name}", problem, remedy)
-
-
-_Found = Iterator["tuple[str, str, str]"]
 
 
 def command(verb: str, flavor: Flavor, spec: str) -> str:
@@ -130,11 +126,13 @@ def _numa(flavor: Flavor, gpus: Mapping[str, int], evidence: Evidence) -> _Found
         s.alias_by_name.get(name) for s in evidence.running("api") for name in flavor.aliases
     ]
     policies = [alias.fields.get("numa_policy", "legacy") for alias in aliases if alias]
-    # Which nodes share a socket is not in the topology, so `socket` gets the benefit of the doubt.
+    # The topology does not say which nodes share a socket, so `socket` is assumed to fit.
     strict = {"legacy", "required"}.intersection(
         [flavor.extra_specs[_POLICY]] if _POLICY in flavor.extra_specs else policies or ["legacy"]
     )
-    for name, count in gpus.items() if nodes and strict else ():
+    if not (nodes and strict):
+        return
+    for name, count in gpus.items():
         spans = [span for kind in evidence.kinds for span in _spans(kind, name, count)]
         if spans and min(spans) > nodes:
             problem = (
@@ -156,3 +154,22 @@ def _spans(kind: HostKind, resource_class: str, count: int) -> Iterator[int]:
             left = count - sizes.pop(None, 0)
             taken = itertools.accumulate(sorted(sizes.values(), reverse=True), initial=0)
             yield next(span for span, total in enumerate(taken) if total >= left)
+
+
+def check_blazar(evidence: Evidence) -> Iterator[Finding]:
+    """Blazar's instance reservations do not count GPUs. Its host reservations work."""
+    if evidence.snapshot is None:
+        return
+    gpu_hosts = {host.name for host in evidence.snapshot.gpu_hosts}
+    enrolled = (each for each in evidence.snapshot.aggregates if gpu_hosts.intersection(each.hosts))
+    on_gpu_hosts = {each.metadata.get(_BLAZAR_KEY) for each in enrolled}
+    for flavor, gpus in gpu_counts(evidence):
+        if not any(key.startswith(_BLAZAR_RESOURCE) for key in flavor.extra_specs):
+            continue
+        if gpus:
+            problem = "It is a Blazar flavor:instance lease, which can book the same GPUs twice."
+        elif flavor.id in on_gpu_hosts:
+            problem = "It is a Blazar virtual:instance lease on GPU hosts. Its servers get no GPUs."
+        else:
+            continue
+        yield Finding("blazar-instance-lease", f"flavor {flavor.name}", problem, _LEASE_REMEDY)

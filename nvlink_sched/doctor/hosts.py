@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from typing import Iterator
 
-from nvlink_sched.doctor import devices, wiring
+from nvlink_sched.doctor import devices
 from nvlink_sched.doctor.evidence import Evidence, Finding
 from nvlink_sched.files.lists import listed
 from nvlink_sched.fleet.snapshot import Host
@@ -35,7 +35,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         yield from _interlock(host)
         yield from _failures(host)
         found = evidence.kind(host.name)
-        # A kind that lists no hosts stands only for those that have GPUs.
+        # A kind that lists no hosts stands only for the hosts that have GPUs.
         if found and (found[0].hosts or host.gpus):
             yield from _against_kind(host, *found)
             continue
@@ -49,9 +49,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 def _failures(host: Host) -> Iterator[Finding]:
     for note in host.failures:
-        command = shlex.join(
-            ["nvlink-sched", "gpu", "uncordon", host.name, note.address, "--apply"]
-        )
+        command = f"nvlink-sched gpu uncordon {shlex.join([host.name, note.address])} --apply"
         remedy = f"Read its nova-compute's log, and mend the device. Then: {command}"
         yield Finding("gpu-failed", host.name, f"{report.failure(note)}.", remedy)
 
@@ -110,7 +108,7 @@ def _against_kind(host: Host, kind: HostKind, name: str) -> Iterator[Finding]:
         yield Finding("nic-missing", host.name, problem, remedy)
 
     actual = {device.address: device.traits for device in (*present.values(), *nics)}
-    wrong = wiring.differences(kind, name, actual)
+    wrong = devices.trait_differences(kind, name, actual)
     if wrong:
         problem = f"Its traits in Placement differ from the topology: {'; '.join(wrong[:4])}."
         yield Finding("host-traits", host.name, problem, devices.render(name))

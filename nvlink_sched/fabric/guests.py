@@ -1,11 +1,12 @@
 """Guests and their GPUs, read from libvirt's XML.
 
-Nothing here calls libvirt: it holds a guest's lock while the hook runs, so a call from the hook,
-or from anything that holds the hook's lock, can deadlock.
+Nothing here calls libvirt. libvirt holds a guest's lock while the hook runs, so a call from the
+hook, or from anything that holds the hook's lock, can deadlock.
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import NamedTuple
 
@@ -19,13 +20,13 @@ class Guest(NamedTuple):
     """Nova gives a guest its server's id."""
     name: str
     modules: frozenset[int]
-    """Its GPUs behind the switch."""
+    """The module ids of the guest's GPUs that are behind the switch."""
 
 
 def parse(xml: str | bytes, settings: Settings, source: str = "the guest's XML") -> Guest:
     """Read a domain, or the status file that libvirt wraps around a running one."""
     domain = domainxml.parse(xml, source)
-    # The service VM may hold GPUs while it trains their links, and it is what answers fmpm.
+    # The service VM may hold GPUs while it trains their links, and it runs Fabric Manager.
     addresses = () if domain.name == settings.service_vm else domain.addresses
     modules = (module for address, module in settings.modules.items() if address in addresses)
     return Guest(domain.uuid, domain.name, frozenset(modules))
@@ -38,19 +39,13 @@ def running(settings: Settings) -> list[Guest]:
     try:
         for name in sorted(os.listdir(folder)):
             path = os.path.join(folder, name)
-            if name.endswith(".xml") and (xml := _read(path)) is not None:
-                found.append(parse(xml, settings, path))
+            if name.endswith(".xml"):
+                # The file is gone if its guest has just stopped.
+                with contextlib.suppress(FileNotFoundError), open(path, "rb") as stream:
+                    found.append(parse(stream.read(), settings, path))
     except OSError as error:
         raise exceptions.Error(
             f"{error.filename}: cannot tell which guests run: {error.strerror}. Start libvirt, "
             "work as root, or install the hook with the right --libvirt-run-dir."
         ) from error
     return found
-
-
-def _read(path: str) -> bytes | None:
-    try:
-        with open(path, "rb") as stream:
-            return stream.read()
-    except FileNotFoundError:
-        return None  # It has just stopped.

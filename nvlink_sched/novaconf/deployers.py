@@ -12,7 +12,7 @@ import yaml
 from nvlink_sched import exceptions
 from nvlink_sched.files import atomic
 from nvlink_sched.model import topology as model
-from nvlink_sched.novaconf import neutron, options, render, slicing, vfio
+from nvlink_sched.novaconf import host_setup, hostdevices, render
 from nvlink_sched.novaconf.parsing import NovaConf
 from nvlink_sched.topology import lookup
 from nvlink_sched.topology.hardware import gpu_products
@@ -20,7 +20,8 @@ from nvlink_sched.topology.survey import Warn
 
 HEADER = "# Written by `nvlink-sched config render`. Edit the topology file and render again.\n"
 
-# An override replaces what the os_nova role would write, so ours are built from its variables.
+# An override replaces what the os_nova role would write, so we build ours from the role's
+# variables.
 _OSA_FILTERS = (
     "nova_scheduler_default_filters + nova_scheduler_extra_filters"
     " + (nova_blazar_scheduler_filters if nova_blazar_enabled | bool else [])"
@@ -44,8 +45,12 @@ _LAYOUTS: dict[str, tuple[tuple[str, ...], str]] = {
     "slices": ((), "hosts/{}/slices.sh"),
     "mig-parted": ((), "hosts/{}/mig-parted.yaml"),
 }
-_SLICING = {"slices": slicing.script, "mig-parted": slicing.mig_parted}
-_BINDINGS = {"bind": vfio.bind, "driverctl": vfio.driverctl, "modprobe": vfio.modprobe}
+_SLICING = {"slices": host_setup.slices_script, "mig-parted": host_setup.mig_parted}
+_BINDINGS = {
+    "bind": host_setup.bind,
+    "driverctl": host_setup.driverctl,
+    "modprobe": host_setup.modprobe,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +71,7 @@ class Renderer:
 
     def compute(self, host: str) -> str:
         kind = lookup.kind_of(self.topology, host)
-        if any(gpu_products.is_grace(gpu.vendor_id, gpu.product_id) for gpu in kind.gpus):
+        if gpu_products.has_grace(kind):
             self.warn(f"{kind.name}: {gpu_products.GRACE_WARNING}")
         if self.format in _BINDINGS:
             return HEADER + self._binding(kind)
@@ -75,7 +80,7 @@ class Renderer:
         if self.format == "helm":
             return HEADER + self._helm([], [host])
         if self.format == "osa":
-            # A host's variable replaces its group's whole, and the host may be a controller too.
+            # A host's variable replaces its group's variable, and the host may be a controller too.
             return HEADER + _osa([*self._controller_options(), *self._compute_options(host)])
         return HEADER + render.ini(self._compute_options(host))
 
@@ -86,29 +91,30 @@ class Renderer:
             if not kind.hosts:
                 self.warn(f"Kind {kind.name} lists no hosts, so nothing is written for it.")
         found = {path: self.controller() for path in shared}
-        for host in self.topology.hosts if per_host else ():
-            found[per_host.format(host)] = self.compute(host)
+        if per_host:
+            found.update(
+                {per_host.format(host): self.compute(host) for host in self.topology.hosts}
+            )
         return found
 
     def _binding(self, kind: model.HostKind) -> str:
-        if self.format != "bind" and vfio.behind_nvswitches(kind):
+        if self.format != "bind" and host_setup.behind_nvswitches(kind):
             self.warn(
                 f"{kind.name} has NVSwitches, and this binds its GPUs to vfio-pci for good. NVIDIA "
                 "activates a partition while its own driver holds the GPUs: use --format bind."
             )
-        nics = neutron.remaining_nics(kind, self.existing, self.warn)
+        nics = hostdevices.remaining_nics(kind, self.existing, self.warn)
         return _BINDINGS[self.format](dataclasses.replace(kind, nics=tuple(nics)))
 
-    def _controller_options(self) -> list[options.Option]:
-        filters = () if self.format == "osa" else options.NOVA_FILTERS
-        return options.controller(self.topology, self.existing, self.warn, filters)
+    def _controller_options(self) -> list[render.Option]:
+        filters = () if self.format == "osa" else render.NOVA_FILTERS
+        return render.controller_options(self.topology, self.existing, self.warn, filters)
 
-    def _compute_options(self, host: str) -> list[options.Option]:
-        kind = lookup.kind_of(self.topology, host)
-        return options.compute(self.topology, kind, host, self.existing, self.warn)
+    def _compute_options(self, host: str) -> list[render.Option]:
+        return render.compute_options(self.topology, host, self.existing, self.warn)
 
-    def _helm(self, shared: list[options.Option], hosts: Iterable[str]) -> str:
-        def nova(found: list[options.Option]) -> dict[str, Any]:
+    def _helm(self, shared: list[render.Option], hosts: Iterable[str]) -> str:
+        def nova(found: list[render.Option]) -> dict[str, Any]:
             return {"nova": _sections(found, lambda v: {"type": "multistring", "values": list(v)})}
 
         conf = nova(shared) if shared else {}
@@ -119,7 +125,7 @@ class Renderer:
         return _yaml({"conf": conf})
 
 
-def _osa(found: list[options.Option]) -> str:
+def _osa(found: list[render.Option]) -> str:
     variables: dict[str, Any] = {
         _OSA_VARIABLES[key]: list(value) for _, key, value in found if key in _OSA_VARIABLES
     }
@@ -138,7 +144,7 @@ def _osa(found: list[options.Option]) -> str:
 
 
 def _sections(
-    found: Iterable[options.Option], repeated: Callable[[tuple[str, ...]], object]
+    found: Iterable[render.Option], repeated: Callable[[tuple[str, ...]], object]
 ) -> dict[str, dict[str, object]]:
     sections: dict[str, dict[str, object]] = {}
     for section, key, value in found:
@@ -152,7 +158,7 @@ def _yaml(data: object) -> str:
 
 
 def write(files: Mapping[str, str]) -> None:
-    """Write all of the files, or none if one would replace a file that we did not write."""
+    """Write all of the files, or none if any would replace a file that we did not write."""
     try:
         for path in files:
             if os.path.isfile(path):

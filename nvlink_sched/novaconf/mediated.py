@@ -6,7 +6,7 @@ from typing import Iterator
 
 from nvlink_sched.model import slices, traits
 from nvlink_sched.model import topology as model
-from nvlink_sched.novaconf import devicespec
+from nvlink_sched.novaconf import pci_entries
 from nvlink_sched.novaconf.parsing import NovaConf, Setting
 
 
@@ -25,10 +25,11 @@ def _is_ours(conf: NovaConf, mdev_type: str) -> bool:
 
 
 def nova_options(kind: model.HostKind, existing: NovaConf) -> Iterator[tuple[str, str, str]]:
-    """Section, key and value."""
+    """The section, key and value of each of Nova's options for mediated devices."""
     by_type: dict[str, list[model.SlicedGpu]] = {}
-    for sliced in (each for each in kind.sliced if each.is_mediated):
-        by_type.setdefault(sliced.slicing.mdev_type, []).append(sliced)
+    for sliced in kind.sliced:
+        if sliced.is_mediated:
+            by_type.setdefault(sliced.slicing.mdev_type, []).append(sliced)
     enabled = enabled_types(existing)
     before = enabled.as_list() if enabled else []
     theirs = [name for name in before if not _is_ours(existing, name)]
@@ -40,13 +41,13 @@ def nova_options(kind: model.HostKind, existing: NovaConf) -> Iterator[tuple[str
     if by_type or theirs != before:
         yield "devices", "enabled_mdev_types", ",".join([*theirs, *by_type])
     for name, members in by_type.items():
-        # Only as many functions as there are slices: each one that is listed counts as free.
+        # List only as many functions as there are slices: Nova counts each listed function as free.
         addresses = (address for sliced in members for address in sliced.functions)
         yield f"mdev_{name}", "device_addresses", ",".join(addresses)
         yield f"mdev_{name}", "mdev_class", members[0].each.placement_class
 
 
-def entries(kind: model.HostKind) -> list[devicespec.Entry]:
+def entries(kind: model.HostKind) -> list[pci_entries.Fields]:
     """For ``[nvlink] mediated_slices``."""
     return [
         {"addresses": sliced.functions, "traits": ",".join(kind.slice_traits(sliced))}

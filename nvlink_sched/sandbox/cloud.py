@@ -1,4 +1,4 @@
-"""A sandbox as its user handles it: bring it up, look at it, disturb it, take it down."""
+"""Start a sandbox, inspect it, inject faults into it, and take it down."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _SECOND_CONDUCTOR = f"nova-conductor@{SECOND_CELL}"
 _JOBS = ("nova-setup", "finish")
 
 
-class Service(NamedTuple):
+class ServiceStatus(NamedTuple):
     name: str
     state: str
     """``up``, ``starting`` or ``down``."""
@@ -79,7 +79,8 @@ class Sandbox:
                 stages = [backends.SERVICES, *stages, *([name] for name in computes)]
             else:
                 stages.append(computes)
-            for stage in (*stages, ["finish", *[QUEUE] * options.queue]):
+            stages.append(["finish", QUEUE] if options.queue else ["finish"])
+            for stage in stages:
                 self.start(*stage, progress=progress)
         except BaseException:
             self._halt()
@@ -99,7 +100,7 @@ class Sandbox:
         self.layout.remove()
         return True
 
-    def services(self) -> list[Service]:
+    def services(self) -> list[ServiceStatus]:
         known = control.ask(self.layout, "status")
         state = self.state
         found = []
@@ -107,9 +108,9 @@ class Sandbox:
             url = state.url(name) if name in (*_APIS, "nova-api", QUEUE) else None
             if exit_status is None:
                 ready = self.layout.ready(name).exists()
-                found.append(Service(name, "up" if ready else "starting", pid, url))
+                found.append(ServiceStatus(name, "up" if ready else "starting", pid, url))
             elif name not in _JOBS:
-                found.append(Service(name, "down", None, url))
+                found.append(ServiceStatus(name, "down", None, url))
         return found
 
     def start(self, *names: str, progress: Callable[[str], None] = lambda _: None) -> None:
@@ -139,7 +140,7 @@ class Sandbox:
         return tuple(dict.fromkeys(service for services in each for service in services))
 
     def restart(self, *names: str) -> None:
-        """Restart services on their files as they now are; by default, all of Nova."""
+        """Restart services with their current configuration files. The default is all of Nova."""
         names = names or (*self._controllers(), *map(compute, self.state.hosts))
         self.stop(*names)
         names = self._expanded(names)
@@ -162,7 +163,7 @@ class Sandbox:
             self.write_nova_conf(host, options.nova_text(host))
 
     def write_nova_conf(self, host: str | None, text: str) -> None:
-        """Replace all but the plumbing in a compute's nova.conf, or in the controllers'."""
+        """Replace the operator's part of a compute's nova.conf, or of the controllers' file."""
         configs.write_nova(self.layout, self.state, host, text)
 
     def set_hardware(self, topology: Topology) -> None:
@@ -172,7 +173,10 @@ class Sandbox:
     def set_gpu_present(self, host: str, address: str, present: bool) -> None:
         """Take a GPU off its host's PCI bus or put it back, and restart nova-compute to see it."""
         flag = self.layout.missing_gpu(host, address)
-        flag.unlink(missing_ok=True) if present else flag.touch()
+        if present:
+            flag.unlink(missing_ok=True)
+        else:
+            flag.touch()
         self.restart(compute(host))
 
     def set_console(self, host: str, text: str, server: str | None = None) -> None:
@@ -208,8 +212,11 @@ class Sandbox:
         return connection
 
     def _write_files(self, options: Options) -> None:
-        listeners = (*_apis(options), "nova-api", *(backends.PORTS if options.production else ()))
-        listeners += (QUEUE,) * options.queue
+        listeners = [*_apis(options), "nova-api"]
+        if options.production:
+            listeners += backends.PORTS
+        if options.queue:
+            listeners.append(QUEUE)
         state = State(
             hosts=options.hosts,
             plain_hosts=[],

@@ -18,7 +18,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.sandbox.layout import SandboxFiles
 
 _TAG = "NVLINK_SANDBOX"
-"""In the environment of every process of a sandbox, which finds those that left their parent."""
+"""An environment variable of every process of a sandbox. It finds orphaned processes too."""
 
 # Everything else stays out: OS_* would override the services' options, and a proxy would be used.
 _INHERITED = ("LANG", "LC_ALL", "LD_LIBRARY_PATH", "PATH", "TMPDIR", "TZ", "HOME")
@@ -49,7 +49,7 @@ def launch(layout: SandboxFiles) -> subprocess.Popen[bytes]:
             if name in _INHERITED or name.startswith("PYTHON")
         }
         # Without SPT_NOENV, a worker that sets its title overwrites the tag.
-        environment.update({_TAG: _tag(layout), "SPT_NOENV": "1", "PYTHONUNBUFFERED": "1"})
+        environment.update({_TAG: str(layout.root), "SPT_NOENV": "1", "PYTHONUNBUFFERED": "1"})
         passed = (listener.fileno(), lock.fileno())
         with layout.log("supervisor").open("ab") as log:
             return subprocess.Popen(
@@ -86,16 +86,15 @@ class NotRunning(exceptions.Error):
 def processes(layout: SandboxFiles) -> list[psutil.Process]:
     """Every live process of this sandbox but the caller."""
     found = []
-    tag = _tag(layout)
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if process.environ().get(_TAG) == tag and process.pid != os.getpid():
+            if process.environ().get(_TAG) == str(layout.root) and process.pid != os.getpid():
                 found.append(process)
     return found
 
 
 def kill_all(layout: SandboxFiles) -> None:
-    # Again and again, because a process can fork between the listing and the kill.
+    # Repeat, because a process can fork between the listing and the kill.
     while found := processes(layout):
         for process in found:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -113,13 +112,9 @@ def _alive(process: psutil.Process) -> bool:
         return False
 
 
-def _tag(layout: SandboxFiles) -> str:
-    return str(layout.root)
-
-
 @contextlib.contextmanager
 def _address(layout: SandboxFiles) -> Iterator[str]:
-    """The control socket, by a path within the 107 bytes that a socket's may have."""
+    """A path to the control socket that stays within the limit of 107 bytes."""
     folder = os.open(layout.run, os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{folder}/control"

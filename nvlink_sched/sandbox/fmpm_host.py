@@ -8,7 +8,8 @@ import pathlib
 import sys
 
 from nvlink_sched import exceptions
-from nvlink_sched.fabric import guests, lifecycle, script, wiring
+from nvlink_sched.fabric import guests, script, wiring
+from nvlink_sched.fabric.hook import prepare, release, started
 from nvlink_sched.fabric.settings import Settings
 from nvlink_sched.files import atomic
 from nvlink_sched.model.topology import HostKind
@@ -22,7 +23,7 @@ def folder(sandbox: str | os.PathLike[str], host: str) -> pathlib.Path:
     return pathlib.Path(sandbox).absolute() / "fabric" / host
 
 
-class Hook:
+class SimulatedHook:
     """Does for a fake libvirt what the real one does around a guest's start and stop."""
 
     def __init__(self, home: pathlib.Path, kind: HostKind) -> None:
@@ -51,16 +52,16 @@ class Hook:
         guest = guests.parse(xml, self.settings)
         status_file = pathlib.Path(self.settings.libvirt_run_dir, f"{guest.uuid}.xml")
         if operation == "prepare":
-            lifecycle.prepare(self.settings, guest, self.simulator.run)
+            prepare(self.settings, guest, self.simulator.run)
             atomic.write(status_file, xml)
-            lifecycle.started(self.settings, guest, self.simulator.run)
+            started(self.settings, guest, self.simulator.run)
         else:
             status_file.unlink(missing_ok=True)
             try:
-                lifecycle.release(self.settings, guest, self.simulator.run)
+                release(self.settings, guest, self.simulator.run)
             except exceptions.Error as error:
                 LOG.warning("nvlink-sched: %s", error)
 
 
-def hook(sandbox: str | os.PathLike[str], kind: HostKind, host: str) -> Hook:
-    return Hook(folder(sandbox, host), kind)
+def hook(sandbox: str | os.PathLike[str], kind: HostKind, host: str) -> SimulatedHook:
+    return SimulatedHook(folder(sandbox, host), kind)

@@ -11,7 +11,7 @@ from typing import Callable, Iterable, Iterator, Mapping, Sequence
 from nvlink_sched import exceptions
 from nvlink_sched.files import atomic, yamlfile
 from nvlink_sched.model import topology as model
-from nvlink_sched.topology import kind_entry, slice_entry
+from nvlink_sched.topology import kind_entry
 
 VERSION = 3
 """The newest format. Version 2 added rails, NICs and whole groups, and version 3 slices."""
@@ -31,14 +31,14 @@ def load_to_deploy(*paths: str | os.PathLike[str]) -> model.Topology:
         for node in document.mapping()["kinds"].items():
             fields = node.mapping()
             if "slices" in fields:
-                slice_entry.require_possible(fields["slices"], kinds[fields["name"].text()])
+                kind_entry.require_possible_slices(fields["slices"], kinds[fields["name"].text()])
     return topology
 
 
 def of_documents(documents: Iterable[yamlfile.Node]) -> model.Topology:
-    fleet = _Fleet()
+    collector = _KindCollector()
     for document in documents:
-        # Before the keys are checked: a later version has keys that this one does not know.
+        # Check the version before the keys: a later version has keys that this release lacks.
         version = document.mapping().get("version")
         if version is not None and not 1 <= version.integer() <= VERSION:
             raise version.error(
@@ -57,12 +57,12 @@ def of_documents(documents: Iterable[yamlfile.Node]) -> model.Topology:
                     f"kind {kind.name} has {newer}, which this version lacks. "
                     f"Write `version: {kind_entry.version(kind)}`."
                 )
-            fleet.add(kind, node)
-    return model.Topology(tuple(fleet.kinds.values()))
+            collector.add(kind, node)
+    return model.Topology(tuple(collector.kinds.values()))
 
 
-class _Fleet:
-    """The rules that hold across kinds and files."""
+class _KindCollector:
+    """Collects kinds, and checks the rules that hold across kinds and files."""
 
     def __init__(self) -> None:
         self.kinds: dict[str, model.HostKind] = {}
@@ -71,7 +71,7 @@ class _Fleet:
 
     def add(self, kind: model.HostKind, node: yamlfile.Node) -> None:
         fields = node.mapping()
-        for host in fields["hosts"].items() if kind.hosts else ():
+        for host in fields["hosts"].items() if "hosts" in fields else []:
             if ("host", host.text()) in self._places:
                 first = self._places["host", host.text()]
                 raise host.error(f"host {host.text()} is also at {first}. List it once.")
@@ -159,11 +159,11 @@ def dump_checked(topology: model.Topology) -> str:
 
 
 def save(topology: model.Topology, path: str, merge: Callable[[], str] | None = None) -> None:
-    """Replaces only an earlier description of the same hosts.
+    """Write a topology file. An existing file is replaced only if none of its hosts is lost.
 
-    Once vfio-pci holds a host's GPUs, what is saved about them cannot be had again.
+    Once vfio-pci holds a host's GPUs, they cannot be discovered again.
 
-    :param merge: gives the text to write where there is such a description.
+    :param merge: returns the text to write instead, if the file exists already.
     """
     text = dump_checked(topology)
     if os.path.isfile(path) and os.path.getsize(path):
@@ -179,10 +179,11 @@ def save(topology: model.Topology, path: str, merge: Callable[[], str] | None = 
 
 
 def by_clique(hosts: Iterable[str], cliques: Mapping[str, str]) -> dict[str, list[str]]:
-    """Those hosts that have a clique, as the file lists them."""
+    """The hosts of each clique, in the order of ``hosts``."""
     members: dict[str, list[str]] = {}
-    for host in filter(cliques.__contains__, hosts):
-        members.setdefault(cliques[host], []).append(host)
+    for host in hosts:
+        if host in cliques:
+            members.setdefault(cliques[host], []).append(host)
     return members
 
 
@@ -209,7 +210,7 @@ def _kind(kind: model.HostKind) -> Iterator[str]:
 
 
 def slice_lines(kind: model.HostKind) -> list[str]:
-    rows = [f"  - {flow(row)}" for row in slice_entry.rows(kind)]
+    rows = [f"  - {flow(row)}" for row in kind_entry.slice_rows(kind)]
     return ["slices:", *rows] if rows else []
 
 
@@ -219,7 +220,7 @@ def _devices(
     defaults_title: str,
     shareable: Sequence[str],
 ) -> Iterator[str]:
-    """One line a device, after the fields that they all share."""
+    """One line for each device, after the fields that all the devices share."""
     rows = [
         {
             key: value

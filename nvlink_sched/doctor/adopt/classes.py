@@ -1,7 +1,7 @@
-"""Which resource class each GPU model keeps, and the cloud as it will then be.
+"""Which resource class each GPU model keeps, and what the cloud looks like after adoption.
 
-nova-compute does not start when a GPU in use changes class, and a server asks for the class of
-its old alias for as long as it lives. So a class that is there is kept wherever it can be.
+nova-compute does not start when a GPU in use changes class, and a server asks for the class of its
+old alias for as long as the server lives. So an existing class is kept wherever possible.
 """
 
 from __future__ import annotations
@@ -15,17 +15,17 @@ from nvlink_sched.doctor.evidence import Evidence
 from nvlink_sched.fleet.snapshot import Device, Host, Snapshot
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import GpuSpec, HostKind, Topology
-from nvlink_sched.novaconf.entries import IDS
+from nvlink_sched.novaconf.pci_entries import IDS
 from nvlink_sched.topology import names
 
 
-class Member(NamedTuple):
+class AdoptedHost(NamedTuple):
     """A host that the topology and the cloud both have."""
 
     host: Host
     kind: HostKind
     name: str
-    """The topology's name for it."""
+    """The topology's name for the host."""
 
     @property
     def reported(self) -> dict[GpuSpec, Device]:
@@ -39,29 +39,29 @@ class Member(NamedTuple):
         return [device for gpu, device in found if device.resource_class != gpu.placement_class]
 
 
-def members(evidence: Evidence) -> list[Member]:
+def members(evidence: Evidence) -> list[AdoptedHost]:
     hosts = evidence.snapshot.hosts if evidence.snapshot else ()
     found = ((host, evidence.kind(host.name)) for host in hosts)
-    return [Member(host, *kind) for host, kind in found if kind]
+    return [AdoptedHost(host, *kind) for host, kind in found if kind]
 
 
-def _classes_now(evidence: Evidence, member: Member) -> Iterator[tuple[GpuSpec, str, int]]:
-    """Each GPU's class, and whether a server holds it."""
+def _classes_now(evidence: Evidence, member: AdoptedHost) -> Iterator[tuple[GpuSpec, str, int]]:
+    """Each GPU, its current class, and whether a server holds the GPU."""
     reported = member.reported
     aliases = [a for service in evidence.running("api") for a in service.alias_by_name.values()]
     for gpu in member.kind.gpus:
         if gpu in reported:
             yield gpu, reported[gpu].resource_class, reported[gpu].used
-            continue
-        # Until PCI is in Placement, aliases go by ids alone.
-        for alias in aliases if not reported else ():
-            if all(alias.fields.get(key, "").lower() == getattr(gpu, key) for key in IDS):
-                yield gpu, alias.alias_class, 0
-                break
+        elif not reported:
+            # Until PCI is in Placement, aliases go by ids alone.
+            for alias in aliases:
+                if all(alias.fields.get(key, "").lower() == getattr(gpu, key) for key in IDS):
+                    yield gpu, alias.alias_class, 0
+                    break
 
 
 def kept(evidence: Evidence) -> Topology:
-    """The topology, with the classes that the cloud has where they can serve a whole model."""
+    """The topology, with each existing class that can serve a whole model."""
     weight: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     models = collections.defaultdict(set)
     for member in members(evidence):
@@ -88,7 +88,7 @@ def kept(evidence: Evidence) -> Topology:
     return Topology(tuple(kinds))
 
 
-def afterwards(snapshot: Snapshot, found: list[Member]) -> Snapshot:
+def afterwards(snapshot: Snapshot, found: list[AdoptedHost]) -> Snapshot:
     """The snapshot with each reported GPU in its groups, and with the other traits that it has."""
     hosts = {}
     for member in found:

@@ -56,7 +56,9 @@ class Connection(fake.Connection):
     ) -> None:
         gpus = kind.gpus if kind else ()
         nodes = max([2, *((gpu.numa_node or 0) + 1 for gpu in gpus)])
-        cpus = fake.HostInfo(nodes, 1, CORES_PER_NUMA_NODE, 2, MEMORY_GIB << 20)
+        cpus = fake.HostInfo(
+            cpu_nodes=nodes, cpu_cores=CORES_PER_NUMA_NODE, cpu_threads=2, kB_mem=MEMORY_GIB << 20
+        )
         super().__init__(
             "qemu:///system",
             version=LIBVIRT_VERSION,
@@ -123,7 +125,7 @@ class Connection(fake.Connection):
             atomic.write(self._file(domain), domain.xml)
 
     def record(self, domain: Domain) -> None:
-        """Keep a running guest's file true after a hot-plug."""
+        """Update a running guest's file after a hot-plug."""
         atomic.write(self._file(domain), domain.XMLDesc(0))
 
     def _mark_running(self, domain: Domain) -> None:

@@ -1,4 +1,4 @@
-"""A survey of one host as a kind of host."""
+"""Turn the survey of one host into a kind of host."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.model import topology as model
 from nvlink_sched.topology import names
 from nvlink_sched.topology import survey as surveys
-from nvlink_sched.topology.assembly import groups, iommu, join, nics, rails, slicing
+from nvlink_sched.topology.assembly import groups, iommu, join, rails, slicing
 from nvlink_sched.topology.hardware import gpu_products
 
 
@@ -23,7 +23,7 @@ class Choices:
     model: str | None = None
     device_type: str | None = None
     groups_only: bool = False
-    """Leave what no input gives empty. Such a kind can be shown, but not written."""
+    """Leave a field empty if no input gives it. Such a kind can be shown, but not written."""
     nics: tuple[str, ...] | None = None
     """The models, addresses or RDMA names of the NICs for guests. None leaves the choice to us."""
 
@@ -53,19 +53,20 @@ def kind(survey: surveys.Survey, host: str | None, choices: Choices) -> model.Ho
     if not choices.groups_only:
         _require_identity(gpus)
 
-    known = {
+    products = {
         index: gpu_products.identify(gpu.vendor_id, gpu.product_id, gpu.name)
         for index, gpu in gpus.items()
     }
-    if not all(product.model for product in known.values()):
-        known = dict.fromkeys(known, gpu_products.Product(""))
-    found = groups.derive(
-        groups.Host(survey, gpus, known, matrix, bool(hidden)), choices.whole_host
+    if not all(product.model for product in products.values()):
+        products = dict.fromkeys(products, gpu_products.Product(""))
+    surveyed = groups.SurveyedHost(
+        survey=survey, gpus=gpus, products=products, matrix=matrix, has_hidden_gpus=bool(hidden)
     )
-    if choices.model and len({product.model for product in known.values()}) > 1:
+    found = groups.derive(surveyed, choices.whole_host)
+    if choices.model and len({product.model for product in products.values()}) > 1:
         raise exceptions.Error("--model names one model, and this host has several. Leave it out.")
 
-    specs = tuple(_spec(index, gpus[index], known[index], survey, choices, found) for index in gpus)
+    specs = tuple(_spec(surveyed, index, choices, found.notes) for index in gpus)
     if not choices.groups_only:
         specs = tuple(slicing.as_found(spec, survey) for spec in specs)
     if survey.mig_instances and not survey.partitions and not found.sets:
@@ -105,14 +106,17 @@ def _nics(
     nodes = {gpu.rail: gpu.numa_node for gpu in gpus}
     chosen = [
         dataclasses.replace(nic, numa_node=nodes[nic.rail])
-        for nic in nics.choose(host_rails, len(gpus), survey, choices.nics, notes)
+        for nic in rails.choose_nics(host_rails, len(gpus), survey, choices.nics, notes)
     ]
     for nic in chosen:
         for problem in iommu.problems(nic.address, survey.devices):
             survey.warn(f"NIC {nic.address}: {problem}")
     if choices.groups_only:
         for number, rail in enumerate(host_rails):
-            chosen += (model.NicSpec(name, nics.UNKNOWN, "", "", number) for name in rail.unplaced)
+            chosen += (
+                model.NicSpec(name, rails.UNKNOWN_MODEL, vendor_id="", product_id="", rail=number)
+                for name in rail.unplaced
+            )
     return tuple(chosen)
 
 
@@ -145,14 +149,10 @@ def _require_identity(gpus: Mapping[int, surveys.Sighting]) -> None:
 
 
 def _spec(
-    index: int,
-    gpu: surveys.Sighting,
-    product: gpu_products.Product,
-    survey: surveys.Survey,
-    choices: Choices,
-    found: groups.Groups,
+    host: groups.SurveyedHost, index: int, choices: Choices, notes: list[str]
 ) -> model.GpuSpec:
-    device = survey.devices.get(gpu.address or "")
+    gpu, product = host.gpus[index], host.products[index]
+    device = host.survey.devices.get(gpu.address or "")
     sriov = device.sriov if device else None
     if sriov is None and not choices.device_type and not choices.groups_only:
         sriov = product.sriov
@@ -161,7 +161,7 @@ def _spec(
                 f"No input says whether {product.model} has SR-IOV, which its alias must match. "
                 "Add the output of `sudo lspci -Dnnvv`, or give --device-type."
             )
-        found.notes.append(
+        notes.append(
             f"The device_type is the usual one for {product.model}. "
             "`nvlink-sched topology check` on the host confirms it."
         )
@@ -176,7 +176,7 @@ def _spec(
         module_id=gpu.module_id,
         memory_mib=gpu.memory_mib,
         architecture=gpu.architecture or product.architecture,
-        companions=iommu.companions(gpu.address or "", survey.devices),
+        companions=iommu.companions(gpu.address or "", host.survey.devices),
     )
 
 

@@ -1,7 +1,7 @@
 """GPUs that NVLink joins directly, with no switch that could keep guests apart.
 
-NVIDIA's vGPU user guide says that such GPUs must all go to one guest. A mesh splits them, since it
-serves any subset, so a topology can offer them only whole instead.
+NVIDIA's vGPU user guide says that such GPUs must all go to one guest. A mesh serves any subset and
+so splits them. A topology can offer them only whole instead.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from nvlink_sched.topology.hardware import gpu_products
 
 
 def keep_whole(kind: model.HostKind) -> model.HostKind:
-    """Each linked group becomes a set, and the sets that would split one are dropped."""
+    """Make each linked group a set, and drop the sets that would split a linked group."""
     linked = _unswitched(kind)
     if not linked:
         return kind
@@ -46,15 +46,10 @@ def warning(kind: model.HostKind) -> str | None:
 
 
 def _unswitched(kind: model.HostKind) -> list[tuple[int, ...]]:
-    """A tray of an NVL72 rack is a mesh too, but its links run through the rack's switches."""
-    is_tray = kind.cliques or any(
-        gpu_products.is_grace(g.vendor_id, g.product_id) for g in kind.gpus
-    )
-    return [] if is_tray else _connected(kind)
-
-
-def _connected(kind: model.HostKind) -> list[tuple[int, ...]]:
-    """The GPUs that meshes connect, directly or through each other as on a DGX-1."""
+    """The GPUs that meshes connect, directly or through other GPUs as on a DGX-1."""
+    # A tray of an NVL72 rack is a mesh too, but its links run through the rack's switches.
+    if kind.cliques or gpu_products.has_grace(kind):
+        return []
     graph: Any = networkx.Graph()
     for mesh in kind.meshes:
         networkx.add_path(graph, mesh)

@@ -1,4 +1,4 @@
-"""What else stands between a GPU or a NIC and a guest."""
+"""Companion functions, and the IOMMU problems that keep a GPU or a NIC from a guest."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _BRIDGES = ("0600", "0604")
 
 
 def companions(address: str, devices: Mapping[str, PciDevice]) -> tuple[model.Companion, ...]:
-    """The other functions of a GPU's card. Nothing else is ours to take from the host."""
+    """The other functions of a GPU's card. No other device may be taken from the host."""
     gpu = devices.get(address)
     return tuple(
         model.Companion(other.address, other.vendor_id, other.product_id)
@@ -25,33 +25,33 @@ def _is_companion(other: PciDevice, gpu: PciDevice) -> bool:
 
 
 def problems(address: str, devices: Mapping[str, PciDevice], is_sliced: bool = False) -> list[str]:
-    gpu = devices.get(address)
-    if gpu is None:
+    device = devices.get(address)
+    if device is None:
         return []
     found = []
-    strangers = [
+    other_cards = [
         f"{other.address} [{other.vendor_id}:{other.product_id}]"
         for _, other in sorted(devices.items())
-        if other.iommu_group == gpu.iommu_group
-        and other.card != gpu.card
+        if other.iommu_group == device.iommu_group
+        and other.card != device.card
         and other.class_id not in _BRIDGES
     ]
-    if gpu.iommu_group == "":
+    if device.iommu_group == "":
         found.append("it is in no IOMMU group. Enable the IOMMU in the firmware and the kernel.")
-    elif gpu.iommu_group and strangers:
+    elif device.iommu_group and other_cards:
         found.append(
-            f"its IOMMU group {gpu.iommu_group} also holds {', '.join(strangers)}, so it cannot "
-            "go to a guest alone. Enable ACS in the firmware, or move the card."
+            f"its IOMMU group {device.iommu_group} also holds {', '.join(other_cards)}, so it "
+            "cannot go to a guest alone. Enable ACS in the firmware, or move the card."
         )
-    for address, other in sorted(devices.items()):
-        if gpu.is_gpu and _is_companion(other, gpu) and not other.product_id:
+    for _, other in sorted(devices.items()):
+        if device.is_gpu and _is_companion(other, device) and not other.product_id:
             found.append(
-                f"no input gives the ids of {address} on its card, which is left out. "
+                f"no input gives the ids of {other.address} on its card, which is left out. "
                 "Add the output of `lspci -Dnn`."
             )
-    if gpu.virtual_functions and not is_sliced:
+    if device.virtual_functions and not is_sliced:
         found.append(
-            f"it has {gpu.virtual_functions} virtual functions enabled, and Nova cannot report "
+            f"it has {device.virtual_functions} virtual functions enabled, and Nova cannot report "
             "both them and the device to Placement. Write 0 to its sriov_numvfs."
         )
     return found

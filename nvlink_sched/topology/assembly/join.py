@@ -21,7 +21,7 @@ _MUST_AGREE = ("address", "uuid", "vendor_id", "product_id", "module_id", "cliqu
 def gpus(survey: surveys.Survey) -> dict[int, Sighting]:
     """Everything known of each GPU, by its index."""
     found: dict[int, Sighting] = {}
-    said: dict[tuple[int, str], surveys.Place] = {}
+    sources: dict[tuple[int, str], surveys.Place] = {}
 
     def add(index: int, sighting: Sighting) -> None:
         if index > model.MAX_INDEX or (index not in found and len(found) >= model.MAX_GPUS):
@@ -31,18 +31,18 @@ def gpus(survey: surveys.Survey) -> dict[int, Sighting]:
             known = getattr(gpu, key)
             if known is None and value is not None:
                 setattr(gpu, key, value)
-                said[index, key] = sighting.place
+                sources[index, key] = sighting.place
             elif key in _MUST_AGREE and value not in (None, known):
                 raise sighting.place.error(
                     f"GPU{index} has {key} {text.quote(str(value))} here, but "
-                    f"{text.quote(str(known))} at {said[index, key]}. {ONE_HOST}"
+                    f"{text.quote(str(known))} at {sources[index, key]}. {ONE_HOST}"
                 )
 
     for listing in survey.listings:
         for sighting in listing.gpus:
             if sighting.index is not None:
                 add(sighting.index, sighting)
-    # The longest first: it is the one that can number the others.
+    # Take the longest listing first, because it can number the GPUs of the shorter listings.
     for listing in sorted(survey.listings, key=lambda listing: -len(listing.gpus)):
         if listing.gpus and listing.gpus[0].index is None:
             for index, sighting in zip(_indices(listing, found), listing.gpus):
@@ -54,7 +54,7 @@ def gpus(survey: surveys.Survey) -> dict[int, Sighting]:
     owners: dict[str, int] = {}
     for index, gpu in sorted(found.items()):
         if gpu.address and owners.setdefault(gpu.address, index) != index:
-            raise said[index, "address"].error(
+            raise sources[index, "address"].error(
                 f"GPU{owners[gpu.address]} and GPU{index} are both at {gpu.address}. {ONE_HOST}"
             )
         if device := survey.devices.get(gpu.address or ""):
@@ -63,7 +63,7 @@ def gpus(survey: surveys.Survey) -> dict[int, Sighting]:
             add(index, seen)
             gpu.numa_node = gpu.numa_node if device.numa_node is None else device.numa_node
         elif gpu.address and any(device.is_gpu for device in survey.devices.values()):
-            raise said[index, "address"].error(
+            raise sources[index, "address"].error(
                 f"GPU{index} is at {gpu.address}, where the host has no PCI device. {ONE_HOST}"
             )
     if not found:
@@ -77,7 +77,7 @@ def gpus(survey: surveys.Survey) -> dict[int, Sighting]:
 def _behind_nvswitches(survey: surveys.Survey, known: dict[int, Sighting]) -> list[Sighting]:
     """The GPUs of an NVSwitch board as lspci lists them, where no other input has addresses.
 
-    Every pair of them has the same links, so it does no harm to number them by address.
+    Every pair of these GPUs has the same links, so numbering them by address does no harm.
     """
     devices = [device for _, device in sorted(survey.devices.items()) if device.is_gpu]
     on_board = all(
@@ -118,7 +118,7 @@ def _indices(listing: surveys.Listing, known: dict[int, Sighting]) -> list[int]:
 
 
 def matrix(survey: surveys.Survey, known: dict[int, Sighting]) -> surveys.Matrix | None:
-    """The links, once every matrix has been checked against the GPUs and the others."""
+    """The links, after checking every matrix against the GPUs and against the other matrices."""
     for each in survey.matrices:
         for index, gpu in known.items():
             if index not in each.rows:

@@ -15,7 +15,7 @@ _TYPES = "`mdevctl types`, or of `cat nvidia/creatable_vgpu_types` in a virtual 
 
 @dataclasses.dataclass(frozen=True)
 class Wish:
-    """None is left to the survey, and then to what is known of the product."""
+    """What the operator asks for. A field that is None comes from the survey or the product."""
 
     profile: str
     count: int | None = None
@@ -24,12 +24,12 @@ class Wish:
     vf_offset: int | None = None
 
 
-class Unknown(exceptions.Error):
+class _MissingInput(exceptions.Error):
     """No input gives something that the topology file needs."""
 
 
 def as_found(gpu: GpuSpec, survey: surveys.Survey) -> GpuSpec:
-    """With the slices that it has now, if it has any."""
+    """The GPU with the slices that the survey shows on it, if there are any."""
     instances = survey.mig_instances.get(gpu.index, [])
     current = [each for each in _types(gpu, survey) if each.is_current]
     if not instances and not current:
@@ -46,7 +46,7 @@ def as_found(gpu: GpuSpec, survey: surveys.Survey) -> GpuSpec:
         profile = _profile_found(gpu, [what for _, what in instances], number, survey)
         count = len(current) or len(instances) * slices.on_an_instance(profile)
         found = _with_slices(gpu, Wish(profile, count, number), survey)
-    except Unknown as error:
+    except _MissingInput as error:
         survey.warn(f"{error} It is written as whole: slice it with `topology slice`.")
         return gpu
     assert found.slicing
@@ -67,12 +67,12 @@ def _profile_found(
     named = _profile_of_type(gpu, number, instances[0] if instances else None, survey)
     if not instances:
         if not named:
-            raise Unknown(f"No input names GPU {gpu.index}'s vGPU type {number}.")
+            raise _MissingInput(f"No input names GPU {gpu.index}'s vGPU type {number}.")
         return named
     if named and slices.mig_profile(named) == instances[0]:
         return named
     if sum(each.is_current for each in _types(gpu, survey)) > len(instances):
-        raise Unknown(
+        raise _MissingInput(
             f"Several vGPUs share each {instances[0]} of GPU {gpu.index}, and no input names "
             f"their type {number}."
         )
@@ -80,7 +80,7 @@ def _profile_found(
 
 
 def _profile_of_name(gpu: GpuSpec, name: str, instance: str | None, survey: surveys.Survey) -> str:
-    """What a vGPU type is on that MIG instance, or else on any other. Empty if it is not known."""
+    """A vGPU type's profile on ``instance``, or else on any MIG instance. Empty if unknown."""
     on_instance = slice_profiles.of_vgpu_type(name, [instance]) if instance else None
     if on_instance and slices.mig_profile(on_instance) == instance:
         return on_instance
@@ -100,7 +100,7 @@ def _only_type(gpu: GpuSpec, profile: str, survey: surveys.Survey) -> int:
     instance, types = slices.mig_profile(profile), _types(gpu, survey)
     by_name = {each.name: _profile_of_name(gpu, each.name, instance, survey) for each in types}
     able = [each for each in types if by_name[each.name] == profile]
-    # A type whose name says exactly this profile comes before one that also runs on others.
+    # Prefer a type whose name says exactly this profile to a type that also runs on others.
     exact = [each for each in able if slice_profiles.of_vgpu_type(each.name) == profile]
     names_by_number = {each.number: each.name for each in exact or able}
     if len(names_by_number) == 1:
@@ -110,14 +110,14 @@ def _only_type(gpu: GpuSpec, profile: str, survey: surveys.Survey) -> int:
         hint = f" Several fit: {', '.join(f'{n} ({name})' for n, name in names_by_number.items())}."
     elif others := sorted(filter(None, set(by_name.values()))):
         hint = f" The listed types are for {', '.join(others)}."
-    raise Unknown(
+    raise _MissingInput(
         f"No input gives the one vGPU type of {profile} on GPU {gpu.index}.{hint} Give "
         f"--vgpu-type, or the output of {_TYPES}."
     )
 
 
 def as_wished(gpu: GpuSpec, wish: Wish, survey: surveys.Survey) -> GpuSpec:
-    """:raises exceptions.Error: if that is impossible, or something is not known."""
+    """The GPU, sliced as the operator asks. Raises if that is impossible or an input is missing."""
     sliced = _with_slices(gpu, wish, survey)
     named = _profile_of_type(gpu, wish.vgpu_type, slices.mig_profile(wish.profile), survey)
     if named and named != wish.profile:
@@ -143,7 +143,7 @@ def _with_slices(gpu: GpuSpec, wish: Wish, survey: surveys.Survey) -> GpuSpec:
     most = slice_profiles.most(gpu, profile, listed)
     count = wish.count or most
     if count is None:
-        raise Unknown(
+        raise _MissingInput(
             f"It is not known how many of {profile} GPU {gpu.index} holds. Give --count, or the "
             "output of `nvidia-smi mig -lgip`."
         )
@@ -155,7 +155,9 @@ def _with_slices(gpu: GpuSpec, wish: Wish, survey: surveys.Survey) -> GpuSpec:
     has_sriov = gpu.device_type == "type-PF"
     seen_form = types[0].form if types else slices.VF if has_sriov else slices.MDEV
     first_vf = _first_vf(gpu, wish, survey) if has_sriov else None
-    slicing = slices.Slicing(profile, count, vgpu_type, wish.form or seen_form, first_vf)
+    slicing = slices.Slicing(
+        profile, count, vgpu_type, form=wish.form or seen_form, first_vf=first_vf
+    )
     if problem := slice_profiles.problem(gpu, slicing):
         raise impossible(problem)
     return dataclasses.replace(gpu, slicing=slicing)
@@ -166,7 +168,7 @@ def _on_its_bus(address: str, gpu: GpuSpec) -> bool:
 
 
 def _types(gpu: GpuSpec, survey: surveys.Survey) -> list[surveys.VgpuType]:
-    """Those that are listed for it, or for no device in particular."""
+    """The vGPU types that are listed for this GPU, or for no device in particular."""
     return [
         each for each in survey.vgpu_types if not each.address or _on_its_bus(each.address, gpu)
     ]
@@ -182,7 +184,7 @@ def _first_vf(gpu: GpuSpec, wish: Wish, survey: surveys.Survey) -> str | None:
     virtual = {address for address, each in survey.devices.items() if each.is_virtual}
     if seen := [each for each in virtual | parents if _on_its_bus(each, gpu)]:
         return min(seen)
-    raise Unknown(
+    raise _MissingInput(
         f"No input gives GPU {gpu.index}'s virtual functions. Give --vf-offset, or the output of "
         "`sudo lspci -Dnnvv`."
     )

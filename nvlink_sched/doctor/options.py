@@ -1,9 +1,11 @@
-"""The options of nova-api, nova-conductor and nova-scheduler."""
+"""The options of nova.conf other than its PCI entries. Most belong to the controllers."""
 
 from __future__ import annotations
 
+import re
 from typing import Iterator
 
+from nvlink_sched import exceptions
 from nvlink_sched.doctor import flavors
 from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service
 from nvlink_sched.files.lists import listed
@@ -19,9 +21,21 @@ _OURS = "NVLinkFilter"
 _PCI = "PciPassthroughFilter"
 _NUMA = "NUMATopologyFilter"
 _UNIFIED_LIMITS = "nova.quota.UnifiedLimitsDriver"
+_SWITCHES = (
+    ("filter_scheduler", "pci_in_placement"),
+    ("pci", "report_in_placement"),
+    ("scheduler", "enable_isolated_aggregate_filtering"),
+)
+_LISTS = (
+    ("filter_scheduler", "enabled_filters"),
+    ("filter_scheduler", "weight_classes"),
+    ("nvlink", "resource_classes"),
+)
+_SYNTAX_REMEDY = "A comment needs a line of its own, and an indented line continues the one above."
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
+    yield from _misread_values(evidence)
     for service in evidence.running(*CONTROLLERS):
         if not service.is_on(_SECTION, "pci_in_placement"):
             yield Finding(
@@ -68,7 +82,7 @@ def _enabled(service: Service, evidence: Evidence) -> Iterator[Finding]:
         _OURS: "nothing keeps a server's GPUs in one NVLink group",
         _PCI: "a host is chosen without asking Nova's PCI tracker, and builds fail there",
     }
-    if any(flavors.numa_nodes(flavor) for flavor in flavors.ours(evidence)):
+    if any(gpus and flavors.numa_nodes(flavor) for flavor, gpus in flavors.gpu_counts(evidence)):
         needed[_NUMA] = "GPU flavors with a NUMA layout get GPUs that nova-compute then rejects"
     for name, effect in needed.items():
         if name not in enabled:
@@ -102,8 +116,8 @@ def _isolation(evidence: Evidence) -> Iterator[Finding]:
     ours = [aggregate.name for aggregate in aggregates if isolation.is_ours(aggregate)]
     option = ("scheduler", "enable_isolated_aggregate_filtering")
     # The scheduler plugin enforces these aggregates by itself, but the middleware asks Nova.
-    for service in evidence.running("api") if ours else ():
-        if not service.is_on(*option):
+    for service in evidence.running("api"):
+        if ours and not service.is_on(*option):
             problem = f"Availability counts the hosts of {listed(ours)} for every flavor."
             remedy = f"In [scheduler]: {option[1]} = true"
             yield Finding("isolation-off", service.where(*option), problem, remedy)
@@ -163,3 +177,20 @@ def _quota(evidence: Evidence) -> Iterator[Finding]:
                 f"{problem}: Nova uses its legacy quotas.",
                 f"In [quota]: driver = {_UNIFIED_LIMITS}",
             )
+
+
+def _misread_values(evidence: Evidence) -> Iterator[Finding]:
+    """Find options that look right to a person, and that Nova reads otherwise."""
+    for service in evidence.services:
+        for setting in filter(None, (service.conf.last(*option) for option in _SWITCHES)):
+            try:
+                setting.as_bool()
+            except exceptions.InputError:
+                problem = f"{setting.key} is neither true nor false, and Nova rejects it."
+                yield Finding("option-invalid", setting.where, problem, _SYNTAX_REMEDY)
+        for setting in filter(None, (service.conf.last(*option) for option in _LISTS)):
+            items = enumerate(setting.as_list(), 1)
+            wrong = [number for number, item in items if not re.fullmatch(r"[\w.]+", item)]
+            if wrong:
+                problem = f"Item {wrong[0]} of {setting.key} is not one name."
+                yield Finding("option-invalid", setting.where, problem, _SYNTAX_REMEDY)
