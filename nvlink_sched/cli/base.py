@@ -10,7 +10,7 @@ import io
 import logging
 import sys
 import warnings
-from typing import TYPE_CHECKING, Any, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Iterable, List, Sequence, Tuple
 
 from cliff import command, lister, show
 
@@ -19,6 +19,9 @@ from nvlink_sched.cli.common import escaping
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
+
+Table = Tuple[Sequence[str], List[Any]]
+"""The names of the columns, and the rows."""
 
 _TALKATIVE = ("keystoneauth", "openstack", "urllib3")
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
@@ -57,7 +60,11 @@ class Command(command.Command):
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
         parser.formatter_class = argparse.RawDescriptionHelpFormatter
+        self.add_options(parser)
         return parser
+
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        """Add the command's own arguments to the parser."""
 
     def connect(self, cloud: str | None = None, region: str | None = None) -> Connection:
         """The cloud given, or else the one that the global options and the environment name."""
@@ -91,7 +98,7 @@ class Command(command.Command):
         """Tell the person something without disturbing ``-f json``."""
         print(escaping.printable(message), file=self.app.stderr)
 
-    def run(self, parsed_args: argparse.Namespace) -> int:
+    def run(self, args: argparse.Namespace) -> int:
         if isinstance(self.app.stdout, io.TextIOWrapper):
             # A name that the locale cannot spell must not cost the whole table.
             self.app.stdout.reconfigure(errors="backslashreplace")
@@ -99,7 +106,7 @@ class Command(command.Command):
         # looking for garbage among them takes as long as the command's work.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         try:
-            return super().run(parsed_args) or self.exit_code
+            return super().run(args) or self.exit_code
         except BrokenPipeError:
             raise
         except Exception as error:
@@ -132,17 +139,17 @@ class Lister(Command, lister.Lister):
     """A command that prints rows. Give it plain values: it escapes them for each format."""
 
     def produce_output(
-        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
+        self, args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
     ) -> int:
-        rows = [[escaping.show(value, parsed_args.formatter) for value in row] for row in data]
-        return super().produce_output(parsed_args, column_names, rows)
+        rows = [[escaping.show(value, args.formatter) for value in row] for row in data]
+        return super().produce_output(args, column_names, rows)
 
 
 class ShowOne(Command, show.ShowOne):
     """A command that prints one record."""
 
     def produce_output(
-        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
+        self, args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
     ) -> int:
-        values = [escaping.show(value, parsed_args.formatter) for value in data]
-        return super().produce_output(parsed_args, column_names, values)
+        values = [escaping.show(value, args.formatter) for value in data]
+        return super().produce_output(args, column_names, values)

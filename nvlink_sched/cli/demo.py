@@ -11,6 +11,7 @@ from nvlink_sched.cli import sandbox as sandbox_cli
 from nvlink_sched.cli.flavors import publish
 from nvlink_sched.cli.maintenance import defrag
 from nvlink_sched.cli.queue import job, queue_admin
+from nvlink_sched.topology import examples
 
 if TYPE_CHECKING:
     from nvlink_sched.sandbox.cloud import Sandbox
@@ -38,17 +39,14 @@ class Demo(base.Command):
         demo --queue
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_mutually_exclusive_group().add_argument
         add("--stock", action="store_true", help="make the same requests of plain Nova")
         add("--queue", action="store_true", help="another story: a job waits for a whole host")
-        return parser
 
     def take_action(self, args: argparse.Namespace) -> None:
         sandbox = sandbox_cli.open_sandbox(None)
         from nvlink_sched.sandbox import demo, options, queue_demo
-        from nvlink_sched.topology import examples
 
         hosts = examples.hgx(2 if args.queue else 1)
         # A failed start leaves its directory, for the log that the error names.

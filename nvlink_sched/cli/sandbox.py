@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
+from nvlink_sched.cli.common.arguments import REPEATED
+from nvlink_sched.files import text
+from nvlink_sched.topology import examples, file
 
 if TYPE_CHECKING:
     from nvlink_sched.sandbox.cloud import Sandbox
@@ -44,8 +47,7 @@ def start(sandbox: Sandbox, options: Options, note: Callable[[str], None]) -> No
 class _InDirectory(base.Command):
     audience = base.Audience.NO_CLOUD
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         state_home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         parser.add_argument(
             "--dir",
@@ -53,7 +55,6 @@ class _InDirectory(base.Command):
             default=Path(state_home, "nvlink-sched", "sandbox"),
             help="the sandbox's own directory (default: $XDG_STATE_HOME/nvlink-sched/sandbox)",
         )
-        return parser
 
 
 class Up(_InDirectory):
@@ -64,8 +65,8 @@ class Up(_InDirectory):
         sandbox up --topology rack1.yaml --dir /tmp/rack1
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         parser.add_argument(
             "--topology",
             metavar="FILE",
@@ -81,9 +82,8 @@ class Up(_InDirectory):
         parser.add_argument(
             "--plain-compute",
             metavar="HOST",
-            action="append",
-            default=[],
             help="turn [nvlink] compute_plugin off on this host; may be repeated",
+            **REPEATED,
         )
         parser.add_argument(
             "--no-middleware", action="store_true", help="leave our middleware out of nova-api"
@@ -99,9 +99,8 @@ class Up(_InDirectory):
         parser.add_argument(
             "--second-cell",
             metavar="HOST",
-            action="append",
-            default=[],
             help="put this host in a second cell, cell2; may be repeated",
+            **REPEATED,
         )
         parser.add_argument(
             "--controller-conf", metavar="FILE", help="more nova.conf text for the controllers"
@@ -114,12 +113,9 @@ class Up(_InDirectory):
             action="store_true",
             help="use MariaDB, RabbitMQ and two scheduler workers; both must be installed",
         )
-        return parser
 
     def take_action(self, args: argparse.Namespace) -> None:
-        from nvlink_sched.files import text
         from nvlink_sched.sandbox import options
-        from nvlink_sched.topology import examples, file
 
         sandbox = open_sandbox(args.dir)
         topology = file.load(*args.topology) if args.topology else examples.hgx()
@@ -176,12 +172,11 @@ class Stop(_InDirectory):
         sandbox stop cell2
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         parser.add_argument(
             "services", metavar="SERVICE", nargs="+", help="as `sandbox status` names it, or cell2"
         )
-        return parser
 
     def take_action(self, args: argparse.Namespace) -> None:
         open_sandbox(args.dir).stop(*args.services)
@@ -196,15 +191,14 @@ class Restart(_InDirectory):
         sandbox restart nova-scheduler nova-compute@hgx-1
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         parser.add_argument(
             "services",
             metavar="SERVICE",
             nargs="*",
             help="as `sandbox status` names it, or cell2 (default: all of Nova)",
         )
-        return parser
 
     def take_action(self, args: argparse.Namespace) -> None:
         open_sandbox(args.dir).restart(*args.services)

@@ -6,6 +6,7 @@ import argparse
 import datetime
 import math
 import re
+from typing import Any
 
 _MIB = {"m": 1, "g": 1024, "t": 1024**2}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -68,12 +69,17 @@ def pair(text: str) -> tuple[str, str]:
 def time(text: str) -> datetime.datetime:
     try:
         found = datetime.datetime.fromisoformat(re.sub("[Zz]$", "+00:00", text.strip()))
-        return (
-            found.astimezone(datetime.timezone.utc)
-            if found.tzinfo
-            else found.replace(tzinfo=datetime.timezone.utc)
-        )
+        if found.tzinfo:
+            return found.astimezone(datetime.timezone.utc)
+        return found.replace(tzinfo=datetime.timezone.utc)
     except (ValueError, OverflowError):
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a time, such as 2026-03-01 or 2026-03-01T08:00+01:00"
         ) from None
+
+
+# Keyword arguments of ``add_argument`` that many options share.
+REPEATED: dict[str, Any] = {"action": "append", "default": []}
+NAME_LIST: dict[str, Any] = {"action": "extend", "default": [], "type": names}
+COUNT: dict[str, Any] = {"metavar": "N", "type": count}
+DURATION: dict[str, Any] = {"metavar": "DURATION", "type": seconds}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Callable, TypeVar
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
-from nvlink_sched.cli.common import arguments
+from nvlink_sched.cli.common.arguments import NAME_LIST
 from nvlink_sched.cloud import fanout
 
 if TYPE_CHECKING:
@@ -22,40 +22,36 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--cloud",
         dest="clouds",
         metavar="NAME[:REGION],...",
-        type=arguments.names,
-        action="extend",
-        default=[],
         help="entries of clouds.yaml to ask in parallel, in place of --os-cloud",
+        **NAME_LIST,
     )
     group.add_argument(
         "--region",
         dest="regions",
         metavar="NAME,...",
-        type=arguments.names,
-        action="extend",
-        default=[],
         help="regions to ask, of each cloud that is given without one",
+        **NAME_LIST,
     )
 
 
-def targets(parsed_args: argparse.Namespace) -> list[fanout.Target]:
+def targets(args: argparse.Namespace) -> list[fanout.Target]:
     """What the options name; without them, one target whose label is empty."""
     found = []
-    for entry in parsed_args.clouds or [""]:
+    for entry in args.clouds or [""]:
         cloud, _, region = entry.partition(":")
-        for each in [region] if region else parsed_args.regions or [None]:
+        for each in [region] if region else args.regions or [None]:
             found.append(fanout.Target(cloud or None, each))
     return list(dict.fromkeys(found))
 
 
 def ask(
-    command: base.Command, parsed_args: argparse.Namespace, question: Callable[[Connection], T]
+    command: base.Command, args: argparse.Namespace, question: Callable[[Connection], T]
 ) -> list[fanout.CloudAnswer[T]]:
     """The answers of the clouds that gave one. The others are reported on standard error.
 
     :raises exceptions.Error: when none did.
     """
-    wanted = targets(parsed_args)
+    wanted = targets(args)
     if wanted == [fanout.Target()]:
         cloud = command.connect()
         return [fanout.CloudAnswer(wanted[0], cloud, question(cloud))]

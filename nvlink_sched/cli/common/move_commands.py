@@ -3,40 +3,34 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import TYPE_CHECKING, Sequence
 
 from nvlink_sched import exceptions
-from nvlink_sched.cli.common import arguments, snapshots
-from nvlink_sched.operations.maintenance import outcomes
+from nvlink_sched.cli.common import snapshots
+from nvlink_sched.cli.common.arguments import DURATION
+from nvlink_sched.fleet.fleet import Fleet
+from nvlink_sched.fleet.moves import Move
+from nvlink_sched.operations.maintenance import outcomes, resume
 from nvlink_sched.operations.maintenance.outcomes import Row
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
 
-    from nvlink_sched.fleet.fleet import Fleet
-    from nvlink_sched.fleet.moves import Move
-
 
 class MovingCommand(snapshots.GpuLister):
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
         add("--apply", action="store_true", help="make the moves; without this, only show them")
         add(
             "--timeout",
-            metavar="DURATION",
-            type=arguments.seconds,
             default=3600.0,
             help="how long each step of one move may take (default: 1h)",
+            **DURATION,
         )
         snapshots.add_options(parser)
-        return parser
 
     def begin(self, args: argparse.Namespace) -> tuple[Connection | None, Fleet, list[Move]]:
         """The cloud, the fleet as it will be after this user's unfinished moves, and those."""
-        from nvlink_sched.fleet.fleet import Fleet
-        from nvlink_sched.operations.maintenance import resume
-
         cloud = self.cloud_of(args)
         snapshot = snapshots.read(self, args, cloud)
         if cloud is None:

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any, Iterable, Sequence
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import escaping
+from nvlink_sched.cli.common.arguments import REPEATED
+from nvlink_sched.model.topology import Topology
+from nvlink_sched.topology import lookup
 
 if TYPE_CHECKING:
     from nvlink_sched.doctor.evidence import Service
-    from nvlink_sched.model.topology import Topology
     from nvlink_sched.novaconf.parsing import NovaConf
 
 _CONTROLLERS = ("api", "conductor", "scheduler")
@@ -31,7 +33,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         ("computes", "DIR", "every compute's, each as DIR/HOST.conf or DIR/HOST/*.conf"),
     ]
     for name, metavar, text in options:
-        group.add_argument(f"--{name}", metavar=metavar, action="append", default=[], help=text)
+        group.add_argument(f"--{name}", metavar=metavar, help=text, **REPEATED)
 
 
 def services(args: argparse.Namespace, topology: Topology | None) -> tuple[Service, ...]:
@@ -58,8 +60,6 @@ def _read(paths: Sequence[str]) -> NovaConf:
 
 
 def _computes(args: argparse.Namespace, topology: Topology | None) -> dict[str, list[str]]:
-    from nvlink_sched.topology import lookup
-
     found: dict[str, list[str]] = {}
     for folder in args.computes:
         inside = glob.escape(folder)
@@ -95,10 +95,10 @@ class Paragraphs(base.Lister):
         raise NotImplementedError
 
     def produce_output(
-        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
+        self, args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
     ) -> int:
-        if parsed_args.formatter != "table" or parsed_args.columns or parsed_args.sort_columns:
-            return super().produce_output(parsed_args, column_names, data)
+        if args.formatter != "table" or args.columns or args.sort_columns:
+            return super().produce_output(args, column_names, data)
         for row in data:
             heading, text, line = map(escaping.printable, self.paragraph(row))
             wrapped = textwrap.wrap(text, 92, break_long_words=False, break_on_hyphens=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from nvlink_sched.cli.common import arguments
+from nvlink_sched.cli.common.arguments import COUNT, NAME_LIST
 from nvlink_sched.fleet import selectors
 
 
@@ -15,13 +16,10 @@ def add_options(parser: argparse.ArgumentParser, need_gpus: bool) -> None:
         size.add_argument("--flavor", help="this flavor, by name or id, instead of selecting one")
     size.add_argument(
         "--gpus",
-        metavar="N",
-        type=arguments.count,
         help="GPUs of each server, at least; all are of one model and in one NVLink group",
+        **COUNT,
     )
-    group.add_argument(
-        "--count", metavar="N", type=arguments.count, default=1, help="servers (default: 1)"
-    )
+    group.add_argument("--count", default=1, help="servers (default: 1)", **COUNT)
     group.add_argument(
         "--same-clique", action="store_true", help="all servers in one multi-node NVLink domain"
     )
@@ -36,20 +34,18 @@ def add_options(parser: argparse.ArgumentParser, need_gpus: bool) -> None:
         ("--vendor", "such as nvidia or amd"),
         ("--architecture", "such as hopper"),
     ):
-        group.add_argument(
-            option, metavar="NAME,...", type=arguments.names, action="extend", default=[], help=text
-        )
+        group.add_argument(option, metavar="NAME,...", help=text, **NAME_LIST)
     arguments.add_zone(group, "availability_zone", "only this zone")
 
 
-def selector(parsed_args: argparse.Namespace) -> selectors.Selector:
+def selector(args: argparse.Namespace) -> selectors.Selector:
     return selectors.Selector(
-        gpus=parsed_args.gpus,
-        models=tuple(parsed_args.model),
-        min_memory_mib=parsed_args.min_gpu_memory,
-        vendors=tuple(parsed_args.vendor),
-        architectures=tuple(parsed_args.architecture),
-        same_clique=parsed_args.same_clique or bool(vars(parsed_args).get("segment_size")),
-        flavor=vars(parsed_args).get("flavor"),
-        allow_slice=parsed_args.allow_slice,
+        gpus=args.gpus,
+        models=tuple(args.model),
+        min_memory_mib=args.min_gpu_memory,
+        vendors=tuple(args.vendor),
+        architectures=tuple(args.architecture),
+        same_clique=args.same_clique or bool(vars(args).get("segment_size")),
+        flavor=vars(args).get("flavor"),
+        allow_slice=args.allow_slice,
     )

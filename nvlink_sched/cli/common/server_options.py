@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli.common import arguments, selector_options
+from nvlink_sched.cli.common.arguments import COUNT, REPEATED
 
 if TYPE_CHECKING:
     from nvlink_sched.operations import jobs
@@ -21,10 +22,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
     group = parser.add_argument_group("the servers")
     add = group.add_argument
-    repeated: dict[str, Any] = {"action": "append", "default": []}
     add("--image", required=True, help="name or id")
     networks = group.add_mutually_exclusive_group().add_argument
-    networks("--network", help="name or id (repeatable; default: Nova chooses)", **repeated)
+    networks("--network", help="name or id (repeatable; default: Nova chooses)", **REPEATED)
     networks("--no-network", action="store_true", help="attach no network")
     add(
         "--boot-from-volume",
@@ -33,37 +33,34 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="boot each from a new volume of this size, which is deleted with the server",
     )
     add(
-        "--segment-size",
-        metavar="N",
-        type=arguments.count,
-        help="for a job larger than a clique: keep each N servers in one",
+        "--segment-size", help="for a job larger than a clique: keep each N servers in one", **COUNT
     )
     add("--key-name", metavar="KEY", help="the keypair to log in with")
-    add("--security-group", metavar="GROUP", help="name or id (repeatable)", **repeated)
+    add("--security-group", metavar="GROUP", help="name or id (repeatable)", **REPEATED)
     add("--server-group", metavar="GROUP", help="join this group; later servers can too")
     add("--user-data", metavar="FILE", help="for cloud-init")
     add("--use-config-drive", action="store_true", help="attach a config drive")
-    add("--property", metavar="KEY=VALUE", type=arguments.pair, help="metadata", **repeated)
+    add("--property", metavar="KEY=VALUE", type=arguments.pair, help="metadata", **REPEATED)
 
 
-def job(parsed_args: argparse.Namespace) -> jobs.Job:
+def job(args: argparse.Namespace) -> jobs.Job:
     from nvlink_sched.operations import jobs
 
     return jobs.Job(
-        name=parsed_args.name,
-        count=parsed_args.count,
-        image=parsed_args.image,
-        networks=None if parsed_args.no_network else tuple(parsed_args.network),
-        key_name=parsed_args.key_name,
-        security_groups=tuple(parsed_args.security_group),
-        server_group=parsed_args.server_group,
-        zone=parsed_args.availability_zone,
-        user_data=None if parsed_args.user_data is None else _user_data(parsed_args.user_data),
-        config_drive=parsed_args.use_config_drive,
-        metadata=dict(parsed_args.property),
-        timeout_s=parsed_args.timeout,
-        volume_gib=parsed_args.boot_from_volume,
-        segment_size=parsed_args.segment_size,
+        name=args.name,
+        count=args.count,
+        image=args.image,
+        networks=None if args.no_network else tuple(args.network),
+        key_name=args.key_name,
+        security_groups=tuple(args.security_group),
+        server_group=args.server_group,
+        zone=args.availability_zone,
+        user_data=None if args.user_data is None else _user_data(args.user_data),
+        config_drive=args.use_config_drive,
+        metadata=dict(args.property),
+        timeout_s=args.timeout,
+        volume_gib=args.boot_from_volume,
+        segment_size=args.segment_size,
     )
 
 

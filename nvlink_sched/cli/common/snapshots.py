@@ -10,26 +10,26 @@ from typing import TYPE_CHECKING, Any, Iterable, Sequence
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments
+from nvlink_sched.cli.common.arguments import REPEATED
 from nvlink_sched.cloud import projects
+from nvlink_sched.fleet.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
-
-    from nvlink_sched.fleet.snapshot import Snapshot
 
 
 class GpuLister(base.Lister):
     """Rows with a ``gpus`` column of PCI addresses, which a table shortens as lspci does."""
 
     def produce_output(
-        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
+        self, args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
     ) -> int:
-        if parsed_args.formatter == "table" and "gpus" in column_names:
+        if args.formatter == "table" and "gpus" in column_names:
             data = [
                 row._replace(gpus=" ".join(re.sub("^0000:", "", each) for each in row.gpus))
                 for row in data
             ]
-        return super().produce_output(parsed_args, column_names, data)
+        return super().produce_output(args, column_names, data)
 
 
 def add_options(parser: argparse.ArgumentParser, offline: bool = True) -> None:
@@ -41,24 +41,23 @@ def add_options(parser: argparse.ArgumentParser, offline: bool = True) -> None:
         "--alias",
         metavar="NAME=CLASS[,TRAIT...]",
         type=arguments.pair,
-        action="append",
-        default=[],
         help="a PCI alias's resource class and the traits that it requires, for a cloud without "
         "the middleware",
+        **REPEATED,
     )
 
 
 def read(
-    command: base.Command, parsed_args: argparse.Namespace, cloud: Connection | None = None
+    command: base.Command, args: argparse.Namespace, cloud: Connection | None = None
 ) -> Snapshot:
     """The snapshot that the options name: a file's, or else the cloud's."""
-    if getattr(parsed_args, "snapshot", None) is None:
-        return with_aliases(read_cloud(command, cloud or command.connect()), parsed_args)
+    if getattr(args, "snapshot", None) is None:
+        return with_aliases(read_cloud(command, cloud or command.connect()), args)
     from nvlink_sched.fleet import snapshot_file
 
-    snapshot = snapshot_file.load(parsed_args.snapshot)
+    snapshot = snapshot_file.load(args.snapshot)
     note_unseen(command, snapshot)
-    return with_aliases(snapshot, parsed_args)
+    return with_aliases(snapshot, args)
 
 
 def read_cloud(command: base.Command, cloud: Connection) -> Snapshot:
@@ -90,12 +89,12 @@ def note_unseen(command: base.Command, snapshot: Snapshot) -> None:
         command.note(sentence)
 
 
-def with_aliases(snapshot: Snapshot, parsed_args: argparse.Namespace) -> Snapshot:
-    if not parsed_args.alias:
+def with_aliases(snapshot: Snapshot, args: argparse.Namespace) -> Snapshot:
+    if not args.alias:
         return snapshot
     classes = sorted({device.resource_class for host in snapshot.hosts for device in host.devices})
     aliases, alias_traits = dict(snapshot.aliases), dict(snapshot.alias_traits)
-    for alias, given in parsed_args.alias:
+    for alias, given in args.alias:
         name, *required = (part.strip() for part in given.split(","))
         if name not in classes:
             raise exceptions.Error(

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import cloud_options, selector_options
 from nvlink_sched.fleet import selectors
+from nvlink_sched.fleet.snapshot import Flavor
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
 
-    from nvlink_sched.fleet.snapshot import Flavor
 
 _COLUMNS = (
     *("name", "model", "gpus", "gpu_memory_mib", "vendor", "architecture"),
@@ -34,7 +34,7 @@ class List(base.Lister):
     audience = base.Audience.TENANTS
     example = "flavor list -f json"
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.operations import offers
 
         found = selectors.gpu_flavors(offers.flavors(self.connect(), of_all_projects=True))
@@ -53,25 +53,23 @@ class Find(base.Lister):
         flavor find --min-gpu-memory 80G --vendor nvidia --cloud east,west
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         selector_options.add_options(parser, need_gpus=False)
         cloud_options.add_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.operations import offers
 
-        selector, count = selector_options.selector(parsed_args), parsed_args.count
+        selector, count = selector_options.selector(args), args.count
         visible: list[Flavor] = []
 
         def question(cloud: Connection) -> list[offers.FlavorOffer]:
             flavors = offers.flavors(cloud)
             visible.extend(flavors)
-            found = offers.read(cloud, selector, parsed_args.availability_zone, flavors)
+            found = offers.read(cloud, selector, args.availability_zone, flavors)
             return offers.within_quota(cloud, found)
 
-        answers = cloud_options.ask(self, parsed_args, question)
+        answers = cloud_options.ask(self, args, question)
         for sentence in selector.unknown_models(visible):
             self.note(sentence)
         found = [(answer.target, offer) for answer in answers for offer in answer.value]
@@ -96,6 +94,6 @@ class Find(base.Lister):
             )
             for target, offer in found
         ]
-        first = 0 if parsed_args.clouds or parsed_args.regions else 1
+        first = 0 if args.clouds or args.regions else 1
         columns = ("cloud", *_COLUMNS, "available", "fits", "quota_allows")
         return columns[first:], [row[first:] for row in rows]

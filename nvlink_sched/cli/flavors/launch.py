@@ -6,7 +6,8 @@ import argparse
 from typing import Any
 
 from nvlink_sched.cli import base
-from nvlink_sched.cli.common import arguments, cloud_options, selector_options, server_options
+from nvlink_sched.cli.common import cloud_options, selector_options, server_options
+from nvlink_sched.cli.common.arguments import DURATION
 from nvlink_sched.operations import signals
 
 _COLUMNS = ("id", "name", "status", "flavor", "model", "gpus", "addresses", "tag", "cloud")
@@ -28,30 +29,27 @@ class Launch(base.Lister):
         launch sweep --gpus 2 --min-gpu-memory 40G --image ubuntu --cloud east,west
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         server_options.add_options(parser)
         add = parser.add_argument_group("waiting").add_argument
-        duration: dict[str, Any] = {"metavar": "DURATION", "type": arguments.seconds}
-        add("--wait-for-capacity", default=0, help="retry this long, such as 2h", **duration)
-        add("--timeout", default=1800, help="for the servers to start (default: 30m)", **duration)
+        add("--wait-for-capacity", default=0, help="retry this long, such as 2h", **DURATION)
+        add("--timeout", default=1800, help="for the servers to start (default: 30m)", **DURATION)
         cloud_options.add_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.operations import jobs, launch
 
-        job = server_options.job(parsed_args)
+        job = server_options.job(args)
         columns = (*_COLUMNS, "segment") if job.segment_size else _COLUMNS
         # cliff would refuse a misspelt --column only after the servers had started.
-        self._generate_columns_and_selector(parsed_args, columns)
+        self._generate_columns_and_selector(args, columns)
         with signals.interrupting():
             started = launch.start(
                 job,
-                selector_options.selector(parsed_args),
-                lambda question: cloud_options.ask(self, parsed_args, question),
+                selector_options.selector(args),
+                lambda question: cloud_options.ask(self, args, question),
                 self.note,
-                parsed_args.wait_for_capacity,
+                args.wait_for_capacity,
             )
         chosen = started.gpu_flavor
         what = (chosen.flavor.name, chosen.model, chosen.gpus)

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments, snapshots
+from nvlink_sched.cli.common.arguments import COUNT, NAME_LIST
+from nvlink_sched.cloud import projects
 from nvlink_sched.files import atomic
+from nvlink_sched.fleet.processors import ByHost
+from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.operations.publish import catalog, export, isolation, plan, scope
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
-
-    from nvlink_sched.fleet.processors import ByHost
-    from nvlink_sched.fleet.snapshot import Snapshot
 
 
 def _read(command: base.Command, cloud: Connection) -> tuple[Snapshot, ByHost]:
@@ -47,8 +48,7 @@ class Publish(base.Lister):
         flavor publish --isolate --dedicate research=gpu01,gpu02 --apply
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--apply", action="store_true", help="carry the plan out")
         parser.add_argument(
             "--prune", action="store_true", help="delete the published flavors not asked for"
@@ -57,25 +57,24 @@ class Publish(base.Lister):
 
         flavors = parser.add_argument_group("flavors, without a catalog")
         add = flavors.add_argument
-        several: dict[str, Any] = {"action": "extend", "default": [], "type": arguments.names}
-        add("--model", metavar="NAME,...", help="default: every model", **several)
+        add("--model", metavar="NAME,...", help="default: every model", **NAME_LIST)
         add(
             "--gpus",
             metavar="N,...",
             help="default: those of 1,2,4,8 that a host can serve",
-            **{**several, "type": arguments.counts},
+            **{**NAME_LIST, "type": arguments.counts},
         )
         add("--name", default=catalog.DEFAULT_NAME, help="default: %(default)s")
         share = "default: one GPU's share of its host"
-        add("--vcpus-per-gpu", metavar="N", type=arguments.count, help=share)
-        add("--ram-mib-per-gpu", metavar="N", type=arguments.count, help=share)
+        add("--vcpus-per-gpu", help=share, **COUNT)
+        add("--ram-mib-per-gpu", help=share, **COUNT)
         disk: dict[str, Any] = {"metavar": "N", "type": arguments.whole}
         disks = flavors.add_mutually_exclusive_group()
         disks.add_argument("--disk-gib", help="default: the smallest server's share", **disk)
         disks.add_argument("--disk-gib-per-gpu", help="then servers resize only upwards", **disk)
         repeated: dict[str, Any] = {"action": "append", "default": [], "type": arguments.pair}
         add("--property", metavar="KEY=VALUE", help="an extra spec (repeatable)", **repeated)
-        add("--project", metavar="NAME,...", help="who may use them (default: all)", **several)
+        add("--project", metavar="NAME,...", help="who may use them (default: all)", **NAME_LIST)
         add("--rail-nics", action="store_true", help="add the RDMA NICs on the GPUs' PCIe switches")
 
         hosts = parser.add_argument_group("hosts; what is not named stays as it is")
@@ -85,14 +84,12 @@ class Publish(base.Lister):
         add("--no-isolate", const=False, help="let them on again", **switch)
         add = hosts.add_argument
         add("--dedicate", metavar="PROJECT=HOST,...", help="set hosts aside", **repeated)
-        add("--release", metavar="PROJECT,...", help="share a project's hosts again", **several)
-        return parser
+        add("--release", metavar="PROJECT,...", help="share a project's hosts again", **NAME_LIST)
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nvlink_sched.cloud import projects
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.operations.publish import publisher
 
-        wanted = _catalog(parsed_args)
+        wanted = _catalog(args)
         cloud = self.connect()
         snapshot, known = _read(self, cloud)
         # A deleted project's hosts can still be released, by its id.
@@ -101,14 +98,14 @@ class Publish(base.Lister):
         writer = publisher.Publisher(cloud)
         in_scope: scope.InScope = scope.everything
         names_hosts = wanted.dedicated or wanted.isolate is not None
-        if parsed_args.model:
-            in_scope = scope.of_models(snapshot, parsed_args.model)
-        elif names_hosts and not parsed_args.catalog and wanted.entries == (catalog.Entry(),):
+        if args.model:
+            in_scope = scope.of_models(snapshot, args.model)
+        elif names_hosts and not args.catalog and wanted.entries == (catalog.Entry(),):
             wanted, in_scope = scope.of_hosts(snapshot, wanted, known)
         steps, notes = plan.make(
-            snapshot, writer.custom_traits(), wanted, parsed_args.prune, known, in_scope
+            snapshot, writer.custom_traits(), wanted, args.prune, known, in_scope
         )
-        if parsed_args.apply:
+        if args.apply:
             steps = list(writer.apply(steps))
 
         changes = sum(step.action not in plan.IDLE for step in steps)
@@ -118,7 +115,7 @@ class Publish(base.Lister):
             self.note(note)
         if not changes:
             self.note(f"Changes blocked: {blocked}." if blocked else "Nothing to change.")
-        elif parsed_args.apply:
+        elif args.apply:
             self.note(f"Changes made: {changes}.")
         else:
             self.note(f"Changes planned: {changes}. Add --apply to make them.")
@@ -126,33 +123,33 @@ class Publish(base.Lister):
         return ("action", "kind", "name", "detail"), rows
 
 
-def _catalog(parsed_args: argparse.Namespace) -> catalog.Catalog:
-    sizes = {f"{size}_per_gpu": getattr(parsed_args, f"{size}_per_gpu") for size in catalog.SIZES}
-    sizes["disk_gib"] = parsed_args.disk_gib
+def _catalog(args: argparse.Namespace) -> catalog.Catalog:
+    sizes = {f"{size}_per_gpu": getattr(args, f"{size}_per_gpu") for size in catalog.SIZES}
+    sizes["disk_gib"] = args.disk_gib
     entry = catalog.Entry(
-        models=tuple(model.lower() for model in parsed_args.model),
-        gpus=tuple(parsed_args.gpus),
-        name=parsed_args.name,
+        models=tuple(model.lower() for model in args.model),
+        gpus=tuple(args.gpus),
+        name=args.name,
         sizes={key: amount for key, amount in sizes.items() if amount is not None},
-        extra_specs=dict(parsed_args.property),
-        projects=tuple(parsed_args.project),
-        rail_nics=parsed_args.rail_nics,
+        extra_specs=dict(args.property),
+        projects=tuple(args.project),
+        rail_nics=args.rail_nics,
     )
-    if parsed_args.catalog is None:
+    if args.catalog is None:
         found = catalog.Catalog((entry,))
     elif entry == catalog.Entry():
-        found = catalog.load(parsed_args.catalog)
+        found = catalog.load(args.catalog)
     else:
         raise exceptions.Error("Describe the flavors in --catalog or in flags, not in both.")
 
-    dedicated: dict[str, tuple[str, ...]] = dict.fromkeys(parsed_args.release, ())
-    for project, hosts in parsed_args.dedicate:
-        if project in parsed_args.release or not hosts:
+    dedicated: dict[str, tuple[str, ...]] = dict.fromkeys(args.release, ())
+    for project, hosts in args.dedicate:
+        if project in args.release or not hosts:
             raise exceptions.Error(f"Either name the hosts of {project}, or --release it.")
         dedicated[project] = (*dedicated.get(project, ()), *map(str.strip, hosts.split(",")))
     return dataclasses.replace(
         found,
-        isolate=found.isolate if parsed_args.isolate is None else parsed_args.isolate,
+        isolate=found.isolate if args.isolate is None else args.isolate,
         dedicated={**found.dedicated, **dedicated},
     )
 
@@ -168,18 +165,16 @@ class Export(base.Command):
         flavor export --output flavors.yaml
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--output", metavar="FILE", help="default: standard output")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> None:
+    def take_action(self, args: argparse.Namespace) -> None:
         snapshot, known = _read(self, self.connect())
         found, gaps = export.describe(snapshot, known)
         names = snapshot.unique_project_names
         text = catalog.dump(found.with_project_ids(lambda key: names.get(key, key)))
-        if parsed_args.output:
-            atomic.write(parsed_args.output, text)
+        if args.output:
+            atomic.write(args.output, text)
         else:
             self.app.stdout.write(text)
         for gap in gaps:

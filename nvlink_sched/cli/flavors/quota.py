@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments, snapshots
+from nvlink_sched.cloud import projects
 
 if TYPE_CHECKING:
     from nvlink_sched.cloud import limits
@@ -44,8 +45,7 @@ class Set(_Quota):
         quota set --default h100=4 --apply
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             "limits",
             metavar="MODEL=GPUS",
@@ -57,29 +57,28 @@ class Set(_Quota):
         whose.add_argument("--project", help="name or id")
         whose.add_argument("--default", action="store_true", help="projects without their own")
         parser.add_argument("--apply", action="store_true", help="carry the plan out")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nvlink_sched.cloud import limits, projects
+    def take_action(self, args: argparse.Namespace) -> Any:
+        from nvlink_sched.cloud import limits
         from nvlink_sched.operations import quota
 
-        wanted = dict(parsed_args.limits)
-        if len(wanted) < len(parsed_args.limits):
+        wanted = dict(args.limits)
+        if len(wanted) < len(args.limits):
             raise exceptions.Error("A model is named twice. Give each one limit.")
-        if parsed_args.default and None in wanted.values():
+        if args.default and None in wanted.values():
             raise exceptions.Error("The default needs a number or 'unlimited'.")
         cloud = self.connect()
         snapshot = snapshots.read_cloud(self, cloud)
         names = snapshot.projects
-        project = None if parsed_args.default else projects.id_of(names, parsed_args.project)
+        project = None if args.default else projects.id_of(names, args.project)
         known = limits.Limits(cloud)
-        if known.has_stash and parsed_args.apply:
+        if known.has_stash and args.apply:
             known.stash.give_back()
             self.note("Gave back the limits that an interrupted run had stashed.")
             known = limits.Limits(cloud)
         steps = quota.plan(snapshot, known, project, wanted)
         self.warn(known)
-        if parsed_args.apply:
+        if args.apply:
             quota.apply(known, steps)
 
         rows = []
@@ -88,7 +87,7 @@ class Set(_Quota):
             rows.append((change.action, whose, model, change.old, change.new))
             if change.new is not None and 0 <= change.new < held:
                 self.note(f"{whose} holds {held} {model} GPUs; its servers keep them.")
-        if not parsed_args.apply and any(row[0] != "keep" for row in rows):
+        if not args.apply and any(row[0] != "keep" for row in rows):
             self.note("This is the plan. Add --apply to carry it out.")
         return ("action", "project", "model", "old", "new"), rows
 
@@ -102,18 +101,16 @@ class Show(_Quota):
     audience = base.Audience.TENANTS
     example = "quota show --project research"
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--project", help="default: all that have GPUs or a limit")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nvlink_sched.cloud import limits, projects
+    def take_action(self, args: argparse.Namespace) -> Any:
+        from nvlink_sched.cloud import limits
         from nvlink_sched.operations import quota
 
         cloud = self.connect()
         sees_all = snapshots.is_administrator(cloud)
-        known, only = limits.Limits(cloud), parsed_args.project
+        known, only = limits.Limits(cloud), args.project
         if sees_all:
             snapshot = snapshots.read_cloud(self, cloud)
             rows = quota.show(snapshot, known, only and projects.id_of(snapshot.projects, only))

@@ -5,15 +5,19 @@ from __future__ import annotations
 import argparse
 import os
 import time
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import TYPE_CHECKING
 
 from nvlink_sched import exceptions
+from nvlink_sched.cli import base
 from nvlink_sched.cli.common import snapshots
+from nvlink_sched.fleet import domains, findings, fleet
+from nvlink_sched.fleet.snapshot import Host, Snapshot
+from nvlink_sched.reports import audit, hosts
+from nvlink_sched.topology import lookup
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
 
-    from nvlink_sched.fleet.snapshot import Host, Snapshot
 
 _QUEUE_SILENT_S = 900
 
@@ -31,8 +35,7 @@ class Audit(snapshots.GpuLister):
         audit --host gpu-01 --domains copies-of-xml/
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             "--domains",
             metavar="PATH",
@@ -44,13 +47,8 @@ class Audit(snapshots.GpuLister):
         )
         parser.add_argument("--host", help="the host of those domains (default: this machine)")
         snapshots.add_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
-        from nvlink_sched.fleet import domains, findings, fleet
-        from nvlink_sched.reports import audit, hosts
-
-        args = parsed_args
+    def take_action(self, args: argparse.Namespace) -> base.Table:
         if args.host and not args.domains and args.snapshot is not None:
             raise exceptions.Error(
                 "--host names the host of some domains. Give them with --domains."
@@ -108,8 +106,6 @@ def _why_queue_is_idle(cloud: Connection) -> str | None:
 
 
 def _this_machine(snapshot: Snapshot) -> Host | None:
-    from nvlink_sched.topology import lookup
-
     hosts = snapshot.gpu_hosts
     # The service's name first: one of a host's two names is enough, and both may fit.
     for names in ([host.name for host in hosts], [host.node for host in hosts]):

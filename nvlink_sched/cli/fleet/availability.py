@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
@@ -24,30 +23,28 @@ class Availability(base.Lister):
         availability gpu.h100.x4 --availability-zone east -f json
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             "flavors", nargs="*", metavar="FLAVOR", help="name or id (default: every GPU flavor)"
         )
         arguments.add_zone(parser, "availability_zone", "count only this zone")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Any, Any]:
+    def take_action(self, args: argparse.Namespace) -> base.Table:
         from nvlink_sched.cloud import availability
 
-        found = availability.read(self.connect(), parsed_args.availability_zone)
+        found = availability.read(self.connect(), args.availability_zone)
         if found is None:
             raise exceptions.Error(
                 "This cloud does not publish GPU availability. Ask your administrator to add the "
                 "nvlink filter to nova-api's api-paste.ini."
             )
-        for name in parsed_args.flavors:
+        for name in args.flavors:
             if not any(name in (each.id, each.name) for each in found):
                 raise exceptions.Error(
                     f"You have no GPU flavor {name!r}. Leave the name out to list them."
                 )
-        if parsed_args.flavors:
-            found = [each for each in found if {each.id, each.name} & set(parsed_args.flavors)]
+        if args.flavors:
+            found = [each for each in found if {each.id, each.name} & set(args.flavors)]
         if not found:
             self.note("Your project has no GPU flavor.")
         self.exit_code = int(not any(each.fits for each in found))

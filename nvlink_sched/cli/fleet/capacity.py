@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import Any, Sequence
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments, cloud_options, snapshots
+from nvlink_sched.cli.common.arguments import NAME_LIST
+from nvlink_sched.fleet.fleet import Fleet
+from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model import facts
-
-if TYPE_CHECKING:
-    from nvlink_sched.fleet.fleet import Fleet
-    from nvlink_sched.fleet.snapshot import Flavor
+from nvlink_sched.reports import capacity
 
 
 class Capacity(base.Lister):
@@ -33,8 +33,7 @@ class Capacity(base.Lister):
         capacity --by model --cloud east,west
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
         add(
             "--by",
@@ -42,11 +41,10 @@ class Capacity(base.Lister):
             default="flavor",
             help="split each flavor's row by zone, clique or host, or count GPUs by model",
         )
-        names = {"type": arguments.names, "action": "extend", "default": []}
-        add("--flavor", metavar="NAME,...", help="only these flavors", **names)
-        add("--model", metavar="NAME,...", help="only these GPU models", **names)
-        add("--vendor", metavar="NAME,...", help="only GPUs of these vendors", **names)
-        add("--architecture", metavar="NAME,...", help="only these GPU architectures", **names)
+        add("--flavor", metavar="NAME,...", help="only these flavors", **NAME_LIST)
+        add("--model", metavar="NAME,...", help="only these GPU models", **NAME_LIST)
+        add("--vendor", metavar="NAME,...", help="only GPUs of these vendors", **NAME_LIST)
+        add("--architecture", metavar="NAME,...", help="only these GPU architectures", **NAME_LIST)
         add(
             "--min-gpu-memory",
             metavar="SIZE",
@@ -56,12 +54,9 @@ class Capacity(base.Lister):
         add("--project", help="only the flavors that this project may use, up to its GPU limits")
         snapshots.add_options(parser)
         cloud_options.add_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
-        from nvlink_sched.reports import capacity
-
-        args, several = parsed_args, bool(parsed_args.clouds or parsed_args.regions)
+    def take_action(self, args: argparse.Namespace) -> base.Table:
+        several = bool(args.clouds or args.regions)
         if several and args.snapshot is not None:
             raise exceptions.Error("Give --snapshot, or --cloud and --region, but not both.")
         if args.by == "model" and (args.flavor or args.project):
@@ -92,8 +87,6 @@ class Capacity(base.Lister):
         return [columns[i] for i in shown], [[row[i] for i in shown] for row in rows]
 
     def _fleets(self, args: argparse.Namespace, several: bool) -> list[tuple[str, Fleet]]:
-        from nvlink_sched.fleet.fleet import Fleet
-
         if not several:
             return [("", Fleet(snapshots.read(self, args)))]
         from nvlink_sched.cloud import reader
@@ -106,8 +99,6 @@ class Capacity(base.Lister):
         return [(str(answer.target), Fleet(answer.value)) for answer in answers]
 
     def _rows(self, fleet: Fleet, args: argparse.Namespace) -> Sequence[Sequence[Any]]:
-        from nvlink_sched.reports import capacity
-
         snapshots.note_if_empty(self, fleet.snapshot)
         wanted = facts.Filter(args.model, args.vendor, args.architecture, args.min_gpu_memory)
         for sentence in facts.unknown_models(args.model, set(fleet.demands.models.values())):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import TYPE_CHECKING, Any
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments, snapshots
+from nvlink_sched.fleet.fleet import Fleet, matching, only
+from nvlink_sched.reports import explain
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
@@ -31,8 +33,7 @@ class Explain(snapshots.GpuLister):
         explain train-7
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
         add("subject", metavar="FLAVOR|SERVER", help="a name or an id; flavors are tried first")
         add("--count", type=arguments.count, help="servers of the flavor in one request")
@@ -44,13 +45,9 @@ class Explain(snapshots.GpuLister):
             help="the request is for a new server group with one server a host",
         )
         snapshots.add_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
-        from nvlink_sched.fleet.fleet import Fleet, matching, only
-        from nvlink_sched.reports import explain
-
-        args, cloud = parsed_args, self.connect() if parsed_args.snapshot is None else None
+    def take_action(self, args: argparse.Namespace) -> base.Table:
+        cloud = self.connect() if args.snapshot is None else None
         if cloud and not snapshots.is_administrator(cloud):
             return self._for_member(cloud, args)
         snapshot = snapshots.read(self, args, cloud)
@@ -78,9 +75,7 @@ class Explain(snapshots.GpuLister):
         self.exit_code = 0 if found.fits else 1
         return explain.Row._fields, found.rows
 
-    def _for_member(
-        self, cloud: Connection, args: argparse.Namespace
-    ) -> tuple[Sequence[str], list[Any]]:
+    def _for_member(self, cloud: Connection, args: argparse.Namespace) -> base.Table:
         from nvlink_sched.operations import member_explain
 
         if args.project or args.anti_affinity:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any, Sequence
 
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments, escaping, snapshots
+from nvlink_sched.fleet import fleet
+from nvlink_sched.fleet.fleet import Fleet
+from nvlink_sched.reports import hosts, picture
 
 
 class List(base.Lister):
@@ -22,20 +24,15 @@ class List(base.Lister):
         host list --zone az1 --sort-column largest_free_group
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         arguments.add_zone(parser, "zone", "only the hosts of this availability zone")
         snapshots.add_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
-        from nvlink_sched.fleet.fleet import Fleet
-        from nvlink_sched.reports import hosts
-
-        snapshot = snapshots.read(self, parsed_args)
+    def take_action(self, args: argparse.Namespace) -> base.Table:
+        snapshot = snapshots.read(self, args)
         snapshots.note_if_empty(self, snapshot)
-        Fleet(snapshot).check_zone(parsed_args.zone)
-        wanted = (host for host in snapshot.gpu_hosts if parsed_args.zone in (None, host.zone))
+        Fleet(snapshot).check_zone(args.zone)
+        wanted = (host for host in snapshot.gpu_hosts if args.zone in (None, host.zone))
         return hosts.HostRow._fields, [hosts.summary(snapshot, host) for host in wanted]
 
 
@@ -44,19 +41,14 @@ class Show(base.Lister):
 
     example = "host show gpu-01"
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("host", metavar="HOST", help="its name or its provider's UUID")
         snapshots.add_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
-        from nvlink_sched.fleet import fleet
-        from nvlink_sched.reports import hosts, picture
-
-        snapshot = snapshots.read(self, parsed_args)
-        host = fleet.find_host(snapshot, parsed_args.host)
-        if parsed_args.formatter == "table":
+    def take_action(self, args: argparse.Namespace) -> base.Table:
+        snapshot = snapshots.read(self, args)
+        host = fleet.find_host(snapshot, args.host)
+        if args.formatter == "table":
             drawing = f"{hosts.drawing(snapshot, host)}\n\n{picture.KEY}\n"
             print(escaping.printable(drawing), file=self.app.stdout)
         for problem in hosts.problems(host):

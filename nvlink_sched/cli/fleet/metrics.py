@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Mapping
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
-from nvlink_sched.cli.common import arguments, snapshots
+from nvlink_sched.cli.common import snapshots
+from nvlink_sched.cli.common.arguments import DURATION
 from nvlink_sched.files import atomic
 
 if TYPE_CHECKING:
@@ -39,8 +40,7 @@ class Metrics(base.Command):
         metrics --serve --interval 2m
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         where = parser.add_mutually_exclusive_group()
         where.add_argument(
             "--serve",
@@ -57,20 +57,17 @@ class Metrics(base.Command):
         )
         parser.add_argument(
             "--interval",
-            metavar="DURATION",
-            type=arguments.seconds,
             default=60.0,
             help="the pause between reads while serving (default: 60s)",
+            **DURATION,
         )
         snapshots.add_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> None:
+    def take_action(self, args: argparse.Namespace) -> None:
         import prometheus_client
 
         from nvlink_sched.reports.metrics import Exporter
 
-        args = parsed_args
         if args.interval < 1:
             raise exceptions.Error("--interval must be 1s or more.")
         cloud = self.connect() if args.snapshot is None else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import snapshots
@@ -18,8 +17,7 @@ class Report(base.Command):
 
     example = "report --html fleet.html"
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             "--html",
             metavar="FILE",
@@ -29,15 +27,14 @@ class Report(base.Command):
             help="where to write the page (default: standard output)",
         )
         snapshots.add_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> None:
+    def take_action(self, args: argparse.Namespace) -> None:
         from nvlink_sched.reports.page import render
 
-        snapshot = snapshots.read(self, parsed_args)
+        snapshot = snapshots.read(self, args)
         snapshots.note_if_empty(self, snapshot)
-        if parsed_args.html == "-":
+        if args.html == "-":
             self.app.stdout.write(render.page(snapshot))
         else:
-            atomic.write(parsed_args.html, render.page(snapshot))
-            self.note(f"Wrote {parsed_args.html}.")
+            atomic.write(args.html, render.page(snapshot))
+            self.note(f"Wrote {args.html}.")

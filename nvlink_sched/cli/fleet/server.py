@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import snapshots
 from nvlink_sched.files.text import quote
-
-if TYPE_CHECKING:
-    from nvlink_sched.fleet.snapshot import Snapshot
+from nvlink_sched.fleet import fleet
+from nvlink_sched.fleet.snapshot import Snapshot
+from nvlink_sched.model import attached
+from nvlink_sched.reports import server as report
 
 _NO_MIDDLEWARE = (
     "This cloud shows a server's GPUs only to administrators. Ask yours to add the nvlink filter "
@@ -33,19 +34,17 @@ class Show(base.ShowOne):
         server show train-1 -f json
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("server", metavar="SERVER", help="a name or an id")
         snapshots.add_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        if parsed_args.snapshot is None:
-            fields = self._from_cloud(parsed_args)
+    def take_action(self, args: argparse.Namespace) -> Any:
+        if args.snapshot is None:
+            fields = self._from_cloud(args)
         else:
-            fields = _from_snapshot(snapshots.read(self, parsed_args), parsed_args.server)
+            fields = _from_snapshot(snapshots.read(self, args), args.server)
         self.exit_code = int(fields.get("one_group") is False)
-        if parsed_args.formatter not in ("json", "yaml"):
+        if args.formatter not in ("json", "yaml"):
             fields["devices"] = "\n".join(map(_line, fields["devices"]))
             fields = {name: value for name, value in fields.items() if value is not None}
         return list(fields), list(fields.values())
@@ -71,10 +70,6 @@ class Show(base.ShowOne):
 
 
 def _from_snapshot(snapshot: Snapshot, key: str) -> dict[str, Any]:
-    from nvlink_sched.fleet import fleet
-    from nvlink_sched.model import attached
-    from nvlink_sched.reports import server as report
-
     names = (each.name for each in snapshot.servers)
     server = fleet.only("GPU server", key, fleet.matching(snapshot.servers, key), names)
     found = attached.as_json(report.describe(fleet.Fleet(snapshot), server))

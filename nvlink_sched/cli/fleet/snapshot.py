@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import snapshots
@@ -21,21 +20,19 @@ class Save(base.Command):
         capacity --snapshot fleet.json
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("file", metavar="FILE", help="where to write it; - is standard output")
         snapshots.add_options(parser, offline=False)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> None:
+    def take_action(self, args: argparse.Namespace) -> None:
         from nvlink_sched.fleet import snapshot_file
 
-        snapshot = snapshots.read(self, parsed_args)
-        if parsed_args.file == "-":
+        snapshot = snapshots.read(self, args)
+        if args.file == "-":
             self.app.stdout.write(snapshot_file.dump(snapshot))
             return
-        atomic.write(parsed_args.file, snapshot_file.dump(snapshot), 0o600)
+        atomic.write(args.file, snapshot_file.dump(snapshot), 0o600)
         self.note(
             f"Saved {len(snapshot.gpu_hosts)} GPU hosts, {len(snapshot.gpus)} GPUs and "
-            f"{len(snapshot.servers)} servers to {parsed_args.file}."
+            f"{len(snapshot.servers)} servers to {args.file}."
         )

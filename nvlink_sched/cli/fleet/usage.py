@@ -9,6 +9,7 @@ from typing import Any
 
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments, snapshots
+from nvlink_sched.cli.common.arguments import REPEATED
 
 _COLUMNS = ("project_id", "project", "model", "gpus_now", "gpu_hours")
 _BY = {"project": (), "user": ("user_id",), "server": ("user_id", "server_id", "server_name")}
@@ -36,8 +37,7 @@ class Usage(base.Lister):
         usage --start 2026-03-01 --end 2026-04-01 --price h100=2.50 -f csv
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
         add(
             "--start",
@@ -50,20 +50,17 @@ class Usage(base.Lister):
         add(
             "--price",
             type=_price,
-            action="append",
-            default=[],
             metavar="MODEL=AMOUNT",
             help="the price of one GPU-hour (repeatable)",
+            **REPEATED,
         )
         add("--by", choices=_BY, default="project", help="user and server need the ledger")
         add("--from-nova", action="store_true", help="do not read the ledger")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.operations import billing
         from nvlink_sched.queue.billing import Bill
 
-        args = parsed_args
         period, prices = billing.period(args.start, args.end), dict(args.price)
         cloud = self.connect()
         bill = Bill(

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any, Sequence
+from typing import Any
 
+from nvlink_sched.cli import base
 from nvlink_sched.cli.common import move_commands, snapshots
+from nvlink_sched.fleet.fleet import find_host
+from nvlink_sched.fleet.moves import MovePermissions
+from nvlink_sched.operations.maintenance import convert_plan
+from nvlink_sched.topology import file, lookup
 
 
 class Convert(move_commands.MovingCommand):
@@ -21,21 +26,17 @@ class Convert(move_commands.MovingCommand):
         gpu convert topology.yaml gpu-01 --apply
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         add = parser.add_argument
         add("topology", metavar="TOPOLOGY", help="the file, after `topology slice`")
         add("host", metavar="HOST")
         add("--move-locked", action="store_true", help="move locked servers too; they stay locked")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
-        from nvlink_sched.fleet.fleet import find_host
-        from nvlink_sched.fleet.moves import MovePermissions
-        from nvlink_sched.operations.maintenance import convert, convert_plan
-        from nvlink_sched.topology import file, lookup
+    def take_action(self, args: argparse.Namespace) -> base.Table:
+        from nvlink_sched.operations.maintenance import convert
 
-        args, name = parsed_args, parsed_args.host
+        name = args.host
         kind = lookup.kind_of(file.load_to_deploy(args.topology), name)
         cloud = self.cloud_of(args)
 

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any, Sequence
 
 from nvlink_sched import exceptions
+from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments, move_commands, snapshots
-from nvlink_sched.operations.maintenance import outcomes
+from nvlink_sched.cli.common.arguments import COUNT, DURATION, NAME_LIST
+from nvlink_sched.fleet.fleet import Fleet
+from nvlink_sched.fleet.moves import MovePermissions
+from nvlink_sched.operations.maintenance import defrag, outcomes
+from nvlink_sched.reports import capacity, explain
 
 MOST_MOVES = 100
 
@@ -27,44 +31,35 @@ class Defrag(move_commands.MovingCommand):
         defrag --for gpu.h100.x8 --hold-for research --apply
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         add = parser.add_argument
         add("--for", dest="flavor", metavar="FLAVOR", required=True, help="what should fit")
         add("--count", type=arguments.count, default=1, help="how many of it (default: 1)")
         arguments.add_zone(parser, "zone", "the availability zone in which it should fit")
         add(
             "--max-moves",
-            metavar="N",
-            type=arguments.count,
             default=8,
             help="the most moves that a plan may have (default: 8)",
+            **COUNT,
         )
         add(
             "--exclude-project",
             metavar="NAME,...",
-            type=arguments.names,
-            action="extend",
-            default=[],
             help="move no server of these projects",
+            **NAME_LIST,
         )
         add("--hold-for", metavar="PROJECT", help="keep the room for this project's use of FLAVOR")
         add(
             "--hold-time",
-            metavar="DURATION",
-            type=arguments.seconds,
             default=2 * 3600,
             help="how long, from before the first move (default: 2h)",
+            **DURATION,
         )
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
-        from nvlink_sched.fleet.fleet import Fleet
-        from nvlink_sched.fleet.moves import MovePermissions
-        from nvlink_sched.operations.maintenance import defrag, defrag_hold
-        from nvlink_sched.reports import capacity, explain
+    def take_action(self, args: argparse.Namespace) -> base.Table:
+        from nvlink_sched.operations.maintenance import defrag_hold
 
-        args = parsed_args
         if args.max_moves > MOST_MOVES:
             raise exceptions.Error(f"--max-moves can be {MOST_MOVES} at most. Run it in rounds.")
         cloud, fleet, begun = self.begin(args)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any, Sequence
 
-from nvlink_sched.cli.common import arguments, move_commands, snapshots
-from nvlink_sched.operations.maintenance import outcomes
-
-if TYPE_CHECKING:
-    from nvlink_sched.fleet.moves import Move, MovePermissions
+from nvlink_sched.cli import base
+from nvlink_sched.cli.common import move_commands, snapshots
+from nvlink_sched.cli.common.arguments import NAME_LIST
+from nvlink_sched.fleet.fleet import find_host
+from nvlink_sched.fleet.moves import Move, MovePermissions
+from nvlink_sched.operations.maintenance import cordon, drain_plan, outcomes
 
 
 class Drain(move_commands.MovingCommand):
@@ -26,30 +26,25 @@ class Drain(move_commands.MovingCommand):
         host drain gpu-01 --gpu 3 --move-locked --apply
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         add = parser.add_argument
         add("host", metavar="HOST")
         add(
             "--gpu",
             metavar="GPU,...",
-            type=arguments.names,
-            action="extend",
-            default=[],
             help="cordon and empty only these, by number or address; the host stays enabled",
+            **NAME_LIST,
         )
         add("--move-locked", action="store_true", help="move locked servers too; they stay locked")
-        return parser
 
     def owns(self, move: Move) -> bool:
         return self._host in (move.source.name, move.source.node, move.source.id)
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
-        from nvlink_sched.fleet.moves import MovePermissions
-
-        self._host = parsed_args.host
-        act = self._apply if parsed_args.apply else self._plan
-        rows = act(parsed_args, MovePermissions(locked=parsed_args.move_locked))
+    def take_action(self, args: argparse.Namespace) -> base.Table:
+        self._host = args.host
+        act = self._apply if args.apply else self._plan
+        rows = act(args, MovePermissions(locked=args.move_locked))
         return outcomes.Row._fields, rows
 
     def _apply(self, args: argparse.Namespace, permissions: MovePermissions) -> list[outcomes.Row]:
@@ -70,9 +65,6 @@ class Drain(move_commands.MovingCommand):
         return rows
 
     def _plan(self, args: argparse.Namespace, permissions: MovePermissions) -> list[outcomes.Row]:
-        from nvlink_sched.fleet.fleet import find_host
-        from nvlink_sched.operations.maintenance import cordon, drain_plan
-
         _, fleet, begun = self.begin(args)
         host = find_host(fleet.snapshot, args.host)
         addresses = [step.address for step in cordon.plan(fleet.snapshot, host, args.gpu, True)]

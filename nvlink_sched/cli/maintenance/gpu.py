@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any, Sequence
 
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import snapshots
+from nvlink_sched.fleet import fleet
+from nvlink_sched.operations.maintenance import cordon
 
 
 class _Change(base.Lister):
     cordon: bool
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
         add("host", metavar="HOST")
         add("gpus", metavar="GPU", nargs="+", help="its number or PCI address, as in `host show`")
@@ -26,14 +26,11 @@ class _Change(base.Lister):
             add("--reason", metavar="TEXT", help="why; `host show` gives it with the time")
         add("--apply", action="store_true", help="make the change; without this, only show it")
         parser.set_defaults(alias=[], absent=False, reason="")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
+    def take_action(self, args: argparse.Namespace) -> base.Table:
         from nvlink_sched.cloud import cordons
-        from nvlink_sched.fleet import fleet
-        from nvlink_sched.operations.maintenance import cordon
 
-        args, cloud = parsed_args, self.connect()
+        cloud = self.connect()
         snapshot = snapshots.read(self, args, cloud)
         # Any host, because all of a host's GPUs may have vanished.
         host = fleet.find_host(snapshot, args.host, snapshot.hosts)

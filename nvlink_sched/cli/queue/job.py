@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any, Callable
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import (
-    arguments,
     cloud_options,
     queue_commands,
     selector_options,
     server_options,
 )
+from nvlink_sched.cli.common.arguments import DURATION
+from nvlink_sched.fleet import selectors
+from nvlink_sched.fleet.snapshot import Flavor
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
 
-    from nvlink_sched.fleet.snapshot import Flavor
     from nvlink_sched.queue import schema
     from nvlink_sched.queue.client import Client
 
-_DURATION: dict[str, Any] = {"metavar": "DURATION", "type": arguments.seconds}
 _OVER = ("ended", "failed", "cancelled")
 _STARTED = ("running", *_OVER)
 _LISTED = (
@@ -70,11 +70,10 @@ class Submit(_OfOneJob):
         job submit sweep --gpus 1 --image ubuntu --preemptible --delete-servers --wait
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         server_options.add_options(parser)
         add = parser.add_argument_group("its turn").add_argument
-        add("--time-limit", help="such as 12h; a short one starts sooner", **_DURATION)
+        add("--time-limit", help="such as 12h; a short one starts sooner", **DURATION)
         add("--priority", choices=("low", "normal", "high"), default="normal", help="its class")
         add("--preemptible", action="store_true", help="it yields to others, and counts half")
         add("--delete-servers", action="store_true", help="delete them instead of shelving")
@@ -85,17 +84,14 @@ class Submit(_OfOneJob):
         )
         add("--reservation", help="run within this reservation, by name or id")
         add("--wait", action="store_true", help="until it runs; Ctrl-C leaves it in the queue")
-        add("--wait-for-capacity", help="fail if it has not started after this long", **_DURATION)
-        add("--timeout", default=1800, help="for the servers to start (default: 30m)", **_DURATION)
+        add("--wait-for-capacity", help="fail if it has not started after this long", **DURATION)
+        add("--timeout", default=1800, help="for the servers to start (default: 30m)", **DURATION)
         cloud_options.add_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nvlink_sched.fleet import selectors
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.operations import offers
         from nvlink_sched.queue.client import Client
 
-        args = parsed_args
         for name in ("time_limit", "wait_for_capacity", "timeout"):
             if getattr(args, name) is not None and getattr(args, name) < 1:
                 raise exceptions.Error(f"--{name.replace('_', '-')} must be 1s or more.")
@@ -143,10 +139,8 @@ def _new_job(args: argparse.Namespace) -> schema.NewJob:
 
 
 class _OfNamedJob(_OfOneJob):
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("job", metavar="JOB", help="its name or id")
-        return parser
 
 
 class Show(_OfNamedJob):
@@ -157,15 +151,14 @@ class Show(_OfNamedJob):
 
     example = "job show train"
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         parser.add_argument("--wait", action="store_true", help="until it runs; exits 1 if never")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         queue = queue_commands.client(self)
-        job = queue.job(parsed_args.job)
-        return queue_commands.shown(self.wait_for_start(queue, job) if parsed_args.wait else job)
+        job = queue.job(args.job)
+        return queue_commands.shown(self.wait_for_start(queue, job) if args.wait else job)
 
 
 class List(base.Lister):
@@ -177,16 +170,14 @@ class List(base.Lister):
         job list --all --all-projects
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         queue_commands.add_list_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        columns = (*_LISTED, "project_id") if parsed_args.all_projects else _LISTED
+    def take_action(self, args: argparse.Namespace) -> Any:
+        columns = (*_LISTED, "project_id") if args.all_projects else _LISTED
         jobs = map(
             queue_commands.plain,
-            queue_commands.client(self).jobs(**queue_commands.list_query(parsed_args)),
+            queue_commands.client(self).jobs(**queue_commands.list_query(args)),
         )
         return columns, [[job[name] for name in columns] for job in jobs]
 
@@ -205,17 +196,14 @@ class Cancel(_OfOneJob):
         job cancel --ended --delete-servers
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
         add("jobs", metavar="JOB", nargs="*", help="names or ids")
         add("--ended", action="store_true", help="all the project's jobs that are over")
         add("--delete-servers", action="store_true", help="instead of shelving")
         add("--wait", action="store_true", help="until the GPUs are given back")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        args = parsed_args
+    def take_action(self, args: argparse.Namespace) -> Any:
         if bool(args.jobs) == args.ended or (args.ended and not args.delete_servers):
             raise exceptions.Error("Name the jobs, or give --ended with --delete-servers.")
         queue = queue_commands.client(self)
@@ -260,16 +248,15 @@ class Resume(_OfNamedJob):
         job resume train --time-limit 4h --wait
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
-        parser.add_argument("--time-limit", help="default: all of its last one", **_DURATION)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
+        parser.add_argument("--time-limit", help="default: all of its last one", **DURATION)
         parser.add_argument("--wait", action="store_true", help="until it runs")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         queue = queue_commands.client(self)
-        job = queue.resume(queue.job(parsed_args.job).id, parsed_args.time_limit)
-        if parsed_args.wait:
+        job = queue.resume(queue.job(args.job).id, args.time_limit)
+        if args.wait:
             job = self.follow(queue, job, lambda now: now.state in _STARTED)
             self.exit_code = int(job.state in ("failed", "cancelled"))
         return queue_commands.shown(job)
@@ -283,16 +270,15 @@ class Extend(_OfNamedJob):
 
     example = "job extend train --by 2h"
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
-        parser.add_argument("--by", required=True, help="how much longer", **_DURATION)
-        return parser
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
+        parser.add_argument("--by", required=True, help="how much longer", **DURATION)
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.queue import client
 
         queue = queue_commands.client(self)
-        asked = queue.extend(queue.job(parsed_args.job).id, parsed_args.by)
+        asked = queue.extend(queue.job(args.job).id, args.by)
         job = queue_commands.until(
             self, lambda: queue.job(asked.id), lambda j: not j.pending_time_limit_s
         )

@@ -9,6 +9,10 @@ from typing import Any
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments, queue_commands
+from nvlink_sched.cli.common.arguments import COUNT, DURATION, REPEATED
+from nvlink_sched.model.holds import Hold, Kind
+from nvlink_sched.topology import examples
+from nvlink_sched.topology import file as topology_file
 
 _POLICIES = ("retry", "fifo", "fifo-backfill", "queue")
 _MOST_HOSTS = 10_000
@@ -27,7 +31,7 @@ class Show(base.Lister):
 
     example = "queue show"
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.cloud import read_nova
         from nvlink_sched.queue.client import Client, by_place
 
@@ -70,22 +74,16 @@ class Purge(base.ShowOne):
         queue purge --older-than 90d --apply
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
-            "--older-than",
-            metavar="DURATION",
-            type=arguments.seconds,
-            required=True,
-            help="how long ago they ended, such as 90d",
+            "--older-than", required=True, help="how long ago they ended, such as 90d", **DURATION
         )
         parser.add_argument("--apply", action="store_true", help="without this, only count them")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.queue import schema
 
-        wish = schema.Purge(older_than_s=parsed_args.older_than, apply=parsed_args.apply)
+        wish = schema.Purge(older_than_s=args.older_than, apply=args.apply)
         counts = queue_commands.client(self).purge(wish)
         if not wish.apply:
             self.note("Nothing is deleted yet. Add --apply.")
@@ -104,18 +102,15 @@ class Release(base.Lister):
         queue release --apply
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--defrag", action="store_true", help="defrag's holds instead")
         parser.add_argument("--apply", action="store_true", help="without this, only show them")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.cloud import calls, holds, read_placement
-        from nvlink_sched.model.holds import Hold, Kind
 
         def chosen(hold: Hold) -> bool:
-            return bool((hold.kind is Kind.DEFRAG) == parsed_args.defrag)
+            return bool((hold.kind is Kind.DEFRAG) == args.defrag)
 
         cloud = self.connect()
         rows = [
@@ -128,7 +123,7 @@ class Release(base.Lister):
             for hold in filter(chosen, host.inventory.all_holds)
         ]
         rows.sort()
-        if parsed_args.apply:
+        if args.apply:
             holds.release(cloud, chosen)
         elif rows:
             self.note("These are held. Add --apply to release them.")
@@ -164,11 +159,10 @@ class Simulate(base.Lister):
         queue simulate jobs.csv --hosts 16 --share vision=3 --by team
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
         add("trace", metavar="TRACE")
-        add("--hosts", metavar="N", type=arguments.count, required=True, help="all of one kind")
+        add("--hosts", required=True, help="all of one kind", **COUNT)
         add("--topology", metavar="FILE", help="its first kind is that one (default: HGX H100)")
         add(
             "--policy",
@@ -185,18 +179,12 @@ class Simulate(base.Lister):
             help="a job without limit_s gets this many times its length, or none (default: 1-3)",
         )
         add("--seed", type=arguments.whole, default=1, help="for those limits (default: 1)")
-        add(
-            "--share", metavar="TEAM=N", type=_share, action="append", default=[], help="default: 1"
-        )
+        add("--share", metavar="TEAM=N", type=_share, help="default: 1", **REPEATED)
         add("--by", choices=("policy", "team"), default="policy", help="a row for each")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.queue.simulate import policies, replay, summary, trace
-        from nvlink_sched.topology import examples
-        from nvlink_sched.topology import file as topology_file
 
-        args = parsed_args
         if unknown := set(args.policy) - set(_POLICIES):
             raise exceptions.Error(
                 f"There is no policy {min(unknown)}. Use {', '.join(_POLICIES)}."

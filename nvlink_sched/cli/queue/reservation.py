@@ -8,6 +8,7 @@ from typing import Any
 
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments, queue_commands
+from nvlink_sched.cli.common.arguments import COUNT, DURATION
 
 
 class Create(base.ShowOne):
@@ -23,24 +24,22 @@ class Create(base.ShowOne):
         reservation create demo --flavor gpu.h100.x8 --count 2 --start 2026-03-01T08:00 --for 6h
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
         add("name", metavar="NAME")
         add("--flavor", required=True, help="name or id")
-        add("--count", metavar="N", type=arguments.count, default=1, help="servers (default: 1)")
+        add("--count", default=1, help="servers (default: 1)", **COUNT)
         add("--start", metavar="TIME", type=arguments.time, help="UTC (default: now)")
         end = parser.add_mutually_exclusive_group(required=True).add_argument
         end("--end", metavar="TIME", type=arguments.time, help="when its GPUs are free again")
-        end("--for", dest="length", metavar="DURATION", type=arguments.seconds, help="such as 6h")
+        end("--for", dest="length", help="such as 6h", **DURATION)
         arguments.add_zone(parser, "availability_zone", "only this zone")
-        add("--segment-size", metavar="N", type=arguments.count, help="servers in each clique")
-        return parser
+        add("--segment-size", help="servers in each clique", **COUNT)
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.queue import client, schema
 
-        args, queue = parsed_args, queue_commands.client(self)
+        queue = queue_commands.client(self)
         start = args.start or datetime.datetime.now(datetime.timezone.utc)
         end = args.end or client.period(start, args.length)[1]
         new = schema.NewReservation(
@@ -66,15 +65,13 @@ class List(base.Lister):
     audience = base.Audience.TENANTS
     example = "reservation list"
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         queue_commands.add_list_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.queue import schema
 
-        found = queue_commands.client(self).reservations(**queue_commands.list_query(parsed_args))
+        found = queue_commands.client(self).reservations(**queue_commands.list_query(args))
         return schema.Reservation.__struct_fields__, [
             queue_commands.shown(each)[1] for each in found
         ]
@@ -86,12 +83,10 @@ class Delete(base.ShowOne):
     audience = base.Audience.TENANTS
     example = "reservation delete demo"
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("reservation", metavar="RESERVATION", help="its name or id")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         queue = queue_commands.client(self)
-        booking = queue.reservation(parsed_args.reservation)
+        booking = queue.reservation(args.reservation)
         return queue_commands.shown(queue.delete_reservation(booking.id))

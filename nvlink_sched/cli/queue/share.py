@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Iterable, Mapping
 
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments
+from nvlink_sched.cloud import projects
 
 if TYPE_CHECKING:
     from nvlink_sched.queue import schema
@@ -45,8 +46,7 @@ class Set(base.Lister):
         share set research --booking-allowance h100=0
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("project", metavar="PROJECT", help="its name or id")
         parser.add_argument(
             "--booking-allowance",
@@ -56,16 +56,15 @@ class Set(base.Lister):
             required=True,
             help="0 takes it away (repeatable)",
         )
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nvlink_sched.cloud import projects, read_nova
+    def take_action(self, args: argparse.Namespace) -> Any:
+        from nvlink_sched.cloud import read_nova
         from nvlink_sched.queue import client, schema
 
         cloud = self.connect()
         names = read_nova.project_names(cloud)
-        change = schema.ShareChange(booking_allowance=dict(parsed_args.booking_allowance))
-        share = client.Client(cloud).set_share(projects.id_of(names, parsed_args.project), change)
+        change = schema.ShareChange(booking_allowance=dict(args.booking_allowance))
+        share = client.Client(cloud).set_share(projects.id_of(names, args.project), change)
         return _COLUMNS, _rows([share], names)
 
 
@@ -75,7 +74,7 @@ class List(base.Lister):
     audience = base.Audience.TENANTS
     example = "share list"
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.cloud import read_nova
         from nvlink_sched.queue import client
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import argparse
 import os
-from typing import Any, Sequence
+from typing import Any
 
 from nvlink_sched import exceptions
+from nvlink_sched.cli import base
 from nvlink_sched.cli.common import nova_conf_options, snapshots
+from nvlink_sched.files import atomic
+from nvlink_sched.files import text as textfile
+from nvlink_sched.topology import file
 
 _DEFAULT_OUTPUT = "adopted.yaml"
 
@@ -23,8 +27,7 @@ class Adopt(nova_conf_options.Paragraphs):
         adopt topology.yaml --controller /etc/nova/nova.conf --computes copies/ -o adopted.yaml
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("files", nargs="+", metavar="TOPOLOGY", help="a topology file")
         parser.add_argument(
             "-o",
@@ -34,14 +37,11 @@ class Adopt(nova_conf_options.Paragraphs):
         )
         snapshots.add_options(parser)
         nova_conf_options.add_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
+    def take_action(self, args: argparse.Namespace) -> base.Table:
         from nvlink_sched import doctor
         from nvlink_sched.doctor.adopt import plan
-        from nvlink_sched.topology import file
 
-        args = parsed_args
         topology = file.load(*args.files)
         services = nova_conf_options.services(args, topology)
         if not any(service.role == "api" for service in services):
@@ -71,9 +71,6 @@ class Adopt(nova_conf_options.Paragraphs):
 
 
 def _write(path: str, text: str) -> None:
-    from nvlink_sched.files import atomic
-    from nvlink_sched.files import text as textfile
-
     if os.path.isfile(path) and textfile.read(path) not in (text, ""):
         raise exceptions.Error(f"{path} exists and differs, and is left alone. Name a new file.")
     atomic.write(path, text)

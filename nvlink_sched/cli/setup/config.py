@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 import functools
 import os
-from typing import Any
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
-from nvlink_sched.topology import names
+from nvlink_sched.cli.common.arguments import REPEATED
+from nvlink_sched.topology import file, names
 
 
 class Render(base.Command):
@@ -23,8 +23,7 @@ class Render(base.Command):
         config render topology.yaml --format kolla --output-dir /etc/kolla/config
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("files", nargs="+", metavar="FILE", help="a topology file")
         parser.add_argument("--host", help="render for this compute instead of the controllers")
         parser.add_argument(
@@ -42,11 +41,10 @@ class Render(base.Command):
         )
         parser.add_argument(
             "--nova-conf",
-            action="append",
-            default=[],
             metavar="FILE",
             help="keep the filters, weighers, aliases and devices in this file or directory "
             "(repeat in the order that Nova reads them)",
+            **REPEATED,
         )
         where = parser.add_mutually_exclusive_group()
         where.add_argument(
@@ -57,19 +55,17 @@ class Render(base.Command):
             metavar="DIR",
             help="write the files of the controllers and of every host, in the format's layout",
         )
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> None:
+    def take_action(self, args: argparse.Namespace) -> None:
         from nvlink_sched.novaconf import deployers, parsing
-        from nvlink_sched.topology import file
 
-        host, folder = parsed_args.host, parsed_args.output_dir
+        host, folder = args.host, args.output_dir
         if host is not None and folder:
             raise exceptions.Error("--output-dir writes every host. Leave out --host, or use -o.")
         renderer = deployers.Renderer(
-            file.load_to_deploy(*parsed_args.files),
-            parsed_args.format,
-            parsing.read(*parsed_args.nova_conf),
+            file.load_to_deploy(*args.files),
+            args.format,
+            parsing.read(*args.nova_conf),
             # Each host would repeat a warning about the existing file.
             functools.lru_cache(maxsize=None)(self.note),
         )
@@ -82,9 +78,9 @@ class Render(base.Command):
             text = renderer.controller()
         else:
             text = renderer.compute(names.NAME.check("--host", host))
-        if parsed_args.output:
-            deployers.write({parsed_args.output: text})
+        if args.output:
+            deployers.write({args.output: text})
         else:
             self.app.stdout.write(text)
-        if parsed_args.nova_conf and parsed_args.format == "ini":
+        if args.nova_conf and args.format == "ini":
             self.note("Use these lines in place of the same options in your file, not beside them.")

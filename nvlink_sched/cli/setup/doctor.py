@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import TYPE_CHECKING
 
 from nvlink_sched import exceptions
+from nvlink_sched.cli import base
 from nvlink_sched.cli.common import nova_conf_options, snapshots
+from nvlink_sched.files.lists import listed
+from nvlink_sched.topology import file
 
 if TYPE_CHECKING:
     from nvlink_sched.doctor.evidence import Evidence, Finding
@@ -23,19 +26,15 @@ class Doctor(nova_conf_options.Paragraphs):
         doctor topology.yaml --no-cloud --compute gpu-01=/etc/nova/nova.conf
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("files", nargs="*", metavar="TOPOLOGY", help="a topology file")
         parser.add_argument("--no-cloud", action="store_true", help="check only the files")
         snapshots.add_options(parser)
         nova_conf_options.add_options(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], list[Any]]:
+    def take_action(self, args: argparse.Namespace) -> base.Table:
         from nvlink_sched import doctor
-        from nvlink_sched.topology import file
 
-        args = parsed_args
         topology = file.load(*args.files) if args.files else None
         services = nova_conf_options.services(args, topology)
         if args.no_cloud and args.snapshot is not None:
@@ -55,7 +54,6 @@ class Doctor(nova_conf_options.Paragraphs):
 
 def _unchecked(evidence: Evidence) -> str:
     from nvlink_sched.doctor.evidence import CONTROLLERS
-    from nvlink_sched.files.lists import listed
 
     missing = ["the cloud"] * (evidence.snapshot is None)
     missing += ["the topology"] * (evidence.topology is None)

@@ -8,15 +8,13 @@ import shlex
 import shutil
 import subprocess
 import sys
-from typing import TYPE_CHECKING, Any, Sequence
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
-from nvlink_sched.cli.common import arguments
+from nvlink_sched.cli.common.arguments import DURATION
 from nvlink_sched.fabric import fmpm, script, session, settings, survey, wiring
-
-if TYPE_CHECKING:
-    from nvlink_sched.model.topology import HostKind
+from nvlink_sched.model.topology import HostKind
+from nvlink_sched.topology import file, lookup
 
 PERSISTENCED_SOCKET = "/run/nvidia-persistenced/socket"
 
@@ -26,15 +24,13 @@ _COLUMNS = ("Partition", "Active", "GPUs", "Modules", "Server", "Guest", "Status
 class _OnHook(base.Command):
     audience = base.Audience.NO_CLOUD
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             "--hook",
             metavar="PATH",
             default=settings.HOOK,
             help="the hook's file (default: %(default)s)",
         )
-        return parser
 
 
 class Install(_OnHook):
@@ -45,8 +41,8 @@ class Install(_OnHook):
         fabric install topology.yaml --fm-host 192.0.2.10 --service-vm fabric-manager
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         add = parser.add_argument
         add("files", metavar="FILE", nargs="+", help="topology file")
         add("--host", metavar="NAME", help="this host in the topology (default: its host name)")
@@ -60,10 +56,9 @@ class Install(_OnHook):
         add("--service-vm", metavar="NAME", help="the libvirt guest that runs Fabric Manager")
         add(
             "--timeout",
-            metavar="DURATION",
-            type=arguments.seconds,
             default=settings.TIMEOUT,
             help="how long a start may wait for Fabric Manager (default: %(default)gs)",
+            **DURATION,
         )
         for flag, default, meaning in (
             ("--python", sys.executable, "the Python that runs the hook"),
@@ -79,7 +74,6 @@ class Install(_OnHook):
             action="store_true",
             help="try neither that Python nor Fabric Manager, as for another machine's hook",
         )
-        return parser
 
     def take_action(self, args: argparse.Namespace) -> None:
         if not 1 <= args.timeout <= 300:
@@ -132,9 +126,7 @@ class Status(_OnHook, base.Lister):
 
     example = "fabric status"
 
-    def take_action(
-        self, args: argparse.Namespace
-    ) -> tuple[Sequence[str], list[tuple[object, ...]]]:
+    def take_action(self, args: argparse.Namespace) -> base.Table:
         host = script.read(args.hook)
         return _COLUMNS, [_cells(host, row) for row in self._survey(host)]
 
@@ -161,14 +153,11 @@ class Sync(Status):
         fabric sync --apply
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         parser.add_argument("--apply", action="store_true", help="act; without it, show the plan")
-        return parser
 
-    def take_action(
-        self, args: argparse.Namespace
-    ) -> tuple[Sequence[str], list[tuple[object, ...]]]:
+    def take_action(self, args: argparse.Namespace) -> base.Table:
         host = script.read(args.hook)
         if args.apply:
             results = [(row, self._result(row, error)) for row, error in self._mend(host)]
@@ -215,8 +204,6 @@ def _cells(host: settings.Settings, row: survey.Row) -> tuple[object, ...]:
 
 
 def _kind(files: list[str], host: str | None) -> HostKind:
-    from nvlink_sched.topology import file, lookup
-
     topology = file.load(*files)
     name = lookup.own_name(topology, host or lookup.hostname())
     # Not even a file's only kind is assumed: module order differs between look-alike servers.

@@ -7,8 +7,9 @@ from typing import Any, Iterable, Iterator
 
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments
+from nvlink_sched.files import text
 from nvlink_sched.model import topology as model
-from nvlink_sched.topology import names
+from nvlink_sched.topology import file, lookup, names
 
 
 def indices(text: str) -> list[int]:
@@ -33,8 +34,7 @@ class _Derives(base.Command):
 
     audience = base.Audience.NO_CLOUD
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             "--whole-host",
             action="store_true",
@@ -63,7 +63,6 @@ class _Derives(base.Command):
             metavar="GPU,...",
             help="keep only this group, such as 0,2 or 0-3 (repeat for more)",
         )
-        return parser
 
     def topology(self, kinds: Iterable[model.HostKind], args: argparse.Namespace) -> model.Topology:
         from nvlink_sched.topology.assembly import direct_links, host_kinds, narrow
@@ -97,8 +96,8 @@ def add_inputs(parser: Any) -> None:
 class ReadsHosts(_Derives):
     """A command that describes hosts for a topology file."""
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         parser.add_argument("--model", help="name the GPUs' model, and so their alias, yourself")
         parser.add_argument(
             "--device-type",
@@ -112,7 +111,6 @@ class ReadsHosts(_Derives):
             help="the rail NICs that go to guests, as models, addresses or RDMA names, or `none` "
             "(default: the product that is beside most GPUs)",
         )
-        return parser
 
     def choices(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.topology.assembly import assemble
@@ -149,17 +147,15 @@ class ReadsHosts(_Derives):
 class _Writes(ReadsHosts):
     """A command that writes a topology file."""
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         parser.add_argument(
             "-o", "--output", metavar="FILE", help="write here instead of to standard output"
         )
-        return parser
 
     def _merged(self, topology: model.Topology, args: argparse.Namespace) -> str:
         """The output file's text, with its hosts replaced. The diff is shown."""
-        from nvlink_sched.files import text
-        from nvlink_sched.topology import edit, file
+        from nvlink_sched.topology import edit
 
         before = text.read(args.output)
         editor = edit.Editor(before, args.output, self.note)
@@ -173,7 +169,6 @@ class _Writes(ReadsHosts):
         return after
 
     def write(self, kinds: Iterable[model.HostKind], args: argparse.Namespace) -> None:
-        from nvlink_sched.topology import file
         from nvlink_sched.topology.assembly import host_kinds
 
         kinds = list(kinds)
@@ -194,8 +189,8 @@ class Discover(_Writes):
         topology discover --partitions fmpm-l.json --sizes 2,8
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         parser.add_argument("--host", help="this host's name in Nova (default: its host name)")
         parser.add_argument(
             "--partitions",
@@ -203,17 +198,15 @@ class Discover(_Writes):
             help="saved output of `fmpm -l` (default: run it, if it is on the PATH)",
         )
         _add_sysfs(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> None:
-        from nvlink_sched.topology import lookup
+    def take_action(self, args: argparse.Namespace) -> None:
         from nvlink_sched.topology.assembly import assemble
         from nvlink_sched.topology.discovery import discover
 
-        parsed_args.host = parsed_args.host or lookup.hostname()
-        choices = self.choices(parsed_args)
-        survey = discover.survey(parsed_args.sysfs, parsed_args.partitions, self.note)
-        self.write([assemble.kind(survey, parsed_args.host, choices)], parsed_args)
+        args.host = args.host or lookup.hostname()
+        choices = self.choices(args)
+        survey = discover.survey(args.sysfs, args.partitions, self.note)
+        self.write([assemble.kind(survey, args.host, choices)], args)
 
 
 class Import(_Writes):
@@ -227,13 +220,12 @@ class Import(_Writes):
         topology import hosts/ -o topology.yaml
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         add_inputs(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> None:
-        self.write(self.read_inputs(parsed_args), parsed_args)
+    def take_action(self, args: argparse.Namespace) -> None:
+        self.write(self.read_inputs(args), args)
 
 
 class Show(_Derives, base.Lister):
@@ -245,26 +237,23 @@ class Show(_Derives, base.Lister):
         topology show topology.yaml --rails
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         parser.add_argument("files", nargs="+", metavar="FILE", help="- is standard input")
         parser.add_argument(
             "--rails",
             action="store_true",
             help="list each PCIe switch with its GPUs and NICs, instead of the groups",
         )
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.topology.assembly import assemble, inputs
 
-        choices = assemble.Choices(
-            parsed_args.whole_host, parsed_args.skip_hidden, groups_only=True
-        )
-        kinds = inputs.kinds(parsed_args.files, None, choices, self.note)
-        topology = self.topology(kinds, parsed_args)
+        choices = assemble.Choices(args.whole_host, args.skip_hidden, groups_only=True)
+        kinds = inputs.kinds(args.files, None, choices, self.note)
+        topology = self.topology(kinds, args)
         self.remark(topology)
-        if parsed_args.rails:
+        if args.rails:
             columns = ("host_kind", "rail", "numa_node", "gpus", "addresses", "nics", "nic_models")
             return columns, [row for kind in topology.kinds for row in _rail_rows(kind)]
         if any(gpu.rail is not None for kind in topology.kinds for gpu in kind.gpus):
@@ -306,20 +295,17 @@ class Check(base.Lister):
     audience = base.Audience.NO_CLOUD
     example = "topology check topology.yaml"
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("files", nargs="+", metavar="FILE", help="a topology file")
         parser.add_argument("--host", help="this host's name in the file (default: its host name)")
         _add_sysfs(parser)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nvlink_sched.topology import file, lookup
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.topology.discovery import check, sysfs
 
-        topology = file.load(*parsed_args.files)
-        host = lookup.own_name(topology, parsed_args.host or lookup.hostname())
-        kind, root = lookup.kind_of(topology, host), parsed_args.sysfs
+        topology = file.load(*args.files)
+        host = lookup.own_name(topology, args.host or lookup.hostname())
+        kind, root = lookup.kind_of(topology, host), args.sysfs
         rows = check.compare(kind, sysfs.devices(root), sysfs.vgpu_types(root))
         self.exit_code = int(any(row.status == "error" for row in rows))
         return check.Row._fields, rows

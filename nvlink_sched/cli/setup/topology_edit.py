@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Callable
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.setup import topology
+from nvlink_sched.files import atomic, text, yamlfile
 from nvlink_sched.topology import names
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def edit(command: base.Command, args: argparse.Namespace, change: Callable[[Editor], None]) -> None:
-    from nvlink_sched.files import atomic, text, yamlfile
     from nvlink_sched.topology import edit as editing
     from nvlink_sched.topology.assembly import host_kinds
 
@@ -55,18 +55,16 @@ class Add(topology.ReadsHosts):
         topology add topology.yaml topo.txt query.txt --host gpu-03 --replace
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         add_options(parser)
         topology.add_inputs(parser)
         add = parser.add_argument
         add("--replace", action="store_true", help="also hosts that the file has already")
         add("--clique", metavar="NAME", help="put them in this clique")
         add("--kind", metavar="NAME", help="put them in this kind, if they have all that it offers")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> None:
-        args = parsed_args
+    def take_action(self, args: argparse.Namespace) -> None:
         if args.clique is not None:
             names.SLUG.check("--clique", args.clique)
         kinds = self.read_inputs(args)
@@ -87,11 +85,9 @@ class Remove(base.Command):
     audience = base.Audience.NO_CLOUD
     example = "topology remove topology.yaml gpu-03 --apply"
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         add_options(parser)
         parser.add_argument("hosts", nargs="+", metavar="HOST")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> None:
-        edit(self, parsed_args, lambda editor: editor.remove(parsed_args.hosts))
+    def take_action(self, args: argparse.Namespace) -> None:
+        edit(self, args, lambda editor: editor.remove(args.hosts))

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments
 from nvlink_sched.cli.setup import topology, topology_edit
+from nvlink_sched.files import text
 from nvlink_sched.model import slices
 from nvlink_sched.model import topology as model
-from nvlink_sched.topology import names
+from nvlink_sched.topology import lookup, names
 
 if TYPE_CHECKING:
     from nvlink_sched.topology.edit import Editor
@@ -32,8 +33,7 @@ class Slice(base.Command):
         topology slice topology.yaml gpu-01 --gpu 0,2 --whole --apply
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         topology_edit.add_options(parser)
         add, count = parser.add_argument, arguments.count
         add("hosts", nargs="+", metavar="HOST")
@@ -61,14 +61,12 @@ class Slice(base.Command):
         add("--vgpu-type", type=count, metavar="N", help="the driver's number for the profile")
         add("--form", choices=slices.FORMS, help="vf from Nova 31 on, or mdev")
         add("--vf-offset", type=count, metavar="N", help="a GPU's sriov_offset in sysfs")
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> None:
-        from nvlink_sched.files import text
-        from nvlink_sched.topology import lookup, readers
+    def take_action(self, args: argparse.Namespace) -> None:
+        from nvlink_sched.topology import readers
         from nvlink_sched.topology.survey import Survey
 
-        args, survey = parsed_args, Survey(self.note)
+        survey = Survey(self.note)
         if args.whole and args.cheapest:
             raise exceptions.Error("--whole needs --gpu.")
         if args.profile is not None:

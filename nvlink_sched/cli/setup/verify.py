@@ -9,8 +9,12 @@ from typing import TYPE_CHECKING, Any
 from urllib import parse
 
 from nvlink_sched import exceptions
-from nvlink_sched.cli.common import arguments, snapshots
+from nvlink_sched.cli.common import snapshots
+from nvlink_sched.cli.common.arguments import DURATION, NAME_LIST, REPEATED
 from nvlink_sched.files import atomic
+from nvlink_sched.files.lists import listed
+from nvlink_sched.fleet import fleet
+from nvlink_sched.model import specs
 from nvlink_sched.operations import signals
 
 if TYPE_CHECKING:
@@ -31,32 +35,24 @@ class Verify(snapshots.GpuLister):
         verify --image ubuntu-cuda --host gpu-01
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
         add("--image", required=True, help="name or id; it needs cloud-init and the GPU driver")
-        several: dict[str, Any] = {"action": "extend", "default": [], "type": arguments.names}
-        add("--flavor", metavar="NAME,...", help="use only these (default: all)", **several)
+        add("--flavor", metavar="NAME,...", help="use only these (default: all)", **NAME_LIST)
         add("--host", help="try each group of this host, instead of each flavor")
-        add("--network", action="append", default=[], help="for an image that waits for one")
+        add("--network", help="for an image that waits for one", **REPEATED)
         add(
             "--timeout",
-            metavar="DURATION",
-            type=arguments.seconds,
             default=1800,
             help="for a server to start, and again for it to report (default: 30m)",
+            **DURATION,
         )
         add("--save-consoles", metavar="DIR", help="keep each server's console log here")
         snapshots.add_options(parser, offline=False)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nvlink_sched.files.lists import listed
-        from nvlink_sched.fleet import fleet
-        from nvlink_sched.model import specs
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.operations.verify import results, run, servers
 
-        args = parsed_args
         # cliff would refuse a misspelt --column only after the whole run.
         self._generate_columns_and_selector(args, results.Result._fields)
         if args.save_consoles is not None and not pathlib.Path(args.save_consoles).is_dir():
