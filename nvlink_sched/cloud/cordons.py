@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from typing import Collection
 
-from openstack import exceptions as sdk
 from openstack.connection import Connection
 
-from nvlink_sched.cloud import host_traits, writes
+from nvlink_sched.cloud import host_traits
 from nvlink_sched.model import cordons, traits
 
 
@@ -23,15 +21,11 @@ def write(
         now = int(time.time())
         names |= {cordons.Note(address, False, now, reason).trait for address in addresses}
         old_notes -= names
-        for name in names:
-            writes.send(connection, "placement", "PUT", f"/traits/{name}")
+        host_traits.create(connection, names)
         host_traits.change(connection, host_id, add=names, remove=old_notes)
     else:
         host_traits.change(connection, host_id, remove=names | old_notes)
-    for name in old_notes:
-        # Placement would keep each for ever. It refuses while another host has the same note.
-        with contextlib.suppress(sdk.ConflictException, sdk.NotFoundException):
-            writes.send(connection, "placement", "DELETE", f"/traits/{name}")
+    host_traits.delete_unused(connection, old_notes)
 
 
 def read(connection: Connection, host_id: str) -> frozenset[str]:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
-from typing import Callable, Collection, Iterable
+from typing import Callable, Collection, Iterable, Mapping
 
-from openstack import exceptions as sdk
 from openstack.connection import Connection
 
-from nvlink_sched.cloud import host_traits, writes
+from nvlink_sched.cloud import host_traits
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.model import holds, traits
 
@@ -18,11 +16,18 @@ def change(
     connection: Connection, host_id: str, add: Collection[str] = (), remove: Collection[str] = ()
 ) -> None:
     """In one step, so that a device which changes hands is never without a hold."""
-    for name in add:
-        writes.send(connection, "placement", "PUT", f"/traits/{name}")
+    host_traits.create(connection, add)
     host_traits.change(connection, host_id, add, remove)
-    for name in remove:
-        _forget(connection, name)
+    host_traits.delete_unused(connection, remove)
+
+
+def replace(
+    connection: Connection, hold: holds.Hold, devices: Mapping[str, Collection[str]]
+) -> None:
+    """Hold devices (provider UUIDs, by host id) in place of earlier holds with the same key."""
+    for host_id, ids in devices.items():
+        change(connection, host_id, add=hold.traits(ids))
+    release(connection, lambda each: each.key == hold.key and each != hold)
 
 
 def release(connection: Connection, chosen: Callable[[holds.Hold], bool]) -> None:
@@ -38,16 +43,10 @@ def remove(connection: Connection, hold_traits: Iterable[str]) -> None:
         hosts = Calls(connection).get("placement", "/resource_providers", required=name)
         for host in hosts["resource_providers"]:
             host_traits.change(connection, host["uuid"], remove=[name])
-        _forget(connection, name)
+        host_traits.delete_unused(connection, [name])
 
 
 def names(connection: Connection) -> list[str]:
     """The traits of all holds, whether or not a host has them."""
-    query = {"name": f"startswith:{traits.HOLD}"}
-    return list(Calls(connection).get("placement", "/traits", **query)["traits"])
-
-
-def _forget(connection: Connection, name: str) -> None:
-    """Placement would keep each name for ever, and reads all names for every request."""
-    with contextlib.suppress(sdk.ConflictException, sdk.NotFoundException):
-        writes.send(connection, "placement", "DELETE", f"/traits/{name}")
+    found = Calls(connection).get("placement", "/traits", name=f"startswith:{traits.HOLD}")
+    return list(found["traits"])

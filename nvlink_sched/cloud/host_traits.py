@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Collection
 
 import tenacity
@@ -30,6 +31,22 @@ def change(
     body = Calls(connection).get("placement", _path(host_id))
     body["traits"] = sorted({*body["traits"], *add}.difference(remove))
     writes.send(connection, "placement", "PUT", _path(host_id), body)
+
+
+def create(connection: Connection, names: Collection[str]) -> None:
+    """Make the traits exist in Placement."""
+    for name in names:
+        writes.send(connection, "placement", "PUT", f"/traits/{name}")
+
+
+def delete_unused(connection: Connection, names: Collection[str]) -> None:
+    """Delete the traits from Placement, which refuses for a trait that some host still has.
+
+    Placement would otherwise keep each name for ever, and it reads all names for every request.
+    """
+    for name in names:
+        with contextlib.suppress(sdk.ConflictException, sdk.NotFoundException):
+            writes.send(connection, "placement", "DELETE", f"/traits/{name}")
 
 
 def _path(host_id: str) -> str:

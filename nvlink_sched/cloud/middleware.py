@@ -4,17 +4,16 @@
 # ruff: noqa: UP006, UP045
 from __future__ import annotations
 
+import dataclasses
 from typing import TYPE_CHECKING, Any, Dict, FrozenSet, List, Mapping, Optional, TypeVar
 
 import msgspec
 from openstack import exceptions as sdk
+from openstack.connection import Connection
+from requests import Response
 
 from nvlink_sched import exceptions
 from nvlink_sched.model import flavors
-
-if TYPE_CHECKING:
-    from openstack.connection import Connection
-    from requests import Response
 
 T = TypeVar("T")
 
@@ -62,6 +61,18 @@ def _if_told(
         return get(connection, path, "what was asked", kind, query)
     except (exceptions.Error, sdk.HttpException):
         return None
+
+
+def availability(
+    connection: Connection, zone: str | None = None
+) -> list[FlavorAvailability] | None:
+    """One entry for each GPU flavor that the project may use; None without the middleware.
+
+    A member's credentials are enough.
+    """
+    query = {"availability_zone": zone} if zone else {}
+    found = get(connection, "/nvlink/availability", "GPU availability", _Availability, query)
+    return found.flavors if found else None
 
 
 def aliases(connection: Connection) -> dict[str, flavors.Alias]:
@@ -124,3 +135,25 @@ class _Aliases(msgspec.Struct):
 
 class _Server(msgspec.Struct):
     server: Dict[str, Any]
+
+
+if TYPE_CHECKING:
+    from openstack.connection import Connection
+
+
+@dataclasses.dataclass(frozen=True)
+class FlavorAvailability:
+    id: str
+    name: str
+    model: str
+    gpus: int
+    fits: bool
+    servers: int
+    """How many more servers fit, if no other flavor is launched."""
+    servers_in_one_clique: int
+    reason: str
+    """Why none fits; empty when one does."""
+
+
+class _Availability(msgspec.Struct):
+    flavors: List[FlavorAvailability]

@@ -1,11 +1,14 @@
-"""What the pages of both panels share: tabs, paged tables and forms."""
+"""What the pages of both panels share: tabs, paged tables, forms and their text fields."""
 
 from __future__ import annotations
 
+import html
 from typing import Any, Iterable, Mapping, Sequence
 
 from django import shortcuts, urls
 from django.core.paginator import Paginator
+from django.utils.html import format_html
+from django.utils.safestring import mark_safe
 from django.utils.translation import gettext_lazy as _
 from horizon import forms, messages, tables
 from horizon.utils import functions
@@ -173,3 +176,27 @@ class Dialog(times.UserTimeZoneMixin, forms.ModalFormView):
             "submit_url": self.request.get_full_path(),
             "description": self.description,
         }
+
+
+class _VerbatimMixin:
+    """Keeps ``{$`` and ``$}`` in a value.
+
+    Horizon's escaping replaces them, so that AngularJS does not evaluate what is between them. A
+    script in a refused form would come back changed. Here AngularJS is told to skip the field.
+    """
+
+    def format_value(self, value: Any) -> Any:
+        text = super().format_value(value)  # type: ignore[misc]
+        return text and mark_safe(html.escape(text))
+
+    def render(self, *args: Any, **options: Any) -> Any:
+        field = super().render(*args, **options)  # type: ignore[misc]
+        return format_html("<div ng-non-bindable>{}</div>", field)
+
+
+class TextInput(_VerbatimMixin, forms.TextInput):
+    pass
+
+
+class Textarea(_VerbatimMixin, forms.Textarea):
+    pass

@@ -13,7 +13,7 @@ from nvlink_sched.cloud import fanout
 from nvlink_sched.fleet import selectors
 from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model.refusals import QUEUE_ONLY
-from nvlink_sched.operations import allowance, jobs, offers
+from nvlink_sched.operations import jobs, offers
 
 FIRST_PAUSE_S = 5
 LONGEST_PAUSE_S = 120
@@ -131,7 +131,7 @@ def _check_worth_waiting(job: jobs.Job, options: Sequence[_Option]) -> None:
     refusals = []
     for each in options:
         cloud, flavor = each.answer.connection, each.offer.gpu_flavor
-        never = allowance.why_never(cloud, flavor, job.count, job.segments[0])
+        never = offers.why_never(cloud, flavor, job.count, job.segments[0])
         if never is None:
             return
         refusals.append(f"{each.label}: {never}")

@@ -1,4 +1,4 @@
-"""What a cloud offers a member: the flavors that meet a need, and how many of each fit now."""
+"""What a cloud offers a member: the flavors that meet a need, and how many fit or are allowed."""
 
 from __future__ import annotations
 
@@ -8,12 +8,54 @@ from openstack import exceptions as sdk
 from openstack.connection import Connection
 
 from nvlink_sched import exceptions
-from nvlink_sched.cloud import availability, quotas, read_nova
+from nvlink_sched.cloud import middleware, quotas, read_nova
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.fleet import selectors
 from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model import specs
-from nvlink_sched.operations import allowance
+
+_WORDS = {"instances": "servers", "cores": "vCPUs", "ram": "MiB of RAM"}
+
+
+class Allowance(NamedTuple):
+    servers: int | None = None
+    """None for any number."""
+    reason: str = ""
+    """Names the tightest limit."""
+
+    def covers(self, servers: int) -> bool:
+        return self.servers is None or self.servers >= servers
+
+
+UNLIMITED = Allowance()
+
+
+def allowance_of(quota: quotas.Quota, wanted: selectors.GpuFlavor) -> Allowance:
+    cost, left = quotas.cost(wanted.flavor, {wanted.resource_class: wanted.gpus}), quota.left
+    allowed = {name: max(0, left[name]) // n for name, n in cost.items() if n and name in left}
+    if not allowed:
+        return UNLIMITED
+    name = min(allowed, key=allowed.__getitem__)
+    in_use = f", and {used} are in use" if (used := quota.used.get(name)) else ""
+    what = _WORDS.get(name, f"{wanted.model} GPUs")
+    return Allowance(allowed[name], f"Your project's quota is {quota.limits[name]} {what}{in_use}.")
+
+
+def why_never(
+    cloud: Connection, wanted: selectors.GpuFlavor, servers: int, together: int
+) -> str | None:
+    """Why a job would not start even if every server of the cloud were deleted.
+
+    :param together: how many of its servers share a clique, if the flavor asks for that.
+    """
+    most = middleware.ceiling(cloud, wanted.flavor.id)
+    if most.servers is not None and most.servers < servers:
+        return f"Even the empty cloud would hold only {most.servers} of {servers} servers."
+    if most.servers_in_one_clique is not None and most.servers_in_one_clique < together:
+        largest = most.servers_in_one_clique
+        return f"Even an empty clique would hold only {largest} of {together} servers."
+    allowed = allowance_of(quotas.own(cloud)._replace(used={}), wanted)
+    return None if allowed.covers(servers) else allowed.reason
 
 
 class FlavorOffer(NamedTuple):
@@ -24,7 +66,7 @@ class FlavorOffer(NamedTuple):
     """Why not even one does."""
     room_in_all: int | None = None
     """How many fit in all cliques together."""
-    allowed: allowance.Allowance = allowance.UNLIMITED
+    allowed: Allowance = UNLIMITED
 
     @property
     def is_queue_only(self) -> bool:
@@ -73,14 +115,12 @@ def within_quota(cloud: Connection, found: Sequence[FlavorOffer]) -> list[Flavor
     if not found:
         return []
     quota = quotas.own(cloud)
-    return [each._replace(allowed=allowance.of(quota, each.gpu_flavor)) for each in found]
+    return [each._replace(allowed=allowance_of(quota, each.gpu_flavor)) for each in found]
 
 
-def _availability(
-    cloud: Connection, zone: str | None
-) -> dict[str, availability.FlavorAvailability]:
+def _availability(cloud: Connection, zone: str | None) -> dict[str, middleware.FlavorAvailability]:
     # It is only a forecast, from an optional part. Without it, Nova still gives the real answer.
     try:
-        return {each.id: each for each in availability.read(cloud, zone) or ()}
+        return {each.id: each for each in middleware.availability(cloud, zone) or ()}
     except (exceptions.Error, sdk.HttpException):
         return {}

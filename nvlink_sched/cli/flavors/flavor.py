@@ -6,7 +6,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from nvlink_sched.cli import base
-from nvlink_sched.cli.common import cloud_options, selector_options
+from nvlink_sched.cli.common import cloud_options, job_options
 from nvlink_sched.fleet import selectors
 from nvlink_sched.fleet.snapshot import Flavor
 
@@ -54,13 +54,13 @@ class Find(base.Lister):
     """
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
-        selector_options.add_options(parser, need_gpus=False)
+        job_options.add_selector_options(parser, need_gpus=False)
         cloud_options.add_options(parser)
 
     def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.operations import offers
 
-        selector, count = selector_options.selector(args), args.count
+        selector, count = job_options.selector(args), args.count
         visible: list[Flavor] = []
 
         def question(cloud: Connection) -> list[offers.FlavorOffer]:

@@ -6,7 +6,7 @@ import argparse
 from typing import Any
 
 from nvlink_sched.cli import base
-from nvlink_sched.cli.common import cloud_options, selector_options, server_options
+from nvlink_sched.cli.common import cloud_options, job_options
 from nvlink_sched.cli.common.arguments import DURATION
 from nvlink_sched.operations import signals
 
@@ -30,7 +30,7 @@ class Launch(base.Lister):
     """
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
-        server_options.add_options(parser)
+        job_options.add_server_options(parser)
         add = parser.add_argument_group("waiting").add_argument
         add("--wait-for-capacity", default=0, help="retry this long, such as 2h", **DURATION)
         add("--timeout", default=1800, help="for the servers to start (default: 30m)", **DURATION)
@@ -39,14 +39,14 @@ class Launch(base.Lister):
     def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.operations import jobs, launch
 
-        job = server_options.job(args)
+        job = job_options.job(args)
         columns = (*_COLUMNS, "segment") if job.segment_size else _COLUMNS
         # cliff would refuse a misspelt --column only after the servers had started.
         self._generate_columns_and_selector(args, columns)
         with signals.interrupting():
             started = launch.start(
                 job,
-                selector_options.selector(args),
+                job_options.selector(args),
                 lambda question: cloud_options.ask(self, args, question),
                 self.note,
                 args.wait_for_capacity,

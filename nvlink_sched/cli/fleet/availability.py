@@ -30,9 +30,9 @@ class Availability(base.Lister):
         arguments.add_zone(parser, "availability_zone", "count only this zone")
 
     def take_action(self, args: argparse.Namespace) -> base.Table:
-        from nvlink_sched.cloud import availability
+        from nvlink_sched.cloud import middleware
 
-        found = availability.read(self.connect(), args.availability_zone)
+        found = middleware.availability(self.connect(), args.availability_zone)
         if found is None:
             raise exceptions.Error(
                 "This cloud does not publish GPU availability. Ask your administrator to add the "

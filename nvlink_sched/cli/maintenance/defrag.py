@@ -58,7 +58,6 @@ class Defrag(move_commands.MovingCommand):
         )
 
     def take_action(self, args: argparse.Namespace) -> base.Table:
-        from nvlink_sched.operations.maintenance import defrag_hold
 
         if args.max_moves > MOST_MOVES:
             raise exceptions.Error(f"--max-moves can be {MOST_MOVES} at most. Run it in rounds.")
@@ -68,8 +67,8 @@ class Defrag(move_commands.MovingCommand):
         hold = None
         if args.hold_for:
             project = snapshots.project_id(fleet.snapshot, args.hold_for) or args.hold_for
-            hold = defrag_hold.for_flavor(project, flavor, args.hold_time)
-            fleet = Fleet(defrag_hold.opened(fleet.snapshot, hold))
+            hold = defrag.new_hold(project, flavor, args.hold_time)
+            fleet = Fleet(defrag.without_earlier_hold(fleet.snapshot, hold))
         for line in capacity.caveats(fleet, [flavor]):
             self.note(line)
         spared = (
@@ -97,14 +96,16 @@ class Defrag(move_commands.MovingCommand):
         if goes_to_a_job and plan.moves is not None:
             self.note("Jobs wait in the queue, and have the first claim to this room.")
         if hold and cloud and args.apply and plan.moves is not None:
-            defrag_hold.put(cloud, hold, plan.devices)
+            from nvlink_sched.cloud import holds
+
+            holds.replace(cloud, hold, plan.devices)
             self.note(f"Held for {args.hold_for}. `queue release --defrag` ends that early.")
         rows = self.carry_out(cloud, fleet, [*begun, *(plan.moves or ())], args)
         if plan.moves is None:
             self.exit_code = 1
         elif args.apply and rows and not (self.exit_code or goes_to_a_job):
             snapshot = snapshots.read(self, args, cloud)
-            after = Fleet(defrag_hold.opened(snapshot, hold) if hold else snapshot)
+            after = Fleet(defrag.without_earlier_hold(snapshot, hold) if hold else snapshot)
             result = explain.flavor(after, flavor, args.count, args.zone)
             self.exit_code = 0 if result.fits else 1
             self.note(f"{flavor.name} now: {result.summary[0]}")

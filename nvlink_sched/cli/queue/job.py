@@ -8,12 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
-from nvlink_sched.cli.common import (
-    cloud_options,
-    queue_commands,
-    selector_options,
-    server_options,
-)
+from nvlink_sched.cli.common import cloud_options, job_options, queue_commands
 from nvlink_sched.cli.common.arguments import DURATION
 from nvlink_sched.fleet import selectors
 from nvlink_sched.fleet.snapshot import Flavor
@@ -71,7 +66,7 @@ class Submit(_OfOneJob):
     """
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
-        server_options.add_options(parser)
+        job_options.add_server_options(parser)
         add = parser.add_argument_group("its turn").add_argument
         add("--time-limit", help="such as 12h; a short one starts sooner", **DURATION)
         add("--priority", choices=("low", "normal", "high"), default="normal", help="its class")
@@ -95,7 +90,7 @@ class Submit(_OfOneJob):
         for name in ("time_limit", "wait_for_capacity", "timeout"):
             if getattr(args, name) is not None and getattr(args, name) < 1:
                 raise exceptions.Error(f"--{name.replace('_', '-')} must be 1s or more.")
-        new, selector = _new_job(args), selector_options.selector(args)
+        new, selector = _new_job(args), job_options.selector(args)
 
         def question(cloud: Connection) -> tuple[Client, list[Flavor]]:
             return Client(cloud), offers.flavors(cloud)
@@ -127,7 +122,7 @@ def _new_job(args: argparse.Namespace) -> schema.NewJob:
     from nvlink_sched.queue import client
 
     return client.new_job(
-        server_options.job(args),
+        job_options.job(args),
         flavors=[],
         max_wait_s=args.wait_for_capacity,
         time_limit_s=args.time_limit,

@@ -10,7 +10,7 @@ from django.utils.translation import ngettext_lazy
 from horizon import forms, tables
 
 from nvlink_sched.cloud import cordons
-from nvlink_sched.dashboard import pages, session, widgets
+from nvlink_sched.dashboard import pages, session
 from nvlink_sched.dashboard.admin import snapshots
 from nvlink_sched.fleet import fleet
 from nvlink_sched.operations.maintenance import cordon
@@ -35,7 +35,7 @@ def _change(request: Any, host_id: str, address: str, cordons_it: bool, reason: 
 
 
 class Form(pages.Form):
-    reason = forms.CharField(label=_("Reason"), widget=widgets.TextInput)
+    reason = forms.CharField(label=_("Reason"), widget=pages.TextInput)
 
     def prepare(self, request: Any) -> None:
         self.subject = self.initial["address"]

@@ -11,7 +11,7 @@ from horizon import forms
 from openstack_dashboard.dashboards.project.images import utils as images
 from openstack_dashboard.dashboards.project.instances import utils as instances
 
-from nvlink_sched.dashboard import pages, session, widgets
+from nvlink_sched.dashboard import pages, session
 from nvlink_sched.fleet import selectors
 from nvlink_sched.operations import jobs, offers, polling
 from nvlink_sched.queue import client, schema
@@ -38,7 +38,7 @@ def _answer(read: Callable[[], T], is_answered: Callable[[T], bool]) -> T | None
 
 
 class LaunchForm(pages.Form):
-    name = forms.CharField(label=_("Name"), max_length=255, widget=widgets.TextInput)
+    name = forms.CharField(label=_("Name"), max_length=255, widget=pages.TextInput)
     count = _count()
     image = forms.ChoiceField(label=_("Image"))
     networks = forms.MultipleChoiceField(
@@ -49,7 +49,7 @@ class LaunchForm(pages.Form):
     )
     key_name = forms.ChoiceField(label=_("Key Pair"), required=False)
     user_data = forms.CharField(
-        label=_("Customization Script"), required=False, widget=widgets.Textarea({"rows": 2})
+        label=_("Customization Script"), required=False, widget=pages.Textarea({"rows": 2})
     )
 
     def prepare(self, request: Any) -> None:
@@ -167,7 +167,7 @@ class Extend(pages.Dialog):
 
 
 class ReserveForm(pages.Form):
-    name = forms.CharField(label=_("Name"), max_length=255, widget=widgets.TextInput)
+    name = forms.CharField(label=_("Name"), max_length=255, widget=pages.TextInput)
     flavor = forms.ChoiceField(label=_("Flavor"))
     count = _count()
     start = forms.DateTimeField(

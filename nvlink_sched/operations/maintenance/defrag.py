@@ -1,15 +1,17 @@
 """Find the fewest cold migrations after which a flavor fits.
 
 A move takes one server off one host, so a host that needs n servers gone needs n moves at least.
-The search first tries to move just those, and then asks ``chains`` for a plan that also moves
-other servers to make room for them. Last it looks, with iterative deepening, for any shorter plan.
-On a small fleet that last pass ends, which proves the plan to be the shortest.
+The search first tries to move just those n servers, and then asks ``defrag_chains`` for a plan that
+also moves other servers to make room for them. Last it looks, with iterative deepening, for any
+shorter plan. On a small fleet that last pass ends, which proves the plan to be the shortest.
 """
 
 from __future__ import annotations
 
+import time
 from typing import Hashable, Iterator, Mapping, NamedTuple, Sequence
 
+from nvlink_sched import exceptions
 from nvlink_sched.fleet import freeing
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.moves import (
@@ -20,7 +22,7 @@ from nvlink_sched.fleet.moves import (
     MovePermissions,
     MoveRules,
 )
-from nvlink_sched.fleet.snapshot import Host
+from nvlink_sched.fleet.snapshot import Flavor, Host, Snapshot
 from nvlink_sched.model import fit, holds
 from nvlink_sched.model.demand import Demand
 from nvlink_sched.model.inventory import HostInventory, Occupant
@@ -29,6 +31,9 @@ from nvlink_sched.operations.maintenance import defrag_chains
 MAX_MOVES = 8
 MAX_STEPS = 10000
 """Moves tried in each of the two passes. Small fleets are searched in full within it."""
+
+
+LONGEST_HOLD_S = 7 * 86400
 
 
 class DefragPlan(NamedTuple):
@@ -239,3 +244,16 @@ def _placements(state: FleetAfterMoves) -> Iterator[tuple[str, str, frozenset[st
     for host_id, inventory in state.changed.items():
         moved = (each for each in inventory.occupants if each.id in state.whereabouts)
         yield from ((each.id, host_id, each.gpus) for each in moved)
+
+
+def new_hold(project_id: str, flavor: Flavor, seconds: float) -> holds.Hold:
+    """The hold that keeps the room which a defrag makes for one project's use of a flavor."""
+    if not 0 < seconds <= LONGEST_HOLD_S:
+        raise exceptions.Error("A hold lasts from 1s to 7d. For longer, make a reservation.")
+    key = holds.key_for_flavor(project_id, flavor.id)
+    return holds.Hold(holds.Kind.DEFRAG, key, round(time.time() + seconds))
+
+
+def without_earlier_hold(snapshot: Snapshot, hold: holds.Hold) -> Snapshot:
+    """Without what an earlier run has held for the same project and flavor."""
+    return snapshot.without_holds(lambda each: each.key == hold.key)

@@ -1,17 +1,19 @@
 """The steps from what a cloud has to what a catalog asks for.
 
-They are ordered so that stopping after any of them is safe, and the next plan has the rest.
+The steps are ordered so that stopping after any of them is safe: the next plan has the rest.
 """
 
 from __future__ import annotations
 
+import collections
 import dataclasses
-from typing import Callable, Iterator, Mapping, NamedTuple, Sequence, Union
+from typing import AbstractSet, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence, Union
 
+from nvlink_sched.files.lists import listed
 from nvlink_sched.fleet import processors
-from nvlink_sched.fleet.snapshot import Aggregate, Flavor, Host, Snapshot
+from nvlink_sched.fleet.snapshot import Aggregate, Flavor, Host, Server, Snapshot
 from nvlink_sched.model import specs, traits
-from nvlink_sched.operations.publish import design, isolation, resizing
+from nvlink_sched.operations.publish import design, isolation
 from nvlink_sched.operations.publish.catalog import Catalog
 
 BLOCKED = "blocked"
@@ -77,7 +79,7 @@ def make(
         gone = {step.name for step in changed if step.have}
         kept = (flavor for flavor in snapshot.flavors if flavor.name not in gone)
         made = [step.want for step in changed if isinstance(step.want, Flavor)]
-        notes += resizing.notes(snapshot.servers, gone, made, [*kept, *made])
+        notes += _resize_notes(snapshot.servers, gone, made, [*kept, *made])
     return PublishPlan(steps, notes)
 
 
@@ -156,3 +158,47 @@ def _compare(have: Flavor | None, want: Flavor, names: Mapping[str, str]) -> tup
     if have.description != want.description:
         changes.append("description")
     return (action, ", ".join(changes)) if changes else ("keep", summary)
+
+
+def _resize_notes(
+    servers: Sequence[Server],
+    changed: AbstractSet[str],
+    made: Sequence[Flavor],
+    afterwards: Sequence[Flavor],
+) -> Iterator[str]:
+    """
+    :param changed: the names of the flavors that a run changes or deletes.
+    :param made: the new form of each flavor that it makes or changes.
+    :param afterwards: every flavor that the cloud will have.
+    """
+    using = [server for server in servers if server.flavor.name in changed]
+    if using:
+        yield (
+            f"Servers of {listed(sorted({server.flavor.name for server in using}))}: {len(using)}. "
+            "They keep their own copy of the flavor as it was, and run and move as before."
+        )
+    for model, disks in _disks(made).items():
+        if len(disks) > 1:
+            yield (
+                f"The {model} flavors differ in disk, and Nova refuses a resize to a smaller one. "
+                "To resize both ways, give them all one disk_gib."
+            )
+    for model, disks in _disks(afterwards).items():
+        of_model = (s for s in using if s.flavor.extra_specs.get(specs.MODEL) == model)
+        larger = [s.flavor.disk_gib for s in of_model if not s.volume_backed]
+        if larger := [disk for disk in larger if disk > max(disks)]:
+            yield (
+                f"Servers with a larger disk than any {model} flavor will have: {len(larger)}. "
+                "Nova resizes them only to a disk as large. To offer them one, run: nvlink-sched "
+                f"flavor publish --model {model} --name 'gpu.{{model}}.x{{gpus}}.disk' "
+                f"--disk-gib {max(larger)} --apply"
+            )
+
+
+def _disks(flavors: Iterable[Flavor]) -> dict[str, set[int]]:
+    """By model."""
+    found = collections.defaultdict(set)
+    for flavor in flavors:
+        if specs.MODEL in flavor.extra_specs:
+            found[flavor.extra_specs[specs.MODEL]].add(flavor.disk_gib)
+    return found

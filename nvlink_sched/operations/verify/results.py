@@ -1,17 +1,53 @@
-"""One row of ``verify``'s table."""
+"""Compare what a guest saw with what its flavor and its allocation promised."""
 
 from __future__ import annotations
 
-from typing import Iterable, NamedTuple
+import collections
+import itertools
+import re
+from typing import Callable, Hashable, Iterable, Iterator, NamedTuple, Sequence, TypeVar
 
 from nvlink_sched import exceptions
-from nvlink_sched.fleet.snapshot import Device
-from nvlink_sched.operations.verify import compare, frames, inside
+from nvlink_sched.files.lists import listed
+from nvlink_sched.fleet.snapshot import Device, Flavor, Host
+from nvlink_sched.model import specs, traits
+from nvlink_sched.operations.publish import guest, rails
+from nvlink_sched.operations.verify import inside
+from nvlink_sched.topology import names
+from nvlink_sched.topology import survey as surveys
+from nvlink_sched.topology.hardware import gpu_products
+
+_Device = TypeVar("_Device", Device, surveys.PciDevice)
+
+_DRIVERS = {surveys.NVIDIA: "nvidia", surveys.AMD: "amdgpu"}
+_PLUGIN = "Check that the host has [nvlink] compute_plugin = true, and that the image allows q35."
+
 
 PASSED, FAILED, UNTESTED = "passed", "failed", "untested"
 
 
+class Promise(NamedTuple):
+    flavor: Flavor
+    host: Host
+    devices: Sequence[Device]
+    """Those that Placement allocated to the server."""
+
+    @property
+    def gpus(self) -> list[Device]:
+        return [device for device in self.devices if device in self.host.gpus]
+
+    @property
+    def nics(self) -> list[Device]:
+        return [device for device in rails.nics(self.host) if device in self.devices]
+
+    @property
+    def mirrored(self) -> bool:
+        return specs.wants_mirrored_layout(self.flavor.extra_specs)
+
+
 class Result(NamedTuple):
+    """One row of ``verify``'s table."""
+
     result: str
     flavor: str
     host: str = ""
@@ -27,8 +63,8 @@ def addresses(gpus: Iterable[Device]) -> tuple[str, ...]:
     return tuple(gpu.address for gpu in gpus)
 
 
-def judge(promise: compare.Promise, console: str) -> Result:
-    found = _problems(promise, console)
+def judge(promise: Promise, console: str) -> Result:
+    found = _problems_in_console(promise, console)
     failed = tuple(name for name in found if found[name])
     return Result(
         FAILED if failed else PASSED,
@@ -41,11 +77,11 @@ def judge(promise: compare.Promise, console: str) -> Result:
     )
 
 
-def _problems(promise: compare.Promise, console: str) -> dict[str, list[str]]:
-    received = frames.read(console)
+def _problems_in_console(promise: Promise, console: str) -> dict[str, list[str]]:
+    received = inside.find_report(console)
     if received.complete:
         try:
-            return compare.problems(promise, inside.read(received.lines))
+            return _problems(promise, inside.read(received.lines))
         except exceptions.Error as error:
             problem = str(error)
     elif received.total:
@@ -61,3 +97,182 @@ def _problems(promise: compare.Promise, console: str) -> dict[str, list[str]]:
             "port. Large BARs can delay a boot by many minutes: try a longer --timeout."
         )
     return {"report": [problem]}
+
+
+def _problems(promise: Promise, seen: inside.Inside) -> dict[str, list[str]]:
+    """By the name of each check that applies, what it found wrong."""
+    driver = list(_driver(promise, seen))
+    working = not driver
+    is_nvidia = any(gpu.vendor_id == surveys.NVIDIA for gpu in seen.gpus)
+    checks = {
+        "devices": _devices(promise, seen),
+        "bars": _bars(seen) if seen.gpus else None,
+        "driver": driver,
+        "links": _links(promise, seen) if working and len(promise.gpus) > 1 else None,
+        "fabric": _fabric(promise, seen) if working and is_nvidia else None,
+        "nics": _nics(promise, seen) if promise.nics else None,
+        "numa": _numa(promise, seen) if guest.numa_nodes(promise.flavor.extra_specs) else None,
+    }
+    return {name: list(dict.fromkeys(each)) for name, each in checks.items() if each is not None}
+
+
+def _devices(promise: Promise, seen: inside.Inside) -> Iterator[str]:
+    if len(seen.gpus) != len(promise.gpus):
+        yield f"The guest's PCI bus has {len(seen.gpus)} GPUs, not {len(promise.gpus)}."
+    described = {gpu.address: gpu for gpu in seen.listed}
+    for gpu in seen.gpus:
+        sighting = described.get(gpu.address) or surveys.Sighting(gpu.place)
+        model = gpu_products.identify(gpu.vendor_id, gpu.product_id, sighting.name).model
+        alike = [each for each in promise.gpus if _same_family(each.model, model)]
+        promised = listed(sorted({each.model for each in promise.gpus}))
+        if not alike:
+            yield f"The guest has a GPU of the model {model}, not {promised}."
+        elif not any(_has_memory(each, sighting.memory_mib) for each in alike):
+            yield f"The guest has a GPU with {sighting.memory_mib} MiB, less than was promised."
+
+
+def _same_family(promised: str, seen: str) -> bool:
+    """Operators name their models, so only the product's family counts: the h100 of h100-sxm.
+
+    A name without one, on either side, cannot be judged.
+    """
+    ours, theirs = (set(re.findall("[a-z]+[0-9]{2,}", name)) for name in (promised, seen))
+    return bool(ours & theirs) or not (ours and theirs)
+
+
+def _has_memory(gpu: Device, seen_mib: int | None) -> bool:
+    """ECC and the driver's version change the total by a few percent."""
+    promised = traits.facts(traits.MEMORY_MIB, gpu.traits)
+    if seen_mib is None or len(promised) != 1 or not promised[0].isdecimal():
+        return True
+    return seen_mib >= 0.9 * int(promised[0])
+
+
+def _bars(seen: inside.Inside) -> Iterator[str]:
+    broken = [
+        device.address
+        for device in (*seen.gpus, *seen.nics)
+        if seen.unmapped[device.address] or not seen.mapped[device.address]
+    ]
+    if broken:
+        yield (
+            f"The guest could not map the memory of {listed(broken)}. It needs more address bits, "
+            "or newer firmware: see 'nvlink-sched doctor'."
+        )
+
+
+def _driver(promise: Promise, seen: inside.Inside) -> Iterator[str]:
+    unbound = [gpu.address for gpu in seen.gpus if gpu.driver != _DRIVERS[gpu.vendor_id]]
+    if not seen.tool:
+        yield "The image has no nvidia-smi, rocm-smi or amd-smi. Use an image with the GPU driver."
+    elif seen.tool_error:
+        yield f"{seen.tool} failed: {seen.tool_error}"
+    elif unbound:
+        yield f"The GPU driver has not taken {listed(unbound)}."
+    elif seen.tool == "nvidia-smi" and len(seen.listed) != len(promise.gpus):
+        yield f"nvidia-smi shows {len(seen.listed)} GPUs, not {len(promise.gpus)}."
+    elif any(gpu.mig for gpu in seen.listed):
+        yield "A GPU is in MIG mode, which turns its NVLinks off."
+
+
+def _links(promise: Promise, seen: inside.Inside) -> Iterator[str]:
+    matrix = seen.matrix
+    if matrix is None:
+        yield f"{seen.tool} gave no usable link matrix. {seen.matrix_error}".strip()
+        return
+    if len(matrix.rows) != len(promise.gpus):
+        yield f"The link matrix has {len(matrix.rows)} GPUs, not {len(promise.gpus)}."
+        return
+    if len({gpu.resource_class for gpu in promise.gpus}) > 1:
+        # Each model is a group of its own, so it is enough that none of its GPUs stands alone.
+        sizes = collections.Counter(gpu.resource_class for gpu in promise.gpus).values()
+        if sorted(map(len, _islands(matrix))) != sorted(sizes):
+            yield "The GPUs of one model are not all linked."
+        return
+
+    ids = {gpu.id for gpu in promise.gpus}
+    groups = promise.host.inventory.managed_groups[promise.gpus[0].resource_class].all
+    in_mesh = any(group.kind == "mesh" and ids <= group.gpus for group in groups)
+    pairs = list(itertools.combinations(sorted(matrix.rows), 2))
+    unlinked = [f"{one}-{other}" for one, other in pairs if not matrix.linked(one, other)]
+    # A set need not be all-to-all, as a whole DGX-1 is not, but it must hang together.
+    if unlinked and (in_mesh or len(_islands(matrix)) > 1):
+        yield f"These pairs of the guest's GPUs have no link: {listed(unlinked)}."
+    elif not in_mesh and seen.gpus:
+        yield from _lost_links(matrix, seen.gpus[0])
+
+
+def _islands(matrix: surveys.Matrix) -> set[frozenset[int]]:
+    """The GPUs that reach each other, directly or not."""
+    island = {gpu: frozenset([gpu]) for gpu in matrix.rows}
+    for one, other in matrix.links:
+        joined = island[one] | island[other]
+        island.update(dict.fromkeys(joined, joined))
+    return set(island.values())
+
+
+def _lost_links(matrix: surveys.Matrix, gpu: surveys.PciDevice) -> Iterator[str]:
+    """Through a switch, every peer gets all of a GPU's links. On a board, the peers share them."""
+    full = gpu_products.identify(gpu.vendor_id, gpu.product_id, None).sxm_links
+    counts = {
+        index: [matrix.links.get(_pair(index, peer), 0) for peer in matrix.rows if peer != index]
+        for index in matrix.rows
+    }
+    short = [index for index, each in counts.items() if full not in (min(each), sum(each))]
+    if full and short:
+        yield f"The guest's GPU {names.ranges(short)} cannot use all {full} NVLinks to each peer."
+
+
+def _pair(one: int, other: int) -> tuple[int, int]:
+    return min(one, other), max(one, other)
+
+
+def _fabric(promise: Promise, seen: inside.Inside) -> Iterator[str]:
+    if seen.fabric_problems:
+        yield (
+            f"{len(seen.fabric_problems)} of the guest's GPUs have not joined their NVLink fabric. "
+            "Check Fabric Manager, and that the guest's driver has its version."
+        )
+        return
+    promised = {name for gpu in promise.gpus for name in traits.facts(traits.CLIQUE, gpu.traits)}
+    cliques = {gpu.clique for gpu in seen.listed}
+    # A clique that the operator has named cannot be compared with the fabric's own id.
+    has_fabric_id = all(surveys.clique_id(*name.rpartition("-")[::2]) for name in promised)
+    if promised and (None in cliques or len(cliques) > 1):
+        yield "The host is in a clique, but the guest's GPUs are not all in one."
+    elif promised and has_fabric_id and cliques != promised:
+        yield f"The guest's GPUs are in the clique {cliques.pop()}, not in the host's."
+
+
+def _nics(promise: Promise, seen: inside.Inside) -> Iterator[str]:
+    if len(seen.nics) < len(promise.nics):
+        yield f"The guest has {len(seen.nics)} RDMA NICs, not {len(promise.nics)}."
+    elif promise.mirrored:
+        wanted = _together(promise.gpus, promise.nics, _position(traits.RAIL))
+        found = _together(seen.gpus, seen.nics, lambda device: device.switch or None)
+        if [each for each in wanted if all(each)] != [each for each in found if all(each)]:
+            yield f"The NICs are not under their GPUs' PCIe switches. {_PLUGIN}"
+
+
+def _numa(promise: Promise, seen: inside.Inside) -> Iterator[str]:
+    nodes = guest.numa_nodes(promise.flavor.extra_specs)
+    wanted = _together(promise.gpus, (), _position(traits.NUMA))
+    all_known = sum(gpus for gpus, _ in wanted) == len(promise.gpus)
+    is_comparable = promise.mirrored and all_known and nodes >= max(2, len(wanted))
+    if seen.nodes != nodes:
+        yield f"The guest has {seen.nodes} NUMA nodes, not {nodes}."
+    elif is_comparable and wanted != _together(seen.gpus, (), lambda device: device.numa_node):
+        yield f"The GPUs are not on the NUMA nodes that they are on in the host. {_PLUGIN}"
+
+
+def _position(prefix: str) -> Callable[[Device], int | None]:
+    return lambda device: traits.numbered(prefix, device.traits)
+
+
+def _together(
+    gpus: Iterable[_Device], nics: Iterable[_Device], place: Callable[[_Device], Hashable]
+) -> list[tuple[int, int]]:
+    """How many GPUs and NICs each place has. A guest numbers its places anew, so that is all."""
+    gpus_at: collections.Counter[Hashable] = collections.Counter(map(place, gpus))
+    nics_at: collections.Counter[Hashable] = collections.Counter(map(place, nics))
+    return sorted((gpus_at[key], nics_at[key]) for key in {*gpus_at, *nics_at} - {None})

@@ -16,8 +16,8 @@ from nvlink_sched.cloud import connection, read_placement
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.fleet.snapshot import Flavor, Snapshot
 from nvlink_sched.operations import jobs, polling
-from nvlink_sched.operations.verify import frames, inside
-from nvlink_sched.operations.verify.compare import Promise
+from nvlink_sched.operations.verify import inside
+from nvlink_sched.operations.verify.results import Promise
 
 TAG = "nvlink-verify"
 """On the servers of every run, beside the run's own tag."""
@@ -125,7 +125,7 @@ class Servers:
             # Nova answers 409 while a guest is not ready.
             with contextlib.suppress(sdk.ConflictException):
                 text = self._cloud.compute.get_server_console_output(server.id)["output"]
-            return frames.read(text).complete
+            return inside.find_report(text).complete
 
         polling.until(has_reported, self._job.timeout_s)
         return text

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import time
-from typing import Mapping
+from typing import Collection, Mapping, NamedTuple
 
 import msgspec
 
+from nvlink_sched.cloud import quotas
+from nvlink_sched.cloud.calls import Calls
+from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model import holds
-from nvlink_sched.queue import lifecycle
-from nvlink_sched.queue.engine import (
-    job_controller,
-    move_tags,
-    project_quotas,
-    slice_assignment,
-    starting,
-    status,
-)
+from nvlink_sched.queue import job_needs, lifecycle
+from nvlink_sched.queue.engine import job_controller, slice_assignment, starting, status
 from nvlink_sched.queue.engine.bookings import Bookings
-from nvlink_sched.queue.engine.context import Context
-from nvlink_sched.queue.engine.hold_writer import Holds
+from nvlink_sched.queue.engine.context import Context, surviving
+from nvlink_sched.queue.engine.hold_writer import Holds, write_move_tags
 from nvlink_sched.queue.engine.readiness import Readiness
 from nvlink_sched.queue.engine.snapshot import QueueSnapshot, waiting_key
 from nvlink_sched.queue.lifecycle import Transition
@@ -38,6 +34,12 @@ from nvlink_sched.queue.watcher import View
 _MOST_RECHECKS = 50
 """Paused jobs that one cycle checks again."""
 _FREE_EXTENSION_S = 3600
+
+
+class _ProjectQuota(NamedTuple):
+    left: dict[str, int]
+    counts_shelved: bool = True
+    """Whether shelved servers still take their cores and RAM."""
 
 
 class Cycle:
@@ -58,7 +60,7 @@ class Cycle:
         self._jobs = {job.id: job for job in jobs}
         self._snapshot = QueueSnapshot(view, jobs, context.settings, self._now)
         self._bookings = Bookings(context, self._snapshot, view.fleet, reservations, self._now)
-        self._quotas: Mapping[str, project_quotas.ProjectQuota] = {}
+        self._quotas: Mapping[str, _ProjectQuota] = {}
         self._without_gpus: set[str] = set()
         """The ids of the jobs for whose flavors no host has GPUs now."""
         self.holds = Holds()
@@ -74,7 +76,7 @@ class Cycle:
             if job.wants_limit_s is not None:
                 self._extend_waiting(job, job.wants_limit_s)
         self._recheck_paused()
-        self._quotas = project_quotas.read(self._context, self._view.fleet, self._candidates())
+        self._quotas = _read_quotas(self._context, self._view.fleet, self._candidates())
         self._forget_refusals_whose_cause_has_changed()
         # 3. Decide, and take out of the decision each job that turns out unable to start.
         decision = self._decide()
@@ -88,7 +90,7 @@ class Cycle:
                 self._extend_running(job, job.wants_limit_s, decision)
         # 5. Tell the scheduler, and the API's readers.
         self._write_holds(decision)
-        move_tags.write(self._context, self._snapshot, jobs, self._bookings.live)
+        write_move_tags(self._context, self._snapshot, jobs, self._bookings.live)
         outlooks = outlook.of(self._snapshot.state, decision, self._policy.weights)
         unserved = outlook.Outlook(place=None, reason=outlook.Reason.MAINTENANCE, start=None)
         outlooks.update(dict.fromkeys(self._without_gpus, unserved))
@@ -281,3 +283,24 @@ class Cycle:
             hold = holds.Hold(holds.Kind.WAITING, waiting_key(self._jobs[planned.job.id]))
             self.holds.add(hold, self._snapshot.devices(planned.plan.masks))
         self.holds.write(self._context, snapshot)
+
+
+def _read_quotas(
+    context: Context, fleet: Fleet, jobs: Collection[JobRecord]
+) -> dict[str, _ProjectQuota]:
+    """By project id. A project whose quota cannot be read is left out."""
+    cloud = context.logins.own
+    unshelving = {job.project_id for job in jobs if job.progress.servers}
+
+    def of(project_id: str) -> _ProjectQuota | None:
+        with surviving(f"The jobs of project {project_id} wait until its quota can be read"):
+            quota = job_needs.quota(cloud, fleet, project_id)
+            if project_id not in unshelving:
+                return _ProjectQuota(quota.left)
+            return _ProjectQuota(
+                quota.left, quotas.counts_shelved_servers(cloud, project_id, quota)
+            )
+        return None
+
+    projects = sorted({job.project_id for job in jobs})
+    return {key: found for key, found in zip(projects, Calls(cloud).each(of, projects)) if found}

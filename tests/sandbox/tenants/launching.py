@@ -10,7 +10,7 @@ import fixtures
 import tenacity
 import yaml
 
-from nvlink_sched.cloud import availability, writes
+from nvlink_sched.cloud import middleware, writes
 from nvlink_sched.operations import launch
 from nvlink_sched.sandbox import options
 from nvlink_sched.sandbox.cloud import Sandbox
@@ -55,7 +55,7 @@ class Launching:
         expected = [("gpu.h100.x4", 4, True), ("gpu.gb200.x4", 1, False)]
         self.assertEqual(expected, [(f["name"], f["available"], f["fits"]) for f in found])
         # Without the forecast, Nova refuses the first model, and its dead servers are deleted.
-        with mock.patch.object(availability, "read", return_value=None):
+        with mock.patch.object(middleware, "availability", return_value=None):
             second = self.launch(need)
         self.assertEqual(["gb200", "h100"], [job.rows[0]["model"] for job in (first, second)])
         self.assertEqual(sorted(r["id"] for r in first.rows + second.rows), self.all_servers())

@@ -12,7 +12,7 @@ import testtools
 from nvlink_sched.fleet import snapshot
 from nvlink_sched.model import specs
 from nvlink_sched.model.topology import NicSpec
-from nvlink_sched.operations.verify import compare, inside, results
+from nvlink_sched.operations.verify import inside, results
 from tests import guest_shell, machines, samples
 from tests.unit.operations.publish import clouds
 from tests.unit.topology import output
@@ -35,7 +35,7 @@ def promise(kind, gpus=None, clique=None, extra=None):
     """Of all a host's devices, or of some of its GPUs."""
     host = clouds.host("h1", kind, clique)
     devices = host.devices if gpus is None else [host.gpus[index] for index in gpus]
-    return compare.Promise(snapshot.Flavor("f", "f", 1, 1, extra_specs=extra or {}), host, devices)
+    return results.Promise(snapshot.Flavor("f", "f", 1, 1, extra_specs=extra or {}), host, devices)
 
 
 def nvidia(machine):

@@ -1,4 +1,4 @@
-"""The options that describe a job's servers, which ``launch`` and ``job submit`` share."""
+"""The options that select a flavor and describe a job's servers, which several commands share."""
 
 from __future__ import annotations
 
@@ -6,19 +6,63 @@ import argparse
 from typing import TYPE_CHECKING
 
 from nvlink_sched import exceptions
-from nvlink_sched.cli.common import arguments, selector_options
-from nvlink_sched.cli.common.arguments import COUNT, REPEATED
-
-if TYPE_CHECKING:
-    from nvlink_sched.operations import jobs
+from nvlink_sched.cli.common import arguments
+from nvlink_sched.cli.common.arguments import COUNT, NAME_LIST, REPEATED
+from nvlink_sched.fleet import selectors
 
 _MAX_USER_DATA = 65535 // 4 * 3
 """Nova's limit, before base64."""
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
+def add_selector_options(parser: argparse.ArgumentParser, need_gpus: bool) -> None:
+    group = parser.add_argument_group("what the job needs")
+    size = group.add_mutually_exclusive_group(required=True) if need_gpus else group
+    if need_gpus:
+        size.add_argument("--flavor", help="this flavor, by name or id, instead of selecting one")
+    size.add_argument(
+        "--gpus",
+        help="GPUs of each server, at least; all are of one model and in one NVLink group",
+        **COUNT,
+    )
+    group.add_argument("--count", default=1, help="servers (default: 1)", **COUNT)
+    group.add_argument(
+        "--same-clique", action="store_true", help="all servers in one multi-node NVLink domain"
+    )
+    group.add_argument(
+        "--min-gpu-memory", metavar="SIZE", type=arguments.mib, help="of each GPU, such as 40G"
+    )
+    group.add_argument(
+        "--allow-slice", action="store_true", help="a part of a GPU will do, in place of one GPU"
+    )
+    for option, text in (
+        ("--model", "GPU models, best first, such as a100,h100"),
+        ("--vendor", "such as nvidia or amd"),
+        ("--architecture", "such as hopper"),
+    ):
+        group.add_argument(option, metavar="NAME,...", help=text, **NAME_LIST)
+    arguments.add_zone(group, "availability_zone", "only this zone")
+
+
+def selector(args: argparse.Namespace) -> selectors.Selector:
+    return selectors.Selector(
+        gpus=args.gpus,
+        models=tuple(args.model),
+        min_memory_mib=args.min_gpu_memory,
+        vendors=tuple(args.vendor),
+        architectures=tuple(args.architecture),
+        same_clique=args.same_clique or bool(vars(args).get("segment_size")),
+        flavor=vars(args).get("flavor"),
+        allow_slice=args.allow_slice,
+    )
+
+
+if TYPE_CHECKING:
+    from nvlink_sched.operations import jobs
+
+
+def add_server_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="several servers get NAME-1, NAME-2, ...")
-    selector_options.add_options(parser, need_gpus=True)
+    add_selector_options(parser, need_gpus=True)
 
     group = parser.add_argument_group("the servers")
     add = group.add_argument
