@@ -23,7 +23,9 @@ R = TypeVar("R")
 VERSIONS = {
     "compute": "2.87",
     "placement": "1.36",
-    **dict.fromkeys(("identity", "image", "network")),
+    "identity": None,
+    "image": None,
+    "network": None,
 }
 WORKERS = 8
 """Under the ten connections that the SDK keeps for each endpoint."""
@@ -41,8 +43,8 @@ def proxy(connection: Connection, service: str) -> Any:
         region = connection.config.get_region_name(service) or None
         if not catalog.get_urls(service_type=service, interface=interface, region_name=region):
             elsewhere = catalog.get_urls(service_type=service, interface=interface)
-            for url in (elsewhere or catalog.get_urls(service_type=service))[:1]:
-                connection.config.config.setdefault("identity_endpoint_override", url)
+            if urls := elsewhere or catalog.get_urls(service_type=service):
+                connection.config.config.setdefault("identity_endpoint_override", urls[0])
     return getattr(connection, service)
 
 

@@ -37,7 +37,13 @@ def connect(
     """
 
     def password(prompt: str | None = None) -> str:
-        return _password(cloud, os_password)
+        found = os.environ.get("OS_PASSWORD") if os_password else None
+        if not found and sys.stdin is not None and sys.stdin.isatty():
+            found = getpass.getpass(f"Password for {cloud or 'OpenStack'}: ")
+        if not found:
+            remedy = ", or set OS_PASSWORD" if os_password else ""
+            raise exceptions.Error(f"No password: put it in clouds.yaml{remedy}.")
+        return found
 
     def settings(validate: bool) -> Any:
         loader = config.OpenStackConfig(app_name="nvlink-sched", pw_func=password)
@@ -65,16 +71,6 @@ def connect_with(settings: Callable[[bool], Any]) -> Connection:
     if session.timeout is None:
         session.timeout = TIMEOUT_S
     return connection
-
-
-def _password(cloud: str | None, from_environment: bool) -> str:
-    password = os.environ.get("OS_PASSWORD") if from_environment else None
-    if not password and sys.stdin is not None and sys.stdin.isatty():
-        password = getpass.getpass(f"Password for {cloud or 'OpenStack'}: ")
-    if not password:
-        remedy = ", or set OS_PASSWORD" if from_environment else ""
-        raise exceptions.Error(f"No password: put it in clouds.yaml{remedy}.")
-    return password
 
 
 def status(error: BaseException) -> int | None:

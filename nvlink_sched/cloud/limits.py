@@ -70,7 +70,9 @@ class Limits:
             if each.region_id == region
         }
         # Keystone takes a project's limit only for a resource that has a default.
-        for each in from_keystone(self._identity.limits, service_id=service) if defaults else ():
+        if not defaults:
+            return
+        for each in from_keystone(self._identity.limits, service_id=service):
             if each.project_id and each.region_id == region:
                 entry = _Entry(each.id, each.resource_limit)
                 self._entries[each.project_id, each.resource_name] = entry

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Mapping, NamedTuple
 
 from keystoneauth1 import exceptions as keystone
@@ -98,7 +97,8 @@ def own_usage(cloud: Connection) -> dict[str, int] | None:
 
     None where Placement does not tell, as in a cloud that keeps it from tenants.
     """
-    with contextlib.suppress(*_NO_ANSWER):
+    try:
         answer = Calls(cloud).get("placement", "/usages", project_id=cloud.current_project_id)
-        return dict(answer["usages"])
-    return None
+    except _NO_ANSWER:
+        return None
+    return dict(answer["usages"])

@@ -21,10 +21,6 @@ _ON_EVERY_DEVICE = "COMPUTE_MANAGED_PCI_DEVICE"
 _INVENTORY = ("total", "reserved", "allocation_ratio", "min_unit", "max_unit", "step_size")
 
 
-def _get(calls: Calls, path: str, **query: object) -> Any:
-    return calls.get("placement", path, **query)
-
-
 def _detail(calls: Calls, provider: str, part: str) -> Any:
     body = calls.find("placement", f"/resource_providers/{provider}/{part}")
     return body[part] if body else {}
@@ -35,7 +31,7 @@ def hosts(calls: Calls, earlier: Iterable[snapshot.Host] = ()) -> list[snapshot.
 
     :param earlier: the hosts of an earlier read. Their inventories serve again where they agree.
     """
-    providers = _get(calls, "/resource_providers")["resource_providers"]
+    providers = calls.get("placement", "/resource_providers")["resource_providers"]
     names = {each["uuid"]: each["name"] for each in providers}
     trees: dict[str, dict[str, str]] = {}
     for each in providers:
@@ -109,7 +105,7 @@ def _summaries(calls: Calls, trees: Mapping[str, Mapping[str, str]]) -> dict[str
     # A host answers if it has one unit left of any of these.
     for name in ("VCPU", "MEMORY_MB", "DISK_GB", "PCPU"):
         if missed:
-            answer = _get(calls, "/allocation_candidates", resources=f"{name}:1")
+            answer = calls.get("placement", "/allocation_candidates", resources=f"{name}:1")
             found.update(answer["provider_summaries"])
             missed = [root for root in missed if root not in found]
     if missed:
@@ -135,11 +131,13 @@ def _stock(calls: Calls, device: str) -> dict[str, dict[str, int]]:
 
 def _device_traits(calls: Calls, devices: list[str]) -> dict[str, list[str]]:
     """Asks by device or by trait, whichever takes fewer calls."""
-    names = _get(calls, "/traits", associated="true")["traits"]
+    names = calls.get("placement", "/traits", associated="true")["traits"]
     if len(devices) <= len(names):
         return dict(zip(devices, calls.each(lambda d: _detail(calls, d, "traits"), devices)))
     found: dict[str, list[str]] = {device: [] for device in devices}
-    answers = calls.each(lambda name: _get(calls, "/resource_providers", required=name), names)
+    answers = calls.each(
+        lambda name: calls.get("placement", "/resource_providers", required=name), names
+    )
     for name, answer in zip(names, answers):
         for provider in answer["resource_providers"]:
             found.get(provider["uuid"], []).append(name)
@@ -149,7 +147,7 @@ def _device_traits(calls: Calls, devices: list[str]) -> dict[str, list[str]]:
 def consumers(calls: Calls, ids: Iterable[str]) -> dict[str, snapshot.Consumer]:
     """Those of ``ids`` that hold anything."""
     wanted = sorted(set(ids))
-    bodies = calls.each(lambda consumer: _get(calls, f"/allocations/{consumer}"), wanted)
+    bodies = calls.each(lambda consumer: calls.get("placement", f"/allocations/{consumer}"), wanted)
     return {
         consumer: snapshot.Consumer(
             consumer,

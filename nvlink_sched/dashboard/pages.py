@@ -22,6 +22,13 @@ class Search(tables.FilterAction):
     filter_choices = (("text", _("Contains"), True),)
 
 
+class SearchableMeta:
+    """A base for the ``Meta`` of a table that has a search box and no checkboxes."""
+
+    table_actions: tuple[type, ...] = (Search,)
+    multi_select = False
+
+
 class Table(tables.DataTable):
     """Its rows come one page at a time, by number: a marker's row may be gone by the next page."""
 

@@ -74,9 +74,9 @@ def statement(
     lines = []
     for project, model in {*hours, *held}:
         if project_id in (None, project):
-            name = snapshot.projects.get(project, "")
-            shown = round(hours.get((project, model), 0.0), 4)
-            lines.append(Line(project, name, model, held[project, model], shown))
+            name, now = snapshot.projects.get(project, ""), held[project, model]
+            rounded = round(hours.get((project, model), 0.0), 4)
+            lines.append(Line(project, name, model, gpus_now=now, gpu_hours=rounded))
     return Statement(lines, usage.resized(lives, during))
 
 

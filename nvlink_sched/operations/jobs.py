@@ -24,6 +24,7 @@ MAX_SEGMENTS = 256
 SEGMENT_KEY = "nvlink_segment"
 """In a server's metadata: the number of its segment, from 1."""
 _NO_HOST = "No valid host was found."
+_ABOUT_QUOTA = re.compile("[Qq]uota|over limit|number of ports exceeded")
 
 
 class Failed(exceptions.Error):
@@ -145,9 +146,7 @@ def send(cloud: Connection, path: str, body: Mapping[str, Any]) -> None:
         said = " ".join(str(error.details).split())
         if error.response is not None and refusals.HEADER in error.response.headers:
             raise exceptions.DoesNotFit(said) from error
-        if error.status_code == 403 and re.search(
-            "[Qq]uota|over limit|number of ports exceeded", said
-        ):
+        if error.status_code == 403 and _ABOUT_QUOTA.search(said):
             raise OverQuota(_over_quota(said)) from error
         raise
 
@@ -170,10 +169,9 @@ class LaunchAttempt:
 
         :raises exceptions.DoesNotFit: for want of GPUs or of quota.
         """
+        tags = [self.tag, *self._job.tags]
         try:
-            for each in creates(
-                body, flavor_id, [self.tag, *self._job.tags], self._job.segment_size
-            ):
+            for each in creates(body, flavor_id, tags, self._job.segment_size):
                 # Cut short, the call would make its servers after the clean-up had looked.
                 with signals.deferred():
                     send(self._cloud, "/servers", each)
@@ -218,7 +216,7 @@ def _segment(server: Mapping[str, Any], number: int, count: int) -> dict[str, An
     """To the scheduler, each create request is a job of its own, and so gets a clique."""
     return {
         **server,
-        "name": f"{server['name']}-{number}" + "-1" * (count == 1),
+        "name": f"{server['name']}-{number}" + ("-1" if count == 1 else ""),
         "min_count": count,
         "max_count": count,
         "metadata": {**server.get("metadata", {}), SEGMENT_KEY: str(number)},

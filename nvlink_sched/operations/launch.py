@@ -114,7 +114,7 @@ def _offers(
     def question(cloud: Connection) -> tuple[list[offers.FlavorOffer], dict[str, Any]]:
         flavors = offers.flavors(cloud)
         visible.extend(flavors)
-        return offers.read(cloud, selector, job.zone, flavors), jobs.request(cloud, job)
+        return offers.of(cloud, selector.select(flavors), job.zone), jobs.request(cloud, job)
 
     found = [_Option(answer, offer) for answer in ask_clouds(question) for offer in answer.value[0]]
     for sentence in selector.unknown_models(visible):

@@ -42,7 +42,7 @@ def explain(cloud: Connection, subject: str, count: int, zone: str | None) -> li
 
 
 def _launch_now(cloud: Connection, flavor: Flavor, count: int, zone: str | None) -> Iterator[Row]:
-    chosen = offers.read(cloud, selectors.Selector(flavor=flavor.id), zone, [flavor])
+    chosen = offers.of(cloud, selectors.Selector(flavor=flavor.id).select([flavor]), zone)
     if not chosen:
         yield Row("flavor", False, f"{flavor.name} asks for no GPUs.")
         return

@@ -85,16 +85,6 @@ def flavors(cloud: Connection, of_all_projects: bool = False) -> list[Flavor]:
     return read_nova.visible_flavors(cloud, of_all_projects)
 
 
-def read(
-    cloud: Connection,
-    selector: selectors.Selector,
-    zone: str | None = None,
-    among: Sequence[Flavor] | None = None,
-) -> list[FlavorOffer]:
-    """Best first. :param among: what ``flavors`` gave, if it has been asked already."""
-    return of(cloud, selector.select(flavors(cloud) if among is None else among), zone)
-
-
 def of(
     cloud: Connection, chosen: Sequence[selectors.GpuFlavor], zone: str | None = None
 ) -> list[FlavorOffer]:

@@ -9,7 +9,7 @@ from openstack.connection import Connection
 from nvlink_sched import exceptions
 from nvlink_sched.cloud import limits, quotas
 from nvlink_sched.fleet import fleet, selectors
-from nvlink_sched.fleet.snapshot import Snapshot
+from nvlink_sched.fleet.snapshot import Limit, Snapshot
 from nvlink_sched.operations import offers
 from nvlink_sched.reports import usage
 
@@ -45,8 +45,8 @@ def plan(
     :param wanted: limits by model. None removes the project's own.
     """
     classes = fleet.model_classes(snapshot)
-    for model in sorted(set(wanted) - set(classes)):
-        raise exceptions.Error(f"No host has {model} GPUs. There are {', '.join(classes)}.")
+    if unknown := set(wanted) - set(classes):
+        raise exceptions.Error(f"No host has {min(unknown)} GPUs. There are {', '.join(classes)}.")
     held = usage.gpus_now(snapshot)
     return [
         Step(model, change, held[change.project_id or "", model])
@@ -67,12 +67,13 @@ def show(snapshot: Snapshot, known: limits.Limits, project_id: str | None = None
     rows = []
     for model, resource_class in fleet.model_classes(snapshot).items():
         if not project_id:
-            rows.append(Row(None, EVERYONE, model, None, *_limit(known, None, resource_class)))
+            default = known.in_force(None, resource_class)
+            rows.append(_row(None, EVERYONE, model, gpus_now=None, limit=default))
         holders = {project for project, held_model in held if held_model == model}
         for project in [project_id] if project_id else holders | known.projects(resource_class):
-            limit = _limit(known, project, resource_class)
+            limit = known.in_force(project, resource_class)
             name = snapshot.projects.get(project, "")
-            rows.append(Row(project, name, model, held[project, model], *limit))
+            rows.append(_row(project, name, model, gpus_now=held[project, model], limit=limit))
     return sorted(rows, key=lambda row: (row.project_id is not None, row.project, row.model))
 
 
@@ -82,21 +83,18 @@ def show_own(cloud: Connection, known: limits.Limits) -> list[Row]:
     login = auth.get_access(cloud.session)
     classes = {f.model: f.resource_class for f in selectors.gpu_flavors(offers.flavors(cloud))}
     held = quotas.own_usage(cloud)
-    return [
-        Row(
-            login.project_id,
-            login.project_name,
-            model,
-            None if held is None else held.get(resource_class, 0),
-            *_limit(known, login.project_id, resource_class),
-        )
-        for model, resource_class in classes.items()
-    ]
+    rows = []
+    for model, resource_class in classes.items():
+        now = None if held is None else held.get(resource_class, 0)
+        limit = known.in_force(login.project_id, resource_class)
+        rows.append(_row(login.project_id, login.project_name, model, gpus_now=now, limit=limit))
+    return rows
 
 
-def _limit(known: limits.Limits, project_id: str | None, resource_class: str) -> tuple[int, str]:
-    """The limit that applies, and its source."""
-    found = known.in_force(project_id, resource_class)
-    if found is None:
-        return limits.UNLIMITED, "unset"
-    return found.limit, "project" if found.project_id else "default"
+def _row(
+    project_id: str | None, name: str, model: str, gpus_now: int | None, limit: Limit | None
+) -> Row:
+    if limit is None:
+        return Row(project_id, name, model, gpus_now, limit=limits.UNLIMITED, source="unset")
+    source = "project" if limit.project_id else "default"
+    return Row(project_id, name, model, gpus_now, limit=limit.limit, source=source)

@@ -107,7 +107,7 @@ class Client:
         given = parse.urlencode({key: value for key, value in query.items() if value is not None})
         try:
             response = self._cloud.session.request(
-                f"{self._url}{path}{'?' * bool(given)}{given}",
+                f"{self._url}{path}?{given}" if given else f"{self._url}{path}",
                 method,
                 data=None if body is None else msgspec.json.encode(body),
                 headers={"Content-Type": "application/json"},
@@ -135,10 +135,9 @@ class Client:
 
     def _send_with_trust(self, path: str, body: schema.NewJob | schema.Resumption) -> schema.Job:
         trust_id = self._make_trust(self.call("GET", "/info", schema.Info))
+        body = msgspec.structs.replace(body, trust_id=trust_id)
         try:
-            return self.call(
-                "POST", path, schema.Job, msgspec.structs.replace(body, trust_id=trust_id)
-            )
+            return self.call("POST", path, schema.Job, body)
         except Unavailable as error:
             # If the job is not there, the queue deletes the trust in time.
             raise Unavailable(f"{error} See 'job list' before you try again.") from error
@@ -224,8 +223,8 @@ class Client:
     ) -> schema.Usage:
         """Without a project: of all for one who may see that, and else of the caller's."""
         query = {"start": start.isoformat(), "end": end.isoformat(), "by": by}
-        with contextlib.suppress(Forbidden):
-            if not project_id:
+        if not project_id:
+            with contextlib.suppress(Forbidden):
                 return self.call("GET", "/usage", schema.Usage, None, all_projects="true", **query)
         return self.call("GET", "/usage", schema.Usage, None, project_id=project_id, **query)
 

@@ -35,16 +35,13 @@ def _in_group(fleet: Fleet, alone: JobNeed, group: Group) -> JobNeed:
     occupied = [inventory for inventory in inventories if on_host[inventory.name]]
     if alone.demand.one_clique and occupied:
         cliques = {fit.clique(alone.demand, inventory) for inventory in occupied}
-        near = (
-            inventory for inventory in inventories if fit.clique(alone.demand, inventory) in cliques
-        )
-        alone = alone._replace(hosts=frozenset(inventory.id for inventory in near))
+        near = (each.id for each in inventories if fit.clique(alone.demand, each) in cliques)
+        alone = alone._replace(hosts=frozenset(near))
+    occupied_ids = frozenset(inventory.id for inventory in occupied)
     if group.policy == "affinity":
-        hosts = frozenset(inventory.id for inventory in occupied)
-        return alone._replace(one_host=True, hosts=hosts or alone.hosts)
+        return alone._replace(one_host=True, hosts=occupied_ids or alone.hosts)
     if group.policy == "anti-affinity":
-        avoid = frozenset(inventory.id for inventory in occupied)
-        return alone._replace(per_host=group.max_per_host, avoid=avoid)
+        return alone._replace(per_host=group.max_per_host, avoid=occupied_ids)
     return alone
 
 

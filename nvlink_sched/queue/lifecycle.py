@@ -39,9 +39,9 @@ class Stage(NamedTuple):
     """What the tenant reads, after the job's own message on how it got here."""
     deadlines: Callable[[JobRecord, Any], list[Deadline]]
     """Takes the job, and the options of ``[queue]``."""
-    way_out: Callable[[JobRecord, Any], Transition] | None
+    way_out: Callable[[JobRecord, Any], Transition] | None = None
     """Where a phase that stops servers leads, once they are off."""
-    on_cancel: Phase | None
+    on_cancel: Phase | None = None
     """None where a cancel changes only where the way out leads, or the job is over."""
 
 
@@ -143,28 +143,24 @@ LIFE: Mapping[Phase, Stage] = {
         state="waiting",
         sentence="It waits for its turn.",
         deadlines=_in_line,
-        way_out=None,
         on_cancel=Phase.CANCELLED,
     ),
     Phase.PREEMPTED: Stage(
         state="preempted",
         sentence="It was preempted, and waits for its turn.",
         deadlines=_in_line,
-        way_out=None,
         on_cancel=Phase.CANCELLED,
     ),
     Phase.ASKING: Stage(
         state="starting",
         sentence="Nova is being asked for its servers.",
         deadlines=_asking,
-        way_out=None,
         on_cancel=Phase.UNDOING,
     ),
     Phase.BUILDING: Stage(
         state="starting",
         sentence="Its servers are starting.",
         deadlines=_building,
-        way_out=None,
         on_cancel=Phase.UNDOING,
     ),
     Phase.UNDOING: Stage(
@@ -172,25 +168,17 @@ LIFE: Mapping[Phase, Stage] = {
         sentence="The servers of this start are being stopped.",
         deadlines=_stopping,
         way_out=_after_a_failed_start,
-        on_cancel=None,
     ),
-    Phase.RUNNING: Stage(
-        state="running",
-        sentence="",
-        deadlines=_running,
-        way_out=None,
-        on_cancel=Phase.STOPPING,
-    ),
+    Phase.RUNNING: Stage("running", sentence="", deadlines=_running, on_cancel=Phase.STOPPING),
     Phase.STOPPING: Stage(
         state="running",
         sentence="Its servers are being stopped.",
         deadlines=_stopping,
         way_out=_after_a_run,
-        on_cancel=None,
     ),
-    Phase.ENDED: Stage("ended", sentence="", deadlines=_over, way_out=None, on_cancel=None),
-    Phase.FAILED: Stage("failed", sentence="", deadlines=_over, way_out=None, on_cancel=None),
-    Phase.CANCELLED: Stage("cancelled", sentence="", deadlines=_over, way_out=None, on_cancel=None),
+    Phase.ENDED: Stage("ended", sentence="", deadlines=_over),
+    Phase.FAILED: Stage("failed", sentence="", deadlines=_over),
+    Phase.CANCELLED: Stage("cancelled", sentence="", deadlines=_over),
 }
 
 

@@ -52,10 +52,9 @@ def serve(conf: cfg.ConfigOpts, has_started: Callable[[], object] = lambda: None
     server = _listen(conf, database, logins, watcher) if conf.serve_api else None
     has_started()
     copy = f"{socket.gethostname()[:200]}:{os.getpid()}:{secrets.token_hex(2)}"
+    context = Context(conf.queue, database, logins, copy)
     try:
-        Engine(
-            Context(conf.queue, database, logins, copy), options.policy_settings(conf), watcher
-        ).run(stop)
+        Engine(context, options.policy_settings(conf), watcher).run(stop)
     finally:
         if server:
             server.stop()

@@ -110,7 +110,7 @@ def check_request(cloud: Connection, body: Mapping[str, Any], terms: Terms, quot
     with contextlib.suppress(sdk.ServiceDisabledException, keystone.EndpointNotFound):
         if server["networks"] != "none":
             full.append(_check_networks(calls, server))
-    for sentence in filter(None, full):
+    if sentence := next(filter(None, full), None):
         raise QuotaFull(sentence)
 
 
@@ -166,8 +166,8 @@ def _check_networks(calls: Calls, server: Mapping[str, Any]) -> str | None:
 
     named = {each["name"] for each in server.get("security_groups", ())} - {"default"}
     groups = listed("security-groups", fields=["id", "name"]) if named else []
-    for name in sorted(named - {each[field] for each in groups for field in ("id", "name")}):
-        raise Unmet(f"There is no security group {quote(name)}.")
+    if missing := named - {each[field] for each in groups for field in ("id", "name")}:
+        raise Unmet(f"There is no security group {quote(min(missing))}.")
 
     most = calls.get("network", f"/quotas/{project_id}")["quota"].get("port", -1)
     if most < 0:

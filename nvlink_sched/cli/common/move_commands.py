@@ -69,6 +69,3 @@ class MovingCommand(snapshots.GpuLister):
             self.note(outcomes.REBOOTS)
             self.note("This is the plan. Add --apply to carry it out.")
         return outcomes.planned(fleet, moves)
-
-    def row(self, fleet: Fleet, move: Move, status: str, note: str = "") -> Row:
-        return outcomes.row(fleet, move, status, note)

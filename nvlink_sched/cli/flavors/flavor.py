@@ -66,7 +66,7 @@ class Find(base.Lister):
         def question(cloud: Connection) -> list[offers.FlavorOffer]:
             flavors = offers.flavors(cloud)
             visible.extend(flavors)
-            found = offers.read(cloud, selector, args.availability_zone, flavors)
+            found = offers.of(cloud, selector.select(flavors), args.availability_zone)
             return offers.within_quota(cloud, found)
 
         answers = cloud_options.ask(self, args, question)
@@ -84,16 +84,10 @@ class Find(base.Lister):
         if None in fits:
             self.note("Where 'fits' has no value, the cloud does not tell what is free.")
 
-        rows = [
-            (
-                str(target),
-                *_row(offer.gpu_flavor),
-                offer.room,
-                offer.fits(count),
-                offer.allowed.servers,
-            )
-            for target, offer in found
-        ]
+        rows = []
+        for target, offer in found:
+            room = (offer.room, offer.fits(count), offer.allowed.servers)
+            rows.append((str(target), *_row(offer.gpu_flavor), *room))
         first = 0 if args.clouds or args.regions else 1
         columns = ("cloud", *_COLUMNS, "available", "fits", "quota_allows")
         return columns[first:], [row[first:] for row in rows]

@@ -78,7 +78,7 @@ class Capacity(base.Lister):
             columns = ["cloud", *capacity.ModelRow._fields]
         else:
             columns = ["cloud", args.by, *capacity.FlavorRow._fields[1:]]
-        hidden = {0} if not several else set()
+        hidden = set() if several else {0}
         if args.by == "flavor":
             hidden.add(1)
         if args.formatter == "table" and not args.columns:

@@ -7,7 +7,6 @@ import argparse
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments, escaping, snapshots
 from nvlink_sched.fleet import fleet
-from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.reports import hosts, picture
 
 
@@ -31,7 +30,7 @@ class List(base.Lister):
     def take_action(self, args: argparse.Namespace) -> base.Table:
         snapshot = snapshots.read(self, args)
         snapshots.note_if_empty(self, snapshot)
-        Fleet(snapshot).check_zone(args.zone)
+        fleet.Fleet(snapshot).check_zone(args.zone)
         wanted = (host for host in snapshot.gpu_hosts if args.zone in (None, host.zone))
         return hosts.HostRow._fields, [hosts.summary(snapshot, host) for host in wanted]
 

@@ -54,9 +54,8 @@ class Convert(move_commands.MovingCommand):
         if not rows:
             self.note(f"{name} is as the topology file says.")
         elif left == {"host"}:
-            steps = convert_plan.host_steps(
-                convert_plan.changes(kind, name, host), name, args.topology
-            )
+            changes = convert_plan.changes(kind, name, host)
+            steps = convert_plan.host_steps(changes, name, args.topology)
             for line in (f"These GPUs are empty. On {name}:", *steps, "Then run this again."):
                 self.note(line)
         elif left and args.apply:

@@ -84,7 +84,7 @@ class Defrag(move_commands.MovingCommand):
                 f"fits. `explain {flavor.name}` shows what is in the way."
             )
         elif not plan.moves:
-            self.note(f"{flavor.name} fits on {where} with no {'further ' * bool(begun)}move.")
+            self.note(f"{flavor.name} fits on {where} with no {'further ' if begun else ''}move.")
         else:
             least = "the fewest possible" if plan.proven else "the fewest that the search found"
             kind = "all of stopped servers" if plan.only_stopped else least

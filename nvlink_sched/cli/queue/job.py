@@ -100,6 +100,7 @@ class Submit(_OfOneJob):
             self.note(sentence)
         refusals = []
         for answer in answers:
+            target = str(answer.target)
             queue, flavors = answer.value[0], selector.select(answer.value[1])
             new.flavors = [each.flavor.id for each in flavors[:16]]
             new.reservation_id = args.reservation and queue.reservation(args.reservation).id
@@ -108,11 +109,9 @@ class Submit(_OfOneJob):
                     raise exceptions.DoesNotFit(selectors.NO_MATCH)
                 job = queue.submit(new)
             except exceptions.DoesNotFit as refusal:
-                refusals.append(
-                    f"{answer.target}: {refusal}" if str(answer.target) else str(refusal)
-                )
+                refusals.append(f"{target}: {refusal}" if target else str(refusal))
                 continue
-            where = f" in {answer.target}" if str(answer.target) else ""
+            where = f" in {target}" if target else ""
             self.note(f"Submitted job {job.id}{where}.")
             return queue_commands.shown(self.wait_for_start(queue, job) if args.wait else job)
         raise exceptions.DoesNotFit("\n".join(refusals))
@@ -170,11 +169,8 @@ class List(base.Lister):
 
     def take_action(self, args: argparse.Namespace) -> Any:
         columns = (*_LISTED, "project_id") if args.all_projects else _LISTED
-        jobs = map(
-            queue_commands.plain,
-            queue_commands.client(self).jobs(**queue_commands.list_query(args)),
-        )
-        return columns, [[job[name] for name in columns] for job in jobs]
+        jobs = queue_commands.client(self).jobs(**queue_commands.list_query(args))
+        return columns, [[job[name] for name in columns] for job in map(queue_commands.plain, jobs)]
 
 
 class Cancel(_OfOneJob):

@@ -207,7 +207,8 @@ class Simulate(base.Lister):
         rows: list[Any] = []
         for name in args.policy:
             result = replay.Replay(cluster, policies.BY_NAME[name], dict(args.share)).run(possible)
-            rows += (
-                summary.by_team(name, result) if args.by == "team" else [summary.of(name, result)]
-            )
+            if args.by == "team":
+                rows += summary.by_team(name, result)
+            else:
+                rows.append(summary.of(name, result))
         return (summary.TeamRow if args.by == "team" else summary.PolicyRow)._fields, rows

@@ -43,13 +43,13 @@ class Create(base.ShowOne):
         start = args.start or datetime.datetime.now(datetime.timezone.utc)
         end = args.end or client.period(start, args.length)[1]
         new = schema.NewReservation(
-            args.name,
-            args.flavor,
-            start,
-            end,
-            args.count,
-            args.availability_zone,
-            args.segment_size,
+            name=args.name,
+            flavor=args.flavor,
+            start=start,
+            end=end,
+            count=args.count,
+            availability_zone=args.availability_zone,
+            segment_size=args.segment_size,
         )
         asked = queue.reserve(new)
         booking = queue_commands.until(
@@ -72,9 +72,8 @@ class List(base.Lister):
         from nvlink_sched.queue import schema
 
         found = queue_commands.client(self).reservations(**queue_commands.list_query(args))
-        return schema.Reservation.__struct_fields__, [
-            queue_commands.shown(each)[1] for each in found
-        ]
+        rows = [queue_commands.shown(each)[1] for each in found]
+        return schema.Reservation.__struct_fields__, rows
 
 
 class Delete(base.ShowOne):

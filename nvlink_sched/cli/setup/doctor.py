@@ -55,8 +55,8 @@ class Doctor(nova_conf_options.Paragraphs):
 def _unchecked(evidence: Evidence) -> str:
     from nvlink_sched.doctor.evidence import CONTROLLERS
 
-    missing = ["the cloud"] * (evidence.snapshot is None)
-    missing += ["the topology"] * (evidence.topology is None)
+    inputs = {"the cloud": evidence.snapshot, "the topology": evidence.topology}
+    missing = [name for name, value in inputs.items() if value is None]
     missing += [f"nova-{role}'s nova.conf" for role in CONTROLLERS if not evidence.running(role)]
     given = (evidence.kind(service.host) for service in evidence.running("compute"))
     seen = {found[1] for found in given if found}

@@ -262,15 +262,13 @@ class Show(_Derives, base.Lister):
         for kind in topology.kinds:
             gpus = {gpu.index: gpu for gpu in kind.gpus}
             for gpu, slicing in kind.sliced:
-                rows.append(
-                    (kind.name, "slices", [gpu.index], slicing.model(gpu.model), slicing.vfs)
-                )
+                gpu_model = slicing.model(gpu.model)
+                rows.append((kind.name, "slices", [gpu.index], gpu_model, slicing.vfs))
             for word, groups in (("mesh", kind.unsliced.meshes), ("set", kind.unsliced.sets)):
                 for group in model.in_order(groups):
                     addresses = [gpus[index].address for index in group if gpus[index].address]
-                    rows.append(
-                        (kind.name, word, list(group), gpus[group[0]].model or None, addresses)
-                    )
+                    gpu_model = gpus[group[0]].model
+                    rows.append((kind.name, word, list(group), gpu_model or None, addresses))
         return ("host_kind", "kind", "gpus", "model", "addresses"), rows
 
 

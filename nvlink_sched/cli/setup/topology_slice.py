@@ -97,7 +97,9 @@ def _changed(kind: model.HostKind, args: argparse.Namespace, survey: Survey) -> 
         chosen = slice_cost.cheapest(kind, able, args.cheapest)
     if unknown := set(chosen) - {gpu.index for gpu in kind.gpus}:
         raise exceptions.Error(f"{kind.name} has no GPU {names.ranges(unknown)}.")
-    wish = slicing.Wish(profile, args.count, args.vgpu_type, args.form, args.vf_offset)
+    wish = slicing.Wish(
+        profile, args.count, args.vgpu_type, form=args.form, vf_offset=args.vf_offset
+    )
 
     def changed(gpu: model.GpuSpec) -> model.GpuSpec:
         if args.whole:

@@ -70,7 +70,7 @@ class Verify(snapshots.GpuLister):
             )
         host = None if args.host is None else fleet.find_host(snapshot, args.host)
 
-        made = servers.Servers(cloud, snapshot, args.image, args.network, args.timeout)
+        made = servers.Servers(cloud, snapshot, args.image, args.network, timeout_s=args.timeout)
         self.note(f"The servers of this run have the tag {made.tag}.")
         if others := made.of_other_runs():
             self.note(

@@ -30,11 +30,9 @@ class Hosts(pages.Table):
         lambda host: host.free_slices if host.slices else None, verbose_name=_("Free Slices")
     )
 
-    class Meta:
+    class Meta(pages.SearchableMeta):
         name = "gpu_hosts"
         verbose_name = _("Hosts")
-        table_actions = (pages.Search,)
-        multi_select = False
 
 
 class Gpus(pages.Table):
@@ -82,12 +80,10 @@ class Capacity(pages.Table):
     free_gpus = tables.Column("free_gpus", verbose_name=_("Free GPUs"))
     stranded_gpus = tables.Column("stranded_gpus", verbose_name=_("Stranded GPUs"))
 
-    class Meta:
+    class Meta(pages.SearchableMeta):
         name = "gpu_capacity"
         verbose_name = _("Servers That Would Launch Now")
         hidden_title = False
-        table_actions = (pages.Search,)
-        multi_select = False
 
 
 class Findings(pages.Table):
@@ -99,11 +95,9 @@ class Findings(pages.Table):
     problem = tables.Column("problem", verbose_name=_("Problem"), filters=(times.localize_report,))
     remedy = tables.Column("remedy", verbose_name=_("Remedy"))
 
-    class Meta:
+    class Meta(pages.SearchableMeta):
         name = "gpu_findings"
         verbose_name = _("Findings")
-        table_actions = (pages.Search,)
-        multi_select = False
 
 
 class ProjectRow(NamedTuple):
@@ -153,11 +147,9 @@ class Projects(pages.Table):
         help_text=_("Below 1 for a project that has had more than its share."),
     )
 
-    class Meta:
+    class Meta(pages.SearchableMeta):
         name = "gpu_projects"
         verbose_name = _("Queue")
-        table_actions = (pages.Search,)
-        multi_select = False
 
 
 class Jobs(jobs.Jobs):

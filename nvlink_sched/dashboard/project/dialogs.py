@@ -184,10 +184,9 @@ class ReserveForm(pages.Form):
 
     def carry_out(self, request: Any, data: Mapping[str, Any]) -> str:
         queue, start = session.queue(request), data["start"] or timezone.now()
-        period = client.period(start, data["hours"] * _HOUR_S)
-        asked = queue.reserve(
-            schema.NewReservation(data["name"], data["flavor"], *period, data["count"])
-        )
+        start, end = client.period(start, data["hours"] * _HOUR_S)
+        new = schema.NewReservation(data["name"], data["flavor"], start, end, count=data["count"])
+        asked = queue.reserve(new)
         booking = _answer(lambda: queue.reservation(asked.id), lambda r: r.state != "pending")
         if booking is None:
             return str(_("Asked for %s. This list will show the answer.") % asked.name)

@@ -17,13 +17,9 @@ class _Point(NamedTuple):
     y: int
 
 
-def gpus(devices: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-    """:param devices: as the middleware gives them."""
-    return [each for each in devices if each["name"].startswith(("gpu", "slice"))]
-
-
 def draw(devices: Sequence[Mapping[str, Any]]) -> str | None:
-    own = gpus(devices)
+    """:param devices: as the middleware gives them."""
+    own = [each for each in devices if each["name"].startswith(("gpu", "slice"))]
     if not own:
         return None
     points = {gpu["name"]: _on_ring(number, len(own)) for number, gpu in enumerate(own)}

@@ -60,8 +60,17 @@ class FlavorRow(NamedTuple):
             fits, reason = 0, refusals.QUEUE_ONLY
         elif not offer.allowed.covers(fits or 1):
             fits, reason = offer.allowed.servers, offer.allowed.reason
-        size = (None if gpus.is_slice else gpus.gpus, gpus.memory_gib, flavor.vcpus, flavor.ram_mib)
-        return cls(flavor.id, flavor.name, gpus.model, *size, fits, reason or None)
+        return cls(
+            id=flavor.id,
+            name=flavor.name,
+            model=gpus.model,
+            gpus=None if gpus.is_slice else gpus.gpus,
+            memory_gib=gpus.memory_gib,
+            vcpus=flavor.vcpus,
+            ram_mib=flavor.ram_mib,
+            fits=fits,
+            reason=reason or None,
+        )
 
 
 class Launch(tables.LinkAction):
@@ -101,13 +110,11 @@ class Flavors(pages.Table):
     fits = tables.Column("fits", verbose_name=_("Fit Now"), empty_value=_("Unknown"))
     reason = tables.Column("reason", verbose_name=_("Remark"))
 
-    class Meta:
+    class Meta(pages.SearchableMeta):
         name = "gpu_flavors"
         verbose_name = _("Flavors")
         hidden_title = False
-        table_actions = (pages.Search,)
         row_actions = (Launch, Submit)
-        multi_select = False
 
 
 class ServerRow(NamedTuple):
@@ -152,11 +159,9 @@ class Servers(pages.Table):
     )
     remark = tables.Column(_remark, verbose_name=_("Remark"))
 
-    class Meta:
+    class Meta(pages.SearchableMeta):
         name = "gpu_servers"
         verbose_name = _("Servers")
-        table_actions = (pages.Search,)
-        multi_select = False
 
 
 class Extend(_OfTheQueue):
@@ -180,12 +185,10 @@ class PastJobs(jobs.Jobs):
     started_at = tables.Column("started_at", verbose_name=_("Started"), filters=(times.local,))
     ended_at = tables.Column("ended_at", verbose_name=_("Ended"), filters=(times.local,))
 
-    class Meta:
+    class Meta(pages.SearchableMeta):
         name = "gpu_past_jobs"
         verbose_name = _("Past Jobs")
         columns = ("name", "state", "flavor", "count", "gpus", "reason", "started_at", "ended_at")
-        table_actions = (pages.Search,)
-        multi_select = False
 
 
 class Reserve(_OfTheQueue):

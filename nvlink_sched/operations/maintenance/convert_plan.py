@@ -86,11 +86,15 @@ def plan(snapshot: Snapshot, kind: HostKind, name: str, host: Host) -> list[Row]
         servers = (snapshot.server_of(each.consumer) for each in in_use)
         if gpu.address not in pending:
             step = "return" if _is_ours(host, gpu.address) else ""
+        elif gpu.address not in host.cordoned:
+            step = "cordon"
         else:
-            step = "cordon" if gpu.address not in host.cordoned else "drain" if in_use else "host"
+            step = "drain" if in_use else "host"
         if step:
             names = [each.name if each else "an allocation without a server" for each in servers]
-            rows.append(Row(gpu.index, gpu.address, now, wanted, step, names))
+            rows.append(
+                Row(gpu.index, gpu.address, now=now, wanted=wanted, next=step, servers=names)
+            )
     return rows
 
 

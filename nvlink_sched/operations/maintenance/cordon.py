@@ -74,6 +74,6 @@ def plan(
         is_done = (address in host.cordoned) == cordon and reason in ("", note and note.reason)
         action = "none" if is_done else "cordon" if cordon else "uncordon"
         holders = (each.server or each.consumer for each in listed if each.address == address)
-        server = ", ".join(filter(None, holders)) or None
-        steps.append(Step(host.name, address, action, groups, server, row and row.gpu))
+        server, number = ", ".join(filter(None, holders)) or None, row.gpu if row else None
+        steps.append(Step(host.name, address, action, groups=groups, server=server, gpu=number))
     return steps

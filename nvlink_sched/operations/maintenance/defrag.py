@@ -71,10 +71,7 @@ def plan(
     if kept := kept_for_a_job(fleet):
         fleet = Fleet(fleet.snapshot.without_holds(lambda hold: hold.kind is holds.Kind.WAITING))
     for name, each in demand.gpus.items():
-        free = (
-            inventory.groups(name).among(inventory.free_gpu_ids)
-            for inventory in fleet.inventories.values()
-        )
+        free = (host.groups(name).among(host.free_gpu_ids) for host in fleet.inventories.values())
         if sum(map(len, free)) < count * each:
             return DefragPlan(None, (), proven=True)  # Moves only gather free GPUs.
     if any(server.status == "SHUTOFF" for server in fleet.snapshot.servers):
@@ -220,15 +217,16 @@ class _Search:
         self, state: FleetAfterMoves, target: Host, left: int, spare: bool
     ) -> Iterator[tuple[Host, Occupant]]:
         inventory = self._rules.inventory(state, target)
-        for occupant in sorted(
-            inventory.occupants, key=lambda each: (each.is_running, -len(each.gpus))
-        ):
+        in_order = sorted(inventory.occupants, key=lambda each: (each.is_running, -len(each.gpus)))
+        for occupant in in_order:
             self._step(state)
             if self._rules.may_leave(occupant) and self._rules.has_way_out(state, occupant, target):
                 need = self._need(inventory.without(occupant))
                 if need is not None and len(need) < left:
                     yield target, occupant
-        for other in self._rules.fleet.hosts if spare else ():
+        if not spare:
+            return
+        for other in self._rules.fleet.hosts:
             if other is not target and other.zone == target.zone:
                 occupants = self._rules.inventory(state, other).occupants
                 yield from ((other, each) for each in occupants if self._rules.may_leave(each))

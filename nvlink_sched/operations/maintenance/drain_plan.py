@@ -48,10 +48,8 @@ def plan(
     permissions: MovePermissions = DEFAULT_PERMISSIONS,
 ) -> DrainPlan:
     """:param addresses: empty only these GPUs."""
-    rules, leaving = (
-        MoveRules(fleet, permissions=permissions),
-        servers_on(fleet.snapshot, host, addresses),
-    )
+    rules = MoveRules(fleet, permissions=permissions)
+    leaving = servers_on(fleet.snapshot, host, addresses)
     ids = {server.id for server in leaving}
     occupants = (each for each in fleet.inventories[host.id].occupants if each.id in ids)
     movable = [each for each in occupants if each.gpus and rules.may_leave(each)]
@@ -120,21 +118,14 @@ def _why_not(rules: MoveRules, state: FleetAfterMoves, server: Server, host: Hos
         return "has a PCI alias of unknown class; name it with --alias"
     if not fleet.snapshot.held(server.id):
         return "has no GPUs allocated in Placement; see `audit`"
-    inventories = (
-        rules.inventory(state, rules.host(inventory)) for inventory in fleet.open_to(demand)
-    )
-    others = [inventory for inventory in inventories if inventory.id != host.id]
-    fitting = [
-        inventory
-        for inventory in others
-        if fit.fits(demand, inventory.opened_for_move(server.tags))
-    ]
+    inventories = (rules.inventory(state, rules.host(each)) for each in fleet.open_to(demand))
+    others = [each for each in inventories if each.id != host.id]
+    fitting = [each for each in others if fit.fits(demand, each.opened_for_move(server.tags))]
     bars = {rules.bar(server, inventory, state) for inventory in fitting}
     if not fitting:
         for inventory in others:
-            if inventory.closed_units and fit.fits(
-                demand, inventory.opened(inventory.closed_units)
-            ):
+            closed = inventory.closed_units
+            if closed and fit.fits(demand, inventory.opened(closed)):
                 kinds = sorted({hold.kind.value for hold in inventory.hold_by_key.values()})
                 return (
                     f"has nowhere to go: the room on {inventory.name} is held ({', '.join(kinds)})"

@@ -112,11 +112,8 @@ class Mover:
     def _check(self, move: Move, now: Server) -> Move:
         consumer = read_placement.consumers(self._calls, [now.id]).get(now.id)
         snapshot = self._fleet.snapshot
-        held = [
-            snapshot.gpus[p]
-            for p in (consumer.allocations if consumer else ())
-            if p in snapshot.gpus
-        ]
+        providers = consumer.allocations if consumer else {}
+        held = [snapshot.gpus[each] for each in providers if each in snapshot.gpus]
         problem = moves.fault(self._fleet, move, now.host, held)
         if problem:
             advice = ""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 from typing import Callable, Sequence
 
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.moves import Move
 from nvlink_sched.fleet.snapshot import Host, Snapshot
+
+_MOVING = ("RESIZE", "VERIFY_RESIZE")
 
 
 def take_up(
@@ -27,13 +30,7 @@ def begun(snapshot: Snapshot, user_id: str | None) -> list[Move]:
         source = hosts.get(each.source or "")
         ours = (each.kind, each.user_id) == ("migration", user_id) and each.status != "reverting"
         # A migration can outlive a crash in any status, so the server must agree that it moves.
-        if (
-            ours
-            and server
-            and source
-            and source.gpus
-            and server.status in ("RESIZE", "VERIFY_RESIZE")
-        ):
+        if ours and server and server.status in _MOVING and source and source.gpus:
             held = [(host, gpu) for host, gpu in snapshot.held(server.id) if host is not source]
             destination = hosts.get(each.destination or "") or (held[0][0] if held else None)
             addresses = tuple(gpu.address for _, gpu in held)
@@ -47,15 +44,15 @@ def finished(snapshot: Snapshot, moves: Sequence[Move]) -> Snapshot:
         return snapshot
     targets = {move.server.id: getattr(move.destination, "name", None) for move in moves}
     over = {each.id for each in snapshot.migrations if each.server_id in targets}
-    released: dict[tuple[str, str], int] = {}
+    released: collections.Counter[tuple[str, str]] = collections.Counter()
     for consumer in filter(None, map(snapshot.consumer_by_id.get, over)):
         for provider, amounts in consumer.allocations.items():
             for name, amount in amounts.items():
-                released[provider, name] = released.get((provider, name), 0) + amount
+                released[provider, name] += amount
 
     def lighter(host: Host) -> Host:
         inventories = {
-            name: dataclasses.replace(each, used=each.used - released.get((host.id, name), 0))
+            name: dataclasses.replace(each, used=each.used - released[host.id, name])
             for name, each in host.inventories.items()
         }
         devices = tuple(

@@ -12,13 +12,8 @@ from nvlink_sched.fleet import fleet, processors
 from nvlink_sched.fleet.snapshot import Flavor, Host, Snapshot
 from nvlink_sched.model import facts, slices, specs
 from nvlink_sched.model.published import flavor_id
-from nvlink_sched.operations.publish import guest, isolation, numa, rails, sizing
-from nvlink_sched.operations.publish.catalog import (
-    DEFAULT_COUNTS,
-    DEFAULT_NAME,
-    DEFAULT_SLICE_NAME,
-    Entry,
-)
+from nvlink_sched.operations.publish import catalog, guest, isolation, numa, rails, sizing
+from nvlink_sched.operations.publish.catalog import Entry
 from nvlink_sched.operations.publish.draft import FlavorDraft
 
 CLIQUE_SUFFIX = ".clique"
@@ -106,8 +101,8 @@ def _offers(
     entry: Entry, classes: Mapping[str, str], hosts: Sequence[Host], owners: Mapping[str, str]
 ) -> Iterator[FlavorDraft]:
     families = [facts.models_named(name, classes) for name in entry.models] or [list(classes)]
-    for typed in (typed for typed, family in zip(entry.models, families) if not family):
-        raise entry.error(f"no host has {typed} GPUs. The models are {', '.join(classes)}.")
+    if unknown := [name for name, family in zip(entry.models, families) if not family]:
+        raise entry.error(f"no host has {unknown[0]} GPUs. The models are {', '.join(classes)}.")
     chosen = {model: classes[model] for family in families for model in family}
     served = {
         model: [
@@ -120,23 +115,24 @@ def _offers(
     # Each model that is named must serve each count that is. Of several under one name, one must.
     for group in families:
         possible = {size for model in group for _, sizes in served[model] for size in sizes}
-        for count in sorted(set(entry.gpus) - possible):
+        if missing := set(entry.gpus) - possible:
             raise entry.error(
-                f"no host has {count} {' or '.join(group)} GPUs in one NVLink group. Groups have "
-                f"{', '.join(map(str, sorted(possible)))}."
+                f"no host has {min(missing)} {' or '.join(group)} GPUs in one NVLink group. "
+                f"Groups have {', '.join(map(str, sorted(possible)))}."
             )
 
     for project in [None, *sorted(set(owners.values()))]:
         if project and entry.projects and project not in entry.projects:
             continue
         for model, name in chosen.items():
-            for count in sorted(set(entry.gpus or DEFAULT_COUNTS)):
+            for count in sorted(set(entry.gpus or catalog.DEFAULT_COUNTS)):
                 able = [h for h, n in served[model] if count in n and owners.get(h.name) == project]
                 linked = [host for host in able if host.inventory.managed_groups[name].clique]
+                offer = FlavorDraft(entry, model, name, gpus=count, hosts=able, project=project)
                 if able:
-                    yield FlavorDraft(entry, model, name, count, able, project)
+                    yield offer
                 if linked and entry.clique_flavors:
-                    yield FlavorDraft(entry, model, name, count, linked, project, clique=True)
+                    yield dataclasses.replace(offer, hosts=linked, clique=True)
 
 
 def _with_nics(
@@ -159,8 +155,8 @@ def _with_nics(
             yield offer
         elif not found.nics(offer.gpus):
             notes.append(
-                f"The {offer.model} flavors of {offer.gpus} GPU{'s' * (offer.gpus > 1)} get no "
-                f"NIC, because {found.per_gpu.denominator} GPUs share one."
+                f"The {offer.model} flavors of {offer.gpus} GPU{'s' if offer.gpus > 1 else ''} "
+                f"get no NIC, because {found.per_gpu.denominator} GPUs share one."
             )
             yield offer
         else:
@@ -185,11 +181,7 @@ def _on_hosts_that_take(mode: str | None, offer: FlavorDraft, notes: list[str]) 
         return offer
     able = [host for host in offer.hosts if guest.takes_address_mode(host, mode)]
     arm = [host.name for host in offer.hosts if guest.is_arm(host)]
-    old = [
-        host.name
-        for host in offer.hosts
-        if not guest.is_arm(host) and not guest.takes_address_mode(host)
-    ]
+    old = [h.name for h in offer.hosts if not (guest.is_arm(h) or guest.takes_address_mode(h))]
     if old:
         notes.append(f"The {offer.model} flavors cannot land on {listed(old)}: {_OLD_LIBVIRT}")
     if arm:
@@ -227,10 +219,10 @@ def _check_specs(entry: Entry, classes: Mapping[str, str]) -> None:
         named = set(specs.alias_counts({specs.ALIAS: devices}))
     except ValueError:
         raise entry.error(f"{specs.ALIAS} must be NAME:COUNT pairs, such as nic:2.") from None
-    for name in sorted(named & {*classes, entry.alias, "{model}"}):
+    if gpus := named & {*classes, entry.alias, "{model}"}:
         raise entry.error(
-            f"{specs.ALIAS} names the GPUs {name}. Name only other devices there: the GPUs are "
-            "added, and are all of one model."
+            f"{specs.ALIAS} names the GPUs {min(gpus)}. Name only other devices there: the GPUs "
+            "are added, and are all of one model."
         )
 
 
@@ -238,8 +230,8 @@ def _flavor(
     offer: FlavorDraft, layout: numa.NumaLayout, disk_gib: int, project_names: Mapping[str, str]
 ) -> Flavor:
     entry, fill = offer.entry, offer.fill
-    is_plain_slice = offer.slice_name and entry.name == DEFAULT_NAME
-    name = fill(DEFAULT_SLICE_NAME if is_plain_slice else entry.name).strip()
+    is_plain_slice = offer.slice_name and entry.name == catalog.DEFAULT_NAME
+    name = fill(catalog.DEFAULT_SLICE_NAME if is_plain_slice else entry.name).strip()
     if re.search("[{}]", name):
         raise entry.error(f"the name {name} has braces other than {{model}} and {{gpus}}.")
     if offer.clique:
@@ -255,9 +247,12 @@ def _flavor(
         raise entry.error("a description must be at most 65535 printable characters.")
     sizes = sizing.sizes(entry, name, offer.share, layout.hosts, extra_specs, disk_gib)
     projects = (offer.project,) if offer.project else entry.projects
-    flavor = Flavor(flavor_id(name), name, sizes["vcpus"], sizes["ram_mib"], sizes["disk_gib"])
-    return dataclasses.replace(
-        flavor,
+    return Flavor(
+        id=flavor_id(name),
+        name=name,
+        vcpus=sizes["vcpus"],
+        ram_mib=sizes["ram_mib"],
+        disk_gib=sizes["disk_gib"],
         extra_specs=extra_specs,
         public=not projects,
         projects=projects,
@@ -314,12 +309,8 @@ def _guest_specs(offer: FlavorDraft, layout: numa.NumaLayout) -> dict[str, str]:
 
 def _facts(offer: FlavorDraft) -> dict[str, str]:
     """Only what holds for every GPU that the flavor could get."""
-    gpus = (
-        gpu
-        for host in offer.hosts
-        for gpu in host.inventory.managed_groups[offer.resource_class].gpus
-    )
-    known = facts.of_traits(offer.model, {gpu.traits for gpu in gpus})
+    groups = (host.inventory.managed_groups[offer.resource_class] for host in offer.hosts)
+    known = facts.of_traits(offer.model, {gpu.traits for each in groups for gpu in each.gpus})
     by_spec = {
         specs.VENDOR: known.vendor,
         specs.ARCHITECTURE: known.architecture,

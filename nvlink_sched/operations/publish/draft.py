@@ -43,10 +43,8 @@ class FlavorDraft:
 
     @property
     def is_mediated(self) -> bool:
-        return (
-            traits.MEDIATED
-            in self.hosts[0].inventory.managed_groups[self.resource_class].gpus[0].traits
-        )
+        groups = self.hosts[0].inventory.managed_groups[self.resource_class]
+        return traits.MEDIATED in groups.gpus[0].traits
 
     def fill(self, text: str) -> str:
         model = ".".join(self.slice_name) if self.slice_name else self.model

@@ -88,12 +88,8 @@ def _plain_entries(snapshot: Snapshot) -> Iterator[_Described]:
         alias = next(iter(flavor.aliases))
         given = (k for k in flavor.extra_specs if k == specs.QUEUE or not k.startswith(_DERIVED))
         gpu_class = flavor.extra_specs.get(specs.RESOURCE_CLASS, "")
-        groups_by_host = (
-            host.inventory.managed_groups[gpu_class]
-            for host in snapshot.gpu_hosts
-            if gpu_class in host.inventory.managed_groups
-        )
-        has_cliques = any(groups.clique for groups in groups_by_host)
+        by_host = (host.inventory.managed_groups for host in snapshot.gpu_hosts)
+        has_cliques = any(groups[gpu_class].clique for groups in by_host if gpu_class in groups)
         yield _Described(
             flavor,
             Entry(

@@ -54,9 +54,9 @@ def dedicated(snapshot: Snapshot, catalog: Catalog) -> dict[str, tuple[str, ...]
     wanted = dedicated_now(snapshot)
     known = {host.name for host in snapshot.gpu_hosts}
     for project, names in catalog.dedicated.items():
-        for name in sorted(set(names) - known):
+        if bad := set(names) - known:
             raise exceptions.Error(
-                f"{name} is not a host with NVLink GPUs. 'nvlink-sched host list' names them."
+                f"{min(bad)} is not a host with NVLink GPUs. 'nvlink-sched host list' names them."
             )
         wanted[project] = tuple(sorted(set(names)))
 

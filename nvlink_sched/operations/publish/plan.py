@@ -115,7 +115,7 @@ def _aggregates(snapshot: Snapshot, wanted: Sequence[Aggregate]) -> Iterator[Ste
         changes += [f"-{host}" for host in now.hosts if host not in want.hosts]
         action = "create" if have is None else "update" if changes else "keep"
         shown = changes if len(changes) <= 8 else [*changes[:7], f"{len(changes) - 7} more hosts"]
-        yield Step(action, "aggregate", want.name, ", ".join(shown), have, want)
+        yield Step(action, "aggregate", want.name, ", ".join(shown), have=have, want=want)
 
 
 def _flavors(snapshot: Snapshot, wanted: design.Design, prune: bool) -> Iterator[Step]:
@@ -125,12 +125,12 @@ def _flavors(snapshot: Snapshot, wanted: design.Design, prune: bool) -> Iterator
         action, detail = _compare(have, want, snapshot.projects)
         if want.name in wanted.unservable and action not in IDLE:
             action, detail = BLOCKED, wanted.unservable[want.name]
-        yield Step(action, "flavor", want.name, detail, have, want)
+        yield Step(action, "flavor", want.name, detail, have=have, want=want)
     for have in filter(is_ours, existing.values()):
-        if not prune:
-            yield Step("leave", "flavor", have.name, "not asked for; --prune deletes it", have)
+        if prune:
+            yield Step("delete", "flavor", have.name, "not asked for", have=have)
         else:
-            yield Step("delete", "flavor", have.name, "not asked for", have)
+            yield Step("leave", "flavor", have.name, "not asked for; --prune deletes it", have=have)
 
 
 def _compare(have: Flavor | None, want: Flavor, names: Mapping[str, str]) -> tuple[str, str]:

@@ -22,14 +22,13 @@ from nvlink_sched.operations.publish import guest, plan
 class Publisher:
     def __init__(self, cloud: Connection) -> None:
         self._cloud = cloud
-        self._calls = Calls(cloud)
 
     @property
     def _nova(self) -> Any:
         return self._cloud.compute
 
     def custom_traits(self) -> frozenset[str]:
-        listed = self._calls.get("placement", "/traits", name="startswith:CUSTOM_")
+        listed = Calls(self._cloud).get("placement", "/traits", name="startswith:CUSTOM_")
         return frozenset(listed["traits"])
 
     def apply(self, steps: Sequence[plan.Step]) -> Iterator[plan.Step]:
@@ -70,7 +69,7 @@ class Publisher:
             ) from error
 
     def _trait(self, have: None, want: str) -> None:
-        writes.send(self._cloud, "placement", "PUT", f"/traits/{want}")
+        host_traits.create(self._cloud, [want])
 
     def _host_trait(self, have: plan.HostTrait | None, want: plan.HostTrait | None) -> None:
         if have:

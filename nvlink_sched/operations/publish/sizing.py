@@ -10,24 +10,19 @@ from nvlink_sched.fleet.snapshot import Host
 from nvlink_sched.operations.publish import guest
 from nvlink_sched.operations.publish.catalog import SIZES, Entry
 
-CPU_POLICY = guest.CPU_POLICY
 PER_NODE = ("vcpus", "ram_mib")
 """The sizes that Nova splits over a guest's NUMA nodes."""
 _UNITS = {"vcpus": "vCPUs", "ram_mib": "MiB of RAM", "disk_gib": "GiB of disk"}
 
 
-def only_pinned(hosts: Sequence[Host]) -> bool:
-    """Whether no host has CPUs for a flavor that is not pinned."""
-    return all("PCPU" in host.inventories and "VCPU" not in host.inventories for host in hosts)
-
-
 def cpu_policy(hosts: Sequence[Host]) -> dict[str, str]:
     """The extra spec without which a flavor would find no CPUs on these hosts."""
-    return {CPU_POLICY: "dedicated"} if only_pinned(hosts) else {}
+    only_pinned = all("PCPU" in h.inventories and "VCPU" not in h.inventories for h in hosts)
+    return {guest.CPU_POLICY: "dedicated"} if only_pinned else {}
 
 
 def cpu_class(hosts: Sequence[Host], extra_specs: Mapping[str, str]) -> str:
-    pinned = extra_specs.get(CPU_POLICY) == "dedicated"
+    pinned = extra_specs.get(guest.CPU_POLICY) == "dedicated"
     # Nova falls back to VCPU for pinned servers on hosts without cpu_dedicated_set.
     return "PCPU" if pinned and any("PCPU" in host.inventories for host in hosts) else "VCPU"
 
@@ -52,16 +47,13 @@ def root_disks(hosts: Sequence[Host]) -> dict[str, int]:
 
     Nova refuses a resize to a smaller disk, so only flavors with equal disks resize both ways.
     """
-    shares: dict[str, list[int]] = {
-        name: [] for host in hosts for name in host.inventory.managed_groups
-    }
+    shares: dict[str, list[int]] = {}
     for host in hosts:
-        for name, groups in (
-            host.inventory.managed_groups.items() if "DISK_GB" in host.inventories else ()
-        ):
-            parts = host.slices_per_gpu.get(name, 1)
-            for smallest in sorted(groups.sizes())[:1]:
-                shares[name].append(_share(host, "DISK_GB", Fraction(smallest, parts)))
+        for name, groups in host.inventory.managed_groups.items():
+            found = shares.setdefault(name, [])
+            if "DISK_GB" in host.inventories and groups.sizes():
+                smallest = Fraction(min(groups.sizes()), host.slices_per_gpu.get(name, 1))
+                found.append(_share(host, "DISK_GB", smallest))
     return {name: min(found, default=0) for name, found in shares.items()}
 
 
@@ -71,7 +63,7 @@ def sizes(
     gpus: Fraction | int,
     hosts: Sequence[Host],
     extra_specs: Mapping[str, str],
-    disk_gib: int | None = None,
+    disk_gib: int,
 ) -> dict[str, int]:
     """By the keys of ``SIZES``. ``disk_gib`` is the disk where the entry gives none."""
     classes = _classes(hosts, extra_specs)

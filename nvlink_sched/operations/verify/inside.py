@@ -140,9 +140,9 @@ def _device(text: str) -> surveys.PciDevice:
     return surveys.PciDevice(
         _PLACE,
         address,
-        class_id[2:6],
-        vendor_id[2:],
-        product_id[2:],
+        class_id=class_id[2:6],
+        vendor_id=vendor_id[2:],
+        product_id=product_id[2:],
         numa_node=int(node) if int(node) >= 0 else None,
         driver=None if driver == "-" else driver,
         # The path starts with the root bus, and ends with the device itself.

@@ -59,21 +59,17 @@ class Result(NamedTuple):
     problem: str = ""
 
 
-def addresses(gpus: Iterable[Device]) -> tuple[str, ...]:
-    return tuple(gpu.address for gpu in gpus)
-
-
 def judge(promise: Promise, console: str) -> Result:
     found = _problems_in_console(promise, console)
     failed = tuple(name for name in found if found[name])
     return Result(
-        FAILED if failed else PASSED,
-        promise.flavor.name,
-        promise.host.name,
-        addresses(promise.gpus),
-        tuple(name for name in found if not found[name]),
-        failed,
-        " ".join(problem for name in failed for problem in found[name]),
+        result=FAILED if failed else PASSED,
+        flavor=promise.flavor.name,
+        host=promise.host.name,
+        gpus=tuple(gpu.address for gpu in promise.gpus),
+        passed=tuple(name for name in found if not found[name]),
+        failed=failed,
+        problem=" ".join(problem for name in failed for problem in found[name]),
     )
 
 

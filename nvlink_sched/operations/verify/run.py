@@ -53,9 +53,9 @@ class Run:
         demands = Demands(self.servers.snapshot)
         found: list[Result] = []
         with self.servers.cleaning_up(self.tell):
-            for name in (
-                name for name in host.inventory.managed_groups if name not in host.slices_per_gpu
-            ):
+            for name in host.inventory.managed_groups:
+                if name in host.slices_per_gpu:
+                    continue
                 # Of several flavors of one size, the last one stays.
                 by_size = {
                     demands.of(flavor).gpus[name]: flavor
@@ -175,10 +175,9 @@ class _Groups:
             problem = "One of its GPUs is in use or out of service."
         elif 1 in self._by_size:
             problem = "Other servers came or went on the host meanwhile. Run it again."
-        return self._placed(
-            Result(UNTESTED, self._by_size[len(group)].name, problem=problem), group
-        )
+        flavor = self._by_size[len(group)]
+        return self._placed(Result(UNTESTED, flavor.name, problem=problem), group)
 
     def _placed(self, result: Result, group: frozenset[str]) -> Result:
-        gpus = results.addresses(gpu for gpu in self._host.gpus if gpu.id in group)
+        gpus = tuple(gpu.address for gpu in self._host.gpus if gpu.id in group)
         return result._replace(host=self._host.name, gpus=gpus)

@@ -51,10 +51,10 @@ class Servers:
         self.snapshot = snapshot
         self.tag = f"{TAG}-{uuid.uuid4().hex[:16]}"
         self._job = jobs.Job(
-            TAG,
-            1,
-            image,
-            tuple(networks) or None,
+            name=TAG,
+            count=1,
+            image=image,
+            networks=tuple(networks) or None,
             user_data=inside.script(),
             config_drive=True,
             timeout_s=timeout_s,

@@ -103,9 +103,8 @@ def admit(call: Call, ask: Ask) -> tuple[Ask, int]:
     if not possible:
         lines = (f"{flavor.name}: {why}" for flavor, why in zip(ask.flavors, reasons))
         raise http.Conflict(f"This can never fit. {' '.join(lines)}")
-    return msgspec.structs.replace(ask, flavors=possible), job_needs.job_need(
-        view.fleet, ask, possible[0]
-    ).gpus
+    gpus = job_needs.job_need(view.fleet, ask, possible[0]).gpus
+    return msgspec.structs.replace(ask, flavors=possible), gpus
 
 
 def _why_never(call: Call, view: View, ask: Ask, flavor: Flavor) -> str | None:

@@ -38,7 +38,9 @@ def create(conf: cfg.ConfigOpts, database: Database, logins: Logins, watcher: Wa
     enforcer.load_rules()  # Left to the first requests, they would race for it.
 
     app = with_routes()
-    app.extensions[calls.SERVICE] = calls.Service(conf.queue, database, logins, watcher, enforcer)
+    app.extensions[calls.SERVICE] = calls.Service(
+        settings=conf.queue, database=database, logins=logins, watcher=watcher, enforcer=enforcer
+    )
     with_login = auth_token.AuthProtocol(app, {"oslo_config_config": conf})
     without_login = dict.fromkeys(("", "/", "/v1", "/v1/", "/v1/openapi.json"), app)
     without_login["/healthcheck"] = healthcheck.application(conf)

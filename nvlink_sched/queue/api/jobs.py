@@ -155,9 +155,8 @@ def _group(cloud: Connection, create_body: dict[str, Any]) -> records.Group | No
     if "os:scheduler_hints" not in create_body:
         return None
     group = cloud.compute.get_server_group(create_body["os:scheduler_hints"]["group"])
-    return records.Group(
-        group.id, group.policy, int((group.rules or {}).get("max_server_per_host", 1))
-    )
+    max_per_host = int((group.rules or {}).get("max_server_per_host", 1))
+    return records.Group(group.id, group.policy, max_per_host)
 
 
 def _within_bounds(call: Call, limit_s: float) -> float | None:

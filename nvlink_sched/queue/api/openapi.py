@@ -58,20 +58,19 @@ def _operation(route: Route, content: Mapping[type, Mapping[str, Any]]) -> dict[
     endpoint = route.endpoint
     summary, _, description = endpoint.description.partition("\n\n")
     text = {"schema": {"type": "string"}}
-    in_path = [{"name": "id", "in": "path", "required": True, **text}] * ("{id}" in route.path)
-    in_query = [
-        {"name": k, "in": "query", "description": v, **text} for k, v in endpoint.query.items()
-    ]
-    body = (
-        {"requestBody": {"required": True, **content[endpoint.body_type]}}
-        if endpoint.body_type
-        else {}
-    )
+    parameters: list[dict[str, Any]] = []
+    if "{id}" in route.path:
+        parameters.append({"name": "id", "in": "path", "required": True, **text})
+    for name, meaning in endpoint.query.items():
+        parameters.append({"name": name, "in": "query", "description": meaning, **text})
+    body = {}
+    if endpoint.body_type:
+        body["requestBody"] = {"required": True, **content[endpoint.body_type]}
     return {
         "operationId": route.name,
         "summary": summary,
         "description": description,
-        "parameters": in_path + in_query,
+        "parameters": parameters,
         **body,
         "responses": {
             str(endpoint.status): {

@@ -89,10 +89,9 @@ def _check_quota(
     fleet: Fleet, bookings: list[ReservationRecord], limits: Mapping[str, int]
 ) -> None:
     total: collections.Counter[str] = collections.Counter()
-    for ask in (each.ask for each in bookings):
-        total.update(
-            job_needs.quota_cost(job_needs.job_need(fleet, ask, ask.flavors[0]), ask.flavors[0])
-        )
+    for each in bookings:
+        flavor = each.ask.flavors[0]
+        total.update(job_needs.quota_cost(job_needs.job_need(fleet, each.ask, flavor), flavor))
     if excess := admission.excess(fleet, total, limits):
         raise http.Conflict(f"With this one, your project's reservations take {excess}.")
 

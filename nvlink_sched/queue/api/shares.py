@@ -35,9 +35,8 @@ def change(call: Call, body: schema.ShareChange, project_id: str) -> schema.Shar
     """Set a project's booking allowance. 0 takes it away. Bookings that exist stay."""
     call.require("share:set", project_id)
     is_an_id = len(project_id) <= 64 and project_id.replace("-", "").isalnum()
-    if not (
-        is_an_id and Calls(call.service.logins.own).find("identity", f"/projects/{project_id}")
-    ):
+    path = f"/projects/{project_id}"
+    if not (is_an_id and Calls(call.service.logins.own).find("identity", path)):
         raise http.NotFound(f"There is no project {quote(project_id)}.")
     fleet = call.service.watcher.view().fleet
     models = sorted(set(fleet.demands.models.values()))

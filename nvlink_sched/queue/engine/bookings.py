@@ -104,11 +104,9 @@ class Bookings:
         return self._snapshot.devices(needs.masks(slots)) if slots else None
 
     def _promise(self, booking: ReservationRecord) -> None:
-        period = (booking.starts_at, booking.ends_at)
-        self._snapshot.state.withdraw(booking.id)
-        self._snapshot.state.add_promises(
-            self._snapshot.promises(booking.devices, *period, booking.id)
-        )
+        snapshot, start, end = self._snapshot, booking.starts_at, booking.ends_at
+        snapshot.state.withdraw(booking.id)
+        snapshot.state.add_promises(snapshot.promises(booking.devices, start, end, booking.id))
 
     def _update(self, booking: ReservationRecord, **fields: object) -> None:
         if msgspec.structs.replace(booking, **fields) != booking:

@@ -74,7 +74,7 @@ def step(context: Context, job: JobRecord, now: float, slow_work_until: float) -
     found = servers.read(context.logins.own, progress.cleanups)
     for server_id, record in list(progress.cleanups.items()):
         may_retry = now >= record.next_try and time.time() < slow_work_until
-        cleanup = _ServerCleanup(context, job, server_id, record, now, may_retry)
+        cleanup = _ServerCleanup(context, job, server_id, record, now=now, may_retry=may_retry)
         try:
             is_done = cleanup.step(found.get(server_id))
         except Exception as error:

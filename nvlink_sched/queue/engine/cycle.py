@@ -59,7 +59,7 @@ class Cycle:
         self._view, self._now = view, time.time()
         self._jobs = {job.id: job for job in jobs}
         self._snapshot = QueueSnapshot(view, jobs, context.settings, self._now)
-        self._bookings = Bookings(context, self._snapshot, view.fleet, reservations, self._now)
+        self._bookings = Bookings(context, self._snapshot, view.fleet, reservations, now=self._now)
         self._quotas: Mapping[str, _ProjectQuota] = {}
         self._without_gpus: set[str] = set()
         """The ids of the jobs for whose flavors no host has GPUs now."""
@@ -121,9 +121,8 @@ class Cycle:
             if job.progress.pause and not (job.awaits_cleanup or job.has_lost_its_servers)
         ]
         paused.sort(key=lambda job: job.progress.paused_until)
-        self._not_ready(
-            [j for j in paused[:_MOST_RECHECKS] if j.progress.paused_until <= self._now]
-        )
+        due = [job for job in paused[:_MOST_RECHECKS] if job.progress.paused_until <= self._now]
+        self._not_ready(due)
 
     def _not_ready(
         self, jobs: list[JobRecord], chosen: Mapping[str, str] | None = None, afresh: bool = False
@@ -206,9 +205,7 @@ class Cycle:
 
     def _choose_victims(self, decision: decide.Decision) -> None:
         preemptors = {each.job.id: each.plan for each in decision.planned_starts if each.preempts}
-        victims = {
-            running_job.id: key for key, plan in preemptors.items() for running_job in plan.victims
-        }
+        victims = {victim.id: key for key, plan in preemptors.items() for victim in plan.victims}
         with self._context.writing() as database:
             for job in self._jobs.values():
                 progress = job.progress

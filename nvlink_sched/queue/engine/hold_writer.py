@@ -86,18 +86,19 @@ def write_move_tags(
     context: Context,
     queue: QueueSnapshot,
     jobs: Iterable[JobRecord],
-    live: Sequence[ReservationRecord],
+    reservations: Sequence[ReservationRecord],
 ) -> None:
     """Such a tag is removed from any other server, so a tenant gains nothing by setting one."""
     wanted: dict[str, set[str]] = {}
-    for job in jobs if live else ():
-        if job.phase is Phase.RUNNING:
-            ends = queue.ends(job, job.progress.running_since)
-            known = math.ceil(ends) if math.isfinite(ends) else None
-            tags = holds.move_tags(known, job.terms.reservation_id)
-            wanted.update(dict.fromkeys(job.progress.servers, tags))
-        # A server that is evacuated after its job has stopped is shelved where it lands.
-        wanted.update(dict.fromkeys(job.progress.cleanups, holds.move_tags(0, None)))
+    if reservations:
+        for job in jobs:
+            if job.phase is Phase.RUNNING:
+                ends = queue.ends(job, job.progress.running_since)
+                known = math.ceil(ends) if math.isfinite(ends) else None
+                tags = holds.move_tags(known, job.terms.reservation_id)
+                wanted.update(dict.fromkeys(job.progress.servers, tags))
+            # A server that is evacuated after its job has stopped is shelved where it lands.
+            wanted.update(dict.fromkeys(job.progress.cleanups, holds.move_tags(0, None)))
 
     for server in queue.view.snapshot.servers:
         has, wants = holds.move_tags_among(server.tags), wanted.get(server.id, set())

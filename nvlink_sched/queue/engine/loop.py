@@ -73,7 +73,7 @@ class Engine:
             view = self._read_fleet(has_work=bool(jobs or reservations))
             with surviving("Deleted projects were not looked for"):
                 periodic.cancel_work_of_deleted_projects(context, view, jobs, reservations)
-            cycle = Cycle(context, self._policy, self._readiness, jobs, reservations, view)
+            cycle = Cycle(context, self._policy, self._readiness, jobs, reservations, view=view)
             cycle.run()
             holds = cycle.holds
         self._step_jobs(jobs, view, holds)
@@ -84,7 +84,8 @@ class Engine:
 
     def _read_fleet(self, has_work: bool) -> View:
         is_idle = not (has_work or self._may_have_holds)
-        view = self._watcher.view(_IDLE_CYCLES * self._context.settings.interval_seconds * is_idle)
+        max_age_s = _IDLE_CYCLES * self._context.settings.interval_seconds if is_idle else 0
+        view = self._watcher.view(max_age_s)
         self._may_have_holds = has_work or bool(view.snapshot.hold_keys)
         return view
 

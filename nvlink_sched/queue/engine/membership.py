@@ -57,8 +57,9 @@ def adopt_servers_on_its_hold(
     shows_hints = versions.at_least(snapshot.compute_version, servers.HINTS_VERSION)
     adopted = [
         each.id
-        for each in (snapshot.servers if shows_hints else ())
-        if each.project_id == job.project_id
+        for each in snapshot.servers
+        if shows_hints
+        and each.project_id == job.project_id
         and each.flavor.aliases
         and not (each.id in known or each.id in of_any_job or own_tag in each.tags)
         and history.time_of(each.created_at).timestamp() > job.submitted_at - _CLOCKS_DIFFER_S

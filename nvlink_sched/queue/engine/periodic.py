@@ -48,7 +48,9 @@ def cancel_work_of_deleted_projects(
     listed, calls = view.snapshot.projects, Calls(context.logins.own)
     live_jobs = [job for job in jobs if job.phase not in records.OVER]
     owners = {job.project_id for job in live_jobs} | {each.project_id for each in reservations}
-    for project_id in owners.difference(listed) if listed else ():
+    if not listed:
+        return
+    for project_id in owners.difference(listed):
         if calls.find("identity", f"/projects/{project_id}") is not None:
             continue
         LOG.info("Project %s is deleted, so its jobs and reservations are cancelled.", project_id)

@@ -219,7 +219,8 @@ def note_failure(context: Context, job: JobRecord, setback: Setback | None, now:
     attempt.setback = progress.last_setback = setback
     if attempt.tag:
         progress.flavor_id = attempt.flavor_id
-        progress.lost_tags += [attempt.tag] if attempt.sent > attempt.answered else []
+        if attempt.sent > attempt.answered:
+            progress.lost_tags.append(attempt.tag)
     if setback is None:
         return
 

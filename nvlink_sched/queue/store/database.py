@@ -70,11 +70,10 @@ class Database:
     def take_lease(self, copy: str, seconds: float) -> bool:
         """Renew this copy's lease, or take one that has run out."""
         row, now = tables.queue.c, time.time()
+        chosen = sa.update(tables.queue).where((row.decider == copy) | (row.lease_until < now))
+        change = chosen.values(decider=copy, lease_until=now + seconds)
         with self._engine.begin() as connection:
-            change = sa.update(tables.queue).where((row.decider == copy) | (row.lease_until < now))
-            return bool(
-                connection.execute(change.values(decider=copy, lease_until=now + seconds)).rowcount
-            )
+            return bool(connection.execute(change).rowcount)
 
     def give_up_lease(self, copy: str) -> None:
         with self._engine.begin() as connection:

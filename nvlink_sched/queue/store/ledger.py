@@ -107,7 +107,7 @@ def gpu_seconds(
     rows: Iterable[Any] = connection.execute(query)
     found: dict[str, float] = {}
     for project, server, model, seconds in rows:
-        parts = slices_per_gpu.get(model, 1) * (1 + (server in at_half_price))
+        parts = slices_per_gpu.get(model, 1) * (2 if server in at_half_price else 1)
         found[project] = found.get(project, 0) + float(seconds) / parts
     return found
 

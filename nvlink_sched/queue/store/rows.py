@@ -16,12 +16,12 @@ _AS_JSON = ("terms", "progress", "ask", "devices")
 
 
 class Rows(Generic[Record]):
-    def __init__(self, table: sa.Table, kind: type[Record], *deciders: str) -> None:
-        """:param deciders: the fields that the deciding copy may change."""
+    def __init__(self, table: sa.Table, kind: type[Record], saved: Sequence[str]) -> None:
+        """:param saved: the fields that ``save`` writes, which belong to the deciding copy."""
         self.c = table.c
         self._table = table
         self._kind: type[Record] = kind
-        self._deciders = deciders
+        self._saved = saved
 
     def find(
         self, connection: sa.Connection, *where: Any, limit: int | None = None
@@ -59,7 +59,7 @@ class Rows(Generic[Record]):
     def save(self, connection: sa.Connection, record: Record, *where: Any) -> bool:
         """Leaves the tenant's wishes as they are, which may be newer than the record's."""
         values = _values(record)
-        return self.change(connection, record.id, *where, **{k: values[k] for k in self._deciders})
+        return self.change(connection, record.id, *where, **{k: values[k] for k in self._saved})
 
 
 def _values(record: msgspec.Struct) -> dict[str, Any]:
@@ -70,10 +70,10 @@ def _values(record: msgspec.Struct) -> dict[str, Any]:
 JOBS = Rows(
     tables.jobs,
     records.JobRecord,
-    *("phase", "terms", "progress", "trust_id", "gpus", "started_at", "preemptions"),
+    saved=("phase", "terms", "progress", "trust_id", "gpus", "started_at", "preemptions"),
 )
 RESERVATIONS = Rows(
-    tables.reservations, records.ReservationRecord, "phase", "devices", "is_used", "message"
+    tables.reservations, records.ReservationRecord, saved=("phase", "devices", "is_used", "message")
 )
 
 _NOT_OVER = [each.value for each in records.Phase if each not in records.OVER]

@@ -8,7 +8,7 @@ from nvlink_sched.queue.store import records
 from nvlink_sched.queue.store.records import Phase, Setback, StartAttempt
 from tests.unit.fleet import fleets
 
-DOCS = pathlib.Path(__file__).parents[3] / "docs" / "jobs.md"
+DOCS = pathlib.Path(__file__).parents[3] / "docs" / "tenants.md"
 
 
 def job(phase, **progress):
