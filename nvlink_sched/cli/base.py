@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Table = Tuple[Sequence[str], List[Any]]
 """The names of the columns, and the rows."""
 
-_TALKATIVE = ("keystoneauth", "openstack", "urllib3")
+_SDK_LOGGERS = ("keystoneauth", "openstack", "urllib3")
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
@@ -89,18 +89,18 @@ class Command(command.Command):
         options: Any = self.app.options
         if not options.debug and options.verbose_level < 2:
             warnings.filterwarnings("ignore", module="openstack|keystoneauth1")
-            for name in _TALKATIVE:
+            for name in _SDK_LOGGERS:
                 logging.getLogger(name).setLevel(logging.CRITICAL)
-            # Except that it skips a clouds.yaml which it cannot read, and says so only here.
+            # But only this logger says that the SDK has skipped an unreadable clouds.yaml.
             logging.getLogger("openstack.config").setLevel(logging.WARNING)
 
     def note(self, message: str) -> None:
-        """Tell the person something without disturbing ``-f json``."""
+        """Print a message to standard error, where it does not disturb ``-f json``."""
         print(escaping.printable(message), file=self.app.stderr)
 
     def run(self, args: argparse.Namespace) -> int:
         if isinstance(self.app.stdout, io.TextIOWrapper):
-            # A name that the locale cannot spell must not cost the whole table.
+            # A name that the locale cannot spell must not make the whole table fail.
             self.app.stdout.reconfigure(errors="backslashreplace")
         # A large fleet is millions of objects that live to the end. At Python's own threshold,
         # looking for garbage among them takes as long as the command's work.
@@ -119,7 +119,7 @@ class Command(command.Command):
 
 def describe(error: Exception) -> str:
     """The one line that a person is shown for an error."""
-    # The second is how `openstack` says that it has no password.
+    # An error of osc_lib is how `openstack` says that it has no password.
     if isinstance(error, exceptions.Error) or type(error).__module__ == "osc_lib.exceptions":
         return str(error)
     if isinstance(error, MemoryError):

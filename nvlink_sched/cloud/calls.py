@@ -28,7 +28,7 @@ VERSIONS = {
     "network": None,
 }
 WORKERS = 8
-"""Under the ten connections that the SDK keeps for each endpoint."""
+"""Fewer than the ten connections that the SDK keeps for each endpoint."""
 
 
 def proxy(connection: Connection, service: str) -> Any:
@@ -48,23 +48,23 @@ def proxy(connection: Connection, service: str) -> Any:
     return getattr(connection, service)
 
 
-def _passing(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, sdk.HttpException):
         return error.status_code in (429, 500, 502, 503, 504)
     return isinstance(error, keystone.ConnectFailure)
 
 
-_patiently = tenacity.retry(
-    retry=tenacity.retry_if_exception(_passing),
+_with_retries = tenacity.retry(
+    retry=tenacity.retry_if_exception(_is_transient),
     stop=tenacity.stop_after_attempt(4),
     wait=tenacity.wait_random_exponential(0.5),
     reraise=True,
 )
 
 
-@_patiently
+@_with_retries
 def listed(listing: Callable[..., Iterable[T]], *args: object, **query: object) -> list[T]:
-    """All that one of the SDK's listing calls gives, read again after a passing failure."""
+    """Return all results of one of the SDK's listing calls, retrying after a transient failure."""
     try:
         return list(listing(*args, **query))
     except requests.JSONDecodeError:
@@ -72,7 +72,7 @@ def listed(listing: Callable[..., Iterable[T]], *args: object, **query: object) 
 
 
 def from_keystone(listing: Callable[..., Iterable[Any]], **query: object) -> list[Any]:
-    """All of one of Keystone's lists. It cuts them off at 1,000, with no link to the rest.
+    """Read a whole list from Keystone, which stops at 1,000 and gives no link to the rest.
 
     An older Keystone disregards the marker, and so gives the same page again.
     """
@@ -86,7 +86,7 @@ def from_keystone(listing: Callable[..., Iterable[Any]], **query: object) -> lis
 
 
 class Calls:
-    """``progress`` gets a bar if it is a terminal."""
+    """Reads from one cloud. It draws a progress bar on ``progress``, if that is a terminal."""
 
     def __init__(self, connection: Connection, progress: IO[str] | None = None) -> None:
         self.connection = connection
@@ -103,7 +103,7 @@ class Calls:
         self._bar.close()
 
     def newest_version(self, service: str) -> str:
-        """The newest microversion of a service, which must be one that we can use."""
+        """The newest microversion of a service. Raises if that is older than we need."""
         endpoint = getattr(self.connection, service).get_endpoint_data()
         newest = ".".join(map(str, (endpoint and endpoint.max_microversion) or ()))
         if not newest:
@@ -117,7 +117,7 @@ class Calls:
             )
         return newest
 
-    @_patiently
+    @_with_retries
     def get(self, service: str, path: str, **query: object) -> Any:
         response = proxy(self.connection, service).get(
             path, params=query, microversion=VERSIONS[service]
@@ -131,14 +131,14 @@ class Calls:
             ) from None
 
     def find(self, service: str, path: str, **query: object) -> Any:
-        """Like ``get``, but None for what has been deleted meanwhile."""
+        """Like ``get``, but returns None for a resource that does not exist."""
         try:
             return self.get(service, path, **query)
         except sdk.NotFoundException:
             return None
 
     def pages(self, path: str, key: str, **query: object) -> list[Any]:
-        """All of one of Nova's lists."""
+        """Read every page of one of Nova's lists."""
         found: list[Any] = []
         while True:
             page = self.get("compute", path, **query)
@@ -147,11 +147,11 @@ class Calls:
             links = [link for link in listed if link["rel"] == "next"]
             if not links:
                 return found
-            # Only the marker: behind a proxy, the link may name an address that we cannot reach.
+            # Take only the marker: behind a proxy, the link may name an unreachable address.
             query["marker"] = parse.parse_qs(parse.urlsplit(links[0]["href"]).query)["marker"][0]
 
     def each(self, call: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """The results in order. The first failure cancels what has not begun."""
+        """Call in parallel, and return the results in order. A failure cancels pending calls."""
         with futures.ThreadPoolExecutor(WORKERS) as pool:
             jobs = [pool.submit(call, item) for item in items]
             self._bar.total = (self._bar.total or 0) + len(jobs)

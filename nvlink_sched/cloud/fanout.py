@@ -19,7 +19,7 @@ _MOST_AT_ONCE = 16
 
 
 class Target(NamedTuple):
-    """None stands for what the global options and the environment say."""
+    """A cloud and a region. None stands for what the global options and the environment say."""
 
     cloud: str | None = None
     region: str | None = None
@@ -35,7 +35,7 @@ class CloudAnswer(Generic[T]):
     value: T
 
 
-class Failure(NamedTuple):
+class CloudFailure(NamedTuple):
     target: Target
     reason: str
 
@@ -44,14 +44,14 @@ def ask(
     targets: Sequence[Target],
     connect: Callable[[Target], Connection],
     question: Callable[[Connection], T],
-) -> tuple[list[CloudAnswer[T]], list[Failure]]:
+) -> tuple[list[CloudAnswer[T]], list[CloudFailure]]:
     """The answers and the failures, each in the order of ``targets``."""
     failures = {}
     pending = {}
     with futures.ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
         for target in targets:
             try:
-                # In this thread, because it may ask for a password.
+                # Connect in this thread, because connecting may ask for a password.
                 pending[target] = pool.submit(_answer, target, connect(target), question)
             except Exception as error:
                 failures[target] = _failure(target, error)
@@ -68,17 +68,17 @@ def _answer(
     target: Target, cloud: Connection, question: Callable[[Connection], T]
 ) -> CloudAnswer[T]:
     session = cloud.session
-    patience = session.timeout
-    session.timeout = min(patience or LOGIN_TIMEOUT_S, LOGIN_TIMEOUT_S)
+    timeout = session.timeout
+    session.timeout = min(timeout or LOGIN_TIMEOUT_S, LOGIN_TIMEOUT_S)
     session.get_auth_headers()
-    session.timeout = patience
+    session.timeout = timeout
     return CloudAnswer(target, cloud, question(cloud))
 
 
-def _failure(target: Target, error: Exception) -> Failure:
+def _failure(target: Target, error: Exception) -> CloudFailure:
     from nvlink_sched.cloud import connection
 
     if isinstance(error, exceptions.Error):
-        return Failure(target, str(error))
-    # Even a proxy's login page in place of JSON is one cloud's trouble, not the command's.
-    return Failure(target, connection.describe(error) or f"{type(error).__name__}: {error}")
+        return CloudFailure(target, str(error))
+    # Even a proxy's login page in place of JSON fails only this cloud, not the command.
+    return CloudFailure(target, connection.describe(error) or f"{type(error).__name__}: {error}")

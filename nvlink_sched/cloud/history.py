@@ -22,11 +22,11 @@ def read(
     wanted: Callable[[ServerHistory], bool],
     only_changed: bool = False,
 ) -> list[ServerHistory]:
-    """The wanted servers that existed in the period: two lists, and one call for each.
+    """The wanted servers that existed in the period. Costs two listings and a call per server.
 
-    :param only_changed: leave out those that have not changed since the period began.
+    :param only_changed: leave out the servers that have not changed since the period began.
     """
-    # Only a query by time of change includes deleted servers, and it leaves out the idle ones.
+    # Only a query by time of change includes deleted servers, but it omits unchanged servers.
     changed = {"changes-since": period.start.isoformat()}
     queries = [changed] if only_changed else [{}, changed]
     bodies = {
@@ -36,20 +36,20 @@ def read(
     }
     if any("flavor" not in body for body in bodies.values()):
         raise exceptions.Error(CELL_DOWN)
-    lives = [
-        life
-        for life in map(_life, (b for b in bodies.values() if b["OS-SRV-USG:launched_at"]))
-        if life.created < period.end and (life.deleted or period.end) > period.start
+    servers = [
+        server
+        for server in map(_history, (b for b in bodies.values() if b["OS-SRV-USG:launched_at"]))
+        if server.created < period.end and (server.deleted or period.end) > period.start
     ]
-    return calls.each(lambda life: _with_actions(calls, life), filter(wanted, lives))
+    return calls.each(lambda server: _with_actions(calls, server), filter(wanted, servers))
 
 
 def read_some(calls: Calls, server_ids: Iterable[str]) -> list[ServerHistory]:
-    """Those of some servers that exist."""
+    """The history of each of these servers that still exists."""
     bodies = read_nova.server_bodies(calls, server_ids)
     if any("flavor" not in body or body["status"] == "UNKNOWN" for body in bodies):
         raise exceptions.Error(CELL_DOWN)
-    return calls.each(lambda life: _with_actions(calls, life), map(_life, bodies))
+    return calls.each(lambda server: _with_actions(calls, server), map(_history, bodies))
 
 
 def time_of(text: str) -> datetime.datetime:
@@ -57,7 +57,7 @@ def time_of(text: str) -> datetime.datetime:
     return datetime.datetime.fromisoformat(text[:19]).replace(tzinfo=datetime.timezone.utc)
 
 
-def _life(body: Any) -> ServerHistory:
+def _history(body: Any) -> ServerHistory:
     ended = body["OS-SRV-USG:terminated_at"]
     if body["status"] == "DELETED":
         ended = ended or body["updated"]
@@ -75,15 +75,15 @@ def _life(body: Any) -> ServerHistory:
     )
 
 
-def _with_actions(calls: Calls, life: ServerHistory) -> ServerHistory:
-    path = f"/servers/{life.id}/os-instance-actions"
+def _with_actions(calls: Calls, server: ServerHistory) -> ServerHistory:
+    path = f"/servers/{server.id}/os-instance-actions"
     try:
         listed = calls.pages(path, "instanceActions")
     except sdk.NotFoundException:  # Archived since it was listed.
-        return life
+        return server
     actions = [
         Action(time_of(each["start_time"]), each["action"])
         for each in reversed(listed)
         if not each["message"]
     ]
-    return dataclasses.replace(life, actions=actions)
+    return dataclasses.replace(server, actions=actions)

@@ -15,7 +15,7 @@ from nvlink_sched.model import holds, traits
 def change(
     connection: Connection, host_id: str, add: Collection[str] = (), remove: Collection[str] = ()
 ) -> None:
-    """In one step, so that a device which changes hands is never without a hold."""
+    """Add and remove holds in one step, so that a device which changes hands is always held."""
     host_traits.create(connection, add)
     host_traits.change(connection, host_id, add, remove)
     host_traits.delete_unused(connection, remove)
@@ -31,14 +31,14 @@ def replace(
 
 
 def release(connection: Connection, chosen: Callable[[holds.Hold], bool]) -> None:
-    """Remove some holds from every host, and those that have lapsed."""
+    """Remove the chosen holds, and all lapsed holds, from every host."""
     now = time.time()
     found = {name: parsed[0] for name in names(connection) if (parsed := holds.parse(name))}
     remove(connection, (n for n, hold in found.items() if chosen(hold) or hold.has_lapsed(now)))
 
 
 def remove(connection: Connection, hold_traits: Iterable[str]) -> None:
-    """From whichever hosts have them."""
+    """Remove the traits from whichever hosts have them."""
     for name in hold_traits:
         hosts = Calls(connection).get("placement", "/resource_providers", required=name)
         for host in hosts["resource_providers"]:

@@ -27,7 +27,7 @@ def read(connection: Connection, host_id: str) -> frozenset[str]:
 def change(
     connection: Connection, host_id: str, add: Collection[str] = (), remove: Collection[str] = ()
 ) -> None:
-    """Add and remove traits in one step, and keep the others. Those to add must exist already."""
+    """Add and remove traits in one step, and keep the others. The traits to add must exist."""
     body = Calls(connection).get("placement", _path(host_id))
     body["traits"] = sorted({*body["traits"], *add}.difference(remove))
     writes.send(connection, "placement", "PUT", _path(host_id), body)

@@ -14,7 +14,7 @@ from nvlink_sched.model import versions
 
 UNLIMITED = -1
 STASH_PREFIX = "nvlink-sched-stash:"
-"""Before the name of the resource whose limits it keeps. Nova asks for no such resource."""
+"""Goes before the name of a resource whose limits are stashed. Nova asks for no such resource."""
 
 _LIMITS_IN_A_CALL = 100
 _CLASS = "class:"
@@ -28,8 +28,8 @@ _LEGACY_NAMES = {
 }
 
 
-class Change(NamedTuple):
-    """None is no entry: for a project, that leaves it the default."""
+class LimitChange(NamedTuple):
+    """A change of one limit. None means no entry, so that a project has the default."""
 
     project_id: str | None
     resource_class: str
@@ -50,15 +50,15 @@ class _Entry:
 
 
 class Limits:
-    """As they were when read. A project id of None stands for the default of all projects."""
+    """The limits as they were when read. A project id of None stands for the default limit."""
 
     def __init__(self, cloud: Connection) -> None:
         self._identity = proxy(cloud, "identity")
         self._calls = Calls(cloud)
         service, region = _compute_service(cloud)
         defaults = from_keystone(self._identity.registered_limits, service_id=service)
-        # Nova reads the limits of its own region or of none, as its [oslo_limit] says. Those
-        # that it already works with tell which.
+        # Nova reads the limits of its own region or of none, as its [oslo_limit] says. The
+        # defaults that already exist show which applies.
         regions = {each.region_id for each in defaults}
         if None in regions and region not in regions:
             region = None
@@ -69,9 +69,8 @@ class Limits:
             for each in defaults
             if each.region_id == region
         }
-        # Keystone takes a project's limit only for a resource that has a default.
         if not defaults:
-            return
+            return  # Keystone takes a project's limit only for a resource that has a default.
         for each in from_keystone(self._identity.limits, service_id=service):
             if each.project_id and each.region_id == region:
                 entry = _Entry(each.id, each.resource_limit)
@@ -107,17 +106,21 @@ class Limits:
         return limits_in_force(limits, project_id).get(resource_class)
 
     def projects(self, resource_class: str) -> set[str]:
-        """Those with a limit of their own."""
+        """The ids of the projects that have a limit of their own."""
         return {key for key, name in self._entries if key and name == _CLASS + resource_class}
 
-    def plan(self, project_id: str | None, resource_class: str, limit: int | None) -> list[Change]:
-        changes = [Change(project_id, resource_class, self.get(project_id, resource_class), limit)]
+    def plan(
+        self, project_id: str | None, resource_class: str, limit: int | None
+    ) -> list[LimitChange]:
+        changes = [
+            LimitChange(project_id, resource_class, self.get(project_id, resource_class), limit)
+        ]
         if project_id and limit is not None and self.get(None, resource_class) is None:
             # Keystone takes a project's limit only where there is a default.
-            changes.insert(0, Change(None, resource_class, None, UNLIMITED))
+            changes.insert(0, LimitChange(None, resource_class, None, UNLIMITED))
         return changes
 
-    def apply(self, change: Change) -> None:
+    def apply(self, change: LimitChange) -> None:
         identity, name = self._identity, _CLASS + change.resource_class
         entry = self._entries.get((change.project_id, name))
         new = {**self._scope, "resource_name": name}
@@ -151,8 +154,8 @@ class Limits:
 
     def are_in_use(self) -> bool:
         """Whether Nova's quotas are these limits."""
-        # No call names the quota driver. But the unified one shows Keystone's defaults as its
-        # own, and 0 for each that Keystone lacks.
+        # No call names the quota driver. But the unified driver shows Keystone's defaults as its
+        # own, and 0 for each default that Keystone lacks.
         path = f"/os-quota-sets/{self._calls.connection.current_project_id}/defaults"
         shown = self._calls.get("compute", path)["quota_set"]
         defaults = ((old, self._entries.get((None, name))) for old, name in _LEGACY_NAMES.items())
@@ -201,7 +204,7 @@ class Stash:
             self.give_back()
 
     def give_back(self) -> None:
-        """Restore what is stashed, except to a project that has a limit again."""
+        """Restore the stashed limits, except to a project that has been given a new limit."""
         for stash in self._listed(self._identity.registered_limits):
             if stash.resource_name.startswith(STASH_PREFIX):
                 name = stash.resource_name[len(STASH_PREFIX) :]

@@ -45,7 +45,7 @@ def get(
 
 
 def _message(response: Response) -> str:
-    """The sentence in one of Nova's faults, which a proxy in front of it would not send."""
+    """The message of a Nova fault. A proxy in front of Nova answers in another form."""
     try:
         (fault,) = response.json().values()
         return " ".join(fault["message"].split())
@@ -53,10 +53,10 @@ def _message(response: Response) -> str:
         return f"{response.url} answered HTTP {response.status_code}. Try again later."
 
 
-def _if_told(
+def _get_optional(
     connection: Connection, path: str, kind: type[T], query: Mapping[str, str] | None = None
 ) -> T | None:
-    """For what a command can do without."""
+    """Like ``get``, but returns None after any error. For answers that are optional."""
     try:
         return get(connection, path, "what was asked", kind, query)
     except (exceptions.Error, sdk.HttpException):
@@ -76,8 +76,8 @@ def availability(
 
 
 def aliases(connection: Connection) -> dict[str, flavors.Alias]:
-    """nova-api's PCI aliases by name. Empty where the cloud does not tell: views do without."""
-    found = _if_told(connection, "/nvlink/aliases", _Aliases)
+    """nova-api's PCI aliases by name; empty where the cloud does not report them."""
+    found = _get_optional(connection, "/nvlink/aliases", _Aliases)
     return {
         each.name: flavors.Alias(each.resource_class, each.is_gpu, each.traits)
         for each in (found.aliases if found else ())
@@ -86,13 +86,13 @@ def aliases(connection: Connection) -> dict[str, flavors.Alias]:
 
 def cells(connection: Connection) -> dict[str, str]:
     """The id of each host's cell, by the host's name. Empty where the cloud does not tell."""
-    found = _if_told(connection, "/nvlink/cells", _Cells)
+    found = _get_optional(connection, "/nvlink/cells", _Cells)
     return {host: cell.id for cell in (found.cells if found else ()) for host in cell.hosts}
 
 
 def ceiling(connection: Connection, flavor_id: str) -> Ceiling:
     """The most servers of a flavor that the cloud would hold if it were empty."""
-    found = _if_told(connection, "/nvlink/ceiling", _Ceiling, {"flavor": flavor_id})
+    found = _get_optional(connection, "/nvlink/ceiling", _Ceiling, {"flavor": flavor_id})
     return found.ceiling if found else Ceiling()
 
 
@@ -103,7 +103,7 @@ def server(connection: Connection, server_id: str) -> dict[str, Any] | None:
 
 
 class Ceiling(msgspec.Struct):
-    """None where the cloud does not tell."""
+    """A count is None where the cloud does not report it."""
 
     servers: Optional[int] = None
     servers_in_one_clique: Optional[int] = None
@@ -152,7 +152,7 @@ class FlavorAvailability:
     """How many more servers fit, if no other flavor is launched."""
     servers_in_one_clique: int
     reason: str
-    """Why none fits; empty when one does."""
+    """Why no server fits; empty when a server does."""
 
 
 class _Availability(msgspec.Struct):

@@ -8,7 +8,7 @@ from nvlink_sched import exceptions
 
 
 def id_of(names: Mapping[str, str], given: str) -> str:
-    """``names`` has the name of each project by its id."""
+    """The id of the project given by id or name. ``names`` maps project ids to names."""
     if given in names:
         return given
     # Keystone does not tell names apart by case.

@@ -1,4 +1,4 @@
-"""A project's quota, as far as it can be foreseen. Nova has the last word."""
+"""A project's quota, for forecasts. Only Nova decides whether a request is within it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _NO_ANSWER = (sdk.SDKException, keystone.ClientException, exceptions.Error)
 
 
 class Quota(NamedTuple):
-    """By Nova's name, such as ``cores``, or by a GPU's resource class. Only what is limited."""
+    """Only limited resources, by Nova's name (such as ``cores``) or by a GPU's resource class."""
 
     limits: Mapping[str, int]
     used: Mapping[str, int]
@@ -39,12 +39,12 @@ class Quota(NamedTuple):
 
 
 def cost(flavor: Flavor, gpus: Mapping[str, int]) -> dict[str, int]:
-    """Of one server. :param gpus: by resource class."""
+    """The quota that one server takes. ``gpus`` has its GPUs by resource class."""
     return {"instances": 1, "cores": flavor.vcpus, "ram": flavor.ram_mib, **gpus}
 
 
 def without_gpus(cloud: Connection, project_id: str | None = None) -> Quota:
-    """By default, of the caller's project."""
+    """A project's quota of everything but GPUs; by default, the caller's project's."""
     calls, whose = Calls(cloud), {"tenant_id": project_id} if project_id else {}
     shown = calls.get("compute", "/limits", **whose)["limits"]["absolute"]
     limits = {name: shown[key] for name, key in _NOVAS_LIMITS.items() if shown[key] >= 0}
@@ -55,10 +55,10 @@ def without_gpus(cloud: Connection, project_id: str | None = None) -> Quota:
 
 
 def counts_shelved_servers(cloud: Connection, project_id: str, quota: Quota) -> bool:
-    """Whether a project's shelved servers are in its used cores and RAM.
+    """Whether a project's shelved servers count in its used cores and RAM.
 
-    Where Nova counts usage from Placement they are not, and an unshelve needs that quota again.
-    No call tells that option, but the sums do.
+    They do not where Nova counts usage from Placement, and an unshelve then needs that quota again.
+    No call shows that option, so this compares the usage with the sum over all servers.
     """
     limited = [name for name in ("cores", "ram") if name in quota.limits]
     if not limited:
@@ -69,9 +69,9 @@ def counts_shelved_servers(cloud: Connection, project_id: str, quota: Quota) -> 
 
 
 def own(cloud: Connection) -> Quota:
-    """Of the caller's project. A member's credentials are enough.
+    """The quota of the caller's project. A member's credentials are enough.
 
-    It serves only forecasts, so a cloud that does not tell counts as having no limits.
+    The quota serves only forecasts, so a cloud that does not answer counts as having no limits.
     """
     try:
         return _own(cloud)

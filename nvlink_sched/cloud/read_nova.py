@@ -130,7 +130,7 @@ def server(calls: Calls, server_id: str) -> snapshot.Server | None:
 
 
 def server_bodies(calls: Calls, server_ids: Iterable[str]) -> list[Any]:
-    """Nova's records of those of some servers that exist, with a call for each."""
+    """Nova's record of each of these servers that still exists. Costs a call per server."""
     found = calls.each(lambda each: calls.find("compute", f"/servers/{each}"), server_ids)
     return [each["server"] for each in found if each]
 
@@ -186,7 +186,7 @@ def migrations(calls: Calls) -> tuple[snapshot.Migration, ...]:
 
 
 def project_names(cloud: Connection) -> dict[str, str]:
-    """By id: every project for an administrator, and their own for a member."""
+    """Names by id, of every project for an administrator, and of their own for a member."""
     auth: Any = cloud.session.auth
     access = auth.get_access(cloud.session)
     return {access.project_id: access.project_name, **projects(Calls(cloud))}

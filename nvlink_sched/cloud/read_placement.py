@@ -27,9 +27,10 @@ def _detail(calls: Calls, provider: str, part: str) -> Any:
 
 
 def hosts(calls: Calls, earlier: Iterable[snapshot.Host] = ()) -> list[snapshot.Host]:
-    """The trees that have PCI devices, and others with vCPUs to spare. Nova knows more of them.
+    """The provider trees that have PCI devices or free vCPUs, without what only Nova knows.
 
-    :param earlier: the hosts of an earlier read. Their inventories serve again where they agree.
+    :param earlier: the hosts of an earlier read, whose inventories are reused where the capacities
+        are unchanged.
     """
     providers = calls.get("placement", "/resource_providers")["resource_providers"]
     names = {each["uuid"]: each["name"] for each in providers}
@@ -102,7 +103,7 @@ def _devices(addresses: Mapping[str, str], summaries: Any) -> tuple[snapshot.Dev
 def _summaries(calls: Calls, trees: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     missed = list(trees)
-    # A host answers if it has one unit left of any of these.
+    # A host is in the answer to a query if it has one unit of that resource left.
     for name in ("VCPU", "MEMORY_MB", "DISK_GB", "PCPU"):
         if missed:
             answer = calls.get("placement", "/allocation_candidates", resources=f"{name}:1")
@@ -116,12 +117,12 @@ def _summaries(calls: Calls, trees: Mapping[str, Mapping[str, str]]) -> dict[str
         for root, usage in zip(missed, usages):
             resources = {name: {"used": used} for name, used in usage.items()}
             found[root] = {"traits": traits[root], "resources": resources}
-        for device, resources in zip(devices, calls.each(lambda d: _stock(calls, d), devices)):
+        for device, resources in zip(devices, calls.each(lambda d: _resources(calls, d), devices)):
             found[device] = {"traits": traits[device], "resources": resources}
     return found
 
 
-def _stock(calls: Calls, device: str) -> dict[str, dict[str, int]]:
+def _resources(calls: Calls, device: str) -> dict[str, dict[str, int]]:
     usages = _detail(calls, device, "usages")
     return {
         name: {"capacity": record["total"] - record["reserved"], "used": usages.get(name, 0)}
@@ -145,7 +146,7 @@ def _device_traits(calls: Calls, devices: list[str]) -> dict[str, list[str]]:
 
 
 def consumers(calls: Calls, ids: Iterable[str]) -> dict[str, snapshot.Consumer]:
-    """Those of ``ids`` that hold anything."""
+    """The consumers among ``ids`` that have any allocation."""
     wanted = sorted(set(ids))
     bodies = calls.each(lambda consumer: calls.get("placement", f"/allocations/{consumer}"), wanted)
     return {
@@ -166,7 +167,7 @@ def holders(calls: Calls, providers: Iterable[str]) -> set[str]:
 
 
 def with_holders(host: snapshot.Host, by_provider: Mapping[str, list[str]]) -> snapshot.Host:
-    """Name each GPU's consumer. Allocations were read after usage, so they decide."""
+    """Fill in each GPU's consumer. The allocations override the usage, which was read earlier."""
     gpus = {}
     for gpu in host.gpus:
         found = by_provider.get(gpu.id, [])

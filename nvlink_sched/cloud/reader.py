@@ -21,7 +21,7 @@ from nvlink_sched.model import slices
 from nvlink_sched.topology import lookup
 
 SETTLE_S = 3.0
-"""Nova changes its own records and Placement's one after the other. This long covers the gap."""
+"""Nova changes its own records and Placement's one after the other. This pause covers the gap."""
 
 
 def read(
@@ -35,17 +35,17 @@ def read(
     :param earlier: saves the calls for each host and server that has not changed since.
     """
     with contextlib.closing(Calls(connection, progress)) as calls:
-        snapshot = _look_again(calls, _read(calls, earlier or Snapshot()))
+        snapshot = _mark_changing(calls, _read(calls, earlier or Snapshot()))
     cells = middleware.cells(connection)
     hosts = (dataclasses.replace(host, cell=cells.get(host.name, "")) for host in snapshot.hosts)
     return dataclasses.replace(snapshot, hosts=tuple(hosts))
 
 
 def refresh(connection: Connection, earlier: Snapshot) -> Snapshot:
-    """A snapshot that costs no call for a host or a server that has not changed since another.
+    """Take a snapshot, with no call for a host or a server that is unchanged since ``earlier``.
 
-    Records that disagree are not looked at again, so it does not serve an audit. Its hosts
-    have no cell.
+    Records that disagree are not read again, so the result does not serve an audit. Its hosts have
+    no cell.
     """
     return _read(Calls(connection), earlier)
 
@@ -82,10 +82,10 @@ def _read(calls: Calls, earlier: Snapshot) -> Snapshot:
     unknown = (s.id for s in servers if s.flavor.aliases and s.id not in consumers)
     consumers.update(read_placement.consumers(calls, unknown))
 
-    # What else holds a GPU: a migration, a server that the list lacks, or nothing that exists.
+    # A GPU can also be held by a migration, by an unlisted server, or by a leaked allocation.
     known = _holders(consumers.values())
-    loose = [gpu.id for host in hosts for gpu in host.gpus if gpu.used > len(known[gpu.id])]
-    others = read_placement.consumers(calls, read_placement.holders(calls, loose))
+    unexplained = [gpu.id for host in hosts for gpu in host.gpus if gpu.used > len(known[gpu.id])]
+    others = read_placement.consumers(calls, read_placement.holders(calls, unexplained))
     consumers.update(others)
     roots = {host.id for host in hosts}
     moving = (
@@ -94,8 +94,8 @@ def _read(calls: Calls, earlier: Snapshot) -> Snapshot:
         or any(len(roots.intersection(each.allocations)) > 1 for each in consumers.values())
     )
     migrations = read_nova.migrations(calls) if moving else ()
-    strangers = set(others) - {s.id for s in servers} - {m.id for m in migrations}
-    servers += filter(None, calls.each(lambda s: read_nova.server(calls, s), sorted(strangers)))
+    unlisted = set(others) - {s.id for s in servers} - {m.id for m in migrations}
+    servers += filter(None, calls.each(lambda s: read_nova.server(calls, s), sorted(unlisted)))
 
     holder = _holders(consumers.values())
     ids = {server.id for server in servers}
@@ -124,7 +124,7 @@ def _read(calls: Calls, earlier: Snapshot) -> Snapshot:
 def _unchanged_consumers(
     earlier: Snapshot, servers: Iterable[Server], hosts: Iterable[Host]
 ) -> dict[str, Consumer]:
-    """What an earlier read found for the servers that have rested since."""
+    """The allocations from an earlier read, for the servers that have not changed since."""
     used = {gpu.id for host in hosts for gpu in host.gpus if gpu.used}
     return {
         server.id: slice_units.by_provider(earlier.consumer_by_id[server.id])
@@ -145,21 +145,21 @@ def _groups(calls: Calls) -> tuple[ServerGroup, ...] | None:
         return None
 
 
-def _look_again(calls: Calls, snapshot: Snapshot) -> Snapshot:
-    """A read is not atomic, so records that disagree count only if they do so twice."""
-    doubted = sorted({finding.consumer for finding in findings.disagreements(snapshot)})
-    if not doubted:
+def _mark_changing(calls: Calls, snapshot: Snapshot) -> Snapshot:
+    """A read is not atomic, so read disagreeing records again, and mark those that changed."""
+    suspect = sorted({finding.consumer for finding in findings.disagreements(snapshot)})
+    if not suspect:
         return snapshot
     time.sleep(SETTLE_S)
-    # Allocations last: a move or a delete that ends during this look has then changed them.
+    # Read the allocations last, so that they show a move or a delete that ends meanwhile.
     migrations = read_nova.migrations(calls)
     moving = {each.id for each in migrations} | {each.server_id for each in migrations}
-    servers = calls.each(lambda server_id: read_nova.server(calls, server_id), doubted)
-    consumers = read_placement.consumers(calls, doubted)
+    servers = calls.each(lambda server_id: read_nova.server(calls, server_id), suspect)
+    consumers = read_placement.consumers(calls, suspect)
     before = {each.id: slice_units.by_provider(each) for each in snapshot.consumers}
     changing = frozenset(
         each
-        for each, server in zip(doubted, servers)
+        for each, server in zip(suspect, servers)
         if each in moving
         or server != snapshot.server_by_id.get(each)
         or consumers.get(each) != before.get(each)

@@ -25,7 +25,7 @@ STATES = (
     ("refused", _("Refused")),
     ("expired", _("Expired")),
 )
-"""Of jobs and of reservations."""
+"""The labels for the states of jobs and of reservations."""
 
 
 class Cancel(pages.Change):

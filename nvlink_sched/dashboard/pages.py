@@ -30,7 +30,7 @@ class SearchableMeta:
 
 
 class Table(tables.DataTable):
-    """Its rows come one page at a time, by number: a marker's row may be gone by the next page."""
+    """A table that is paged by number, since a marker's row may be gone by the next page."""
 
     page: Any = None
     searched: Sequence[str] = ()
@@ -55,7 +55,7 @@ class Tabbed(times.UserTimeZoneMixin):
         super().__init__(**options)
         self.notes: list[str] = []
         self.extra: dict[str, Any] = {}
-        """More for the template."""
+        """More variables for the template."""
 
     def get_context_data(self, **given: Any) -> dict[str, Any]:
         context: dict[str, Any] = super().get_context_data(**given)  # type: ignore[misc]
@@ -76,7 +76,7 @@ class Listing(Tabbed, tables.DataTableView):
         return rows
 
     def post(self, request: Any, *args: Any, **kwargs: Any) -> Any:
-        # Actions come first: Horizon drops one whose post also holds a changed filter.
+        # Actions come first: Horizon drops an action whose POST also holds a changed filter.
         return self.get_table().maybe_preempt() or super().post(request, *args, **kwargs)
 
     def get_data(self) -> list[Any]:
@@ -143,10 +143,10 @@ class Change(tables.BatchAction):
 
 
 class Form(forms.SelfHandlingForm):
-    """Where the cloud refuses, it stays open with the reason. ``initial`` has the URL's parts."""
+    """A form that stays open with the reason if the cloud refuses. ``initial`` has URL parts."""
 
     subject = ""
-    """The name of what it acts on."""
+    """The name of what the form acts on."""
 
     def __init__(self, request: Any, *args: Any, **options: Any) -> None:
         super().__init__(request, *args, **options)

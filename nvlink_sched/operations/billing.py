@@ -30,17 +30,17 @@ class Line(NamedTuple):
     user_id: str = ""
     server_id: str = ""
     server_name: str = ""
-    """Only the queue's ledger has these last three."""
+    """Only the queue's ledger gives the user and the server."""
 
 
 class Statement(NamedTuple):
     lines: list[Line]
     resized: list[str]
-    """The ids of servers that are counted at their last flavor, though they had another."""
+    """The ids of servers that are counted at their last flavor, though they were resized."""
 
 
 def period(start: datetime.datetime | None, end: datetime.datetime | None) -> Period:
-    """By default, from the start of the month until now."""
+    """The period to bill: by default, from the start of the month until now."""
     now = datetime.datetime.now(_UTC).replace(microsecond=0)
     end = min(end or now, now)
     if start is None:
@@ -59,17 +59,19 @@ def statement(
     project_id: str | None,
     progress: IO[str],
 ) -> Statement:
-    """From Nova's records, a line for each project and model."""
+    """A line for each project and model, from Nova's records."""
     if snapshot.unseen:
         raise exceptions.Error(history.CELL_DOWN)
     demands = Demands(snapshot)
 
-    def wanted(life: ServerHistory) -> bool:
-        return project_id in (None, life.project_id) and bool(usage.gpus_of(life.flavor, demands))
+    def wanted(server: ServerHistory) -> bool:
+        return project_id in (None, server.project_id) and bool(
+            usage.gpus_of(server.flavor, demands)
+        )
 
     with contextlib.closing(calls.Calls(cloud, progress)) as reading:
-        lives = history.read(reading, during, wanted)
-    hours, held = usage.gpu_hours(lives, demands, during), usage.gpus_now(snapshot)
+        servers = history.read(reading, during, wanted)
+    hours, held = usage.gpu_hours(servers, demands, during), usage.gpus_now(snapshot)
 
     lines = []
     for project, model in {*hours, *held}:
@@ -77,7 +79,7 @@ def statement(
             name, now = snapshot.projects.get(project, ""), held[project, model]
             rounded = round(hours.get((project, model), 0.0), 4)
             lines.append(Line(project, name, model, gpus_now=now, gpu_hours=rounded))
-    return Statement(lines, usage.resized(lives, during))
+    return Statement(lines, usage.resized(servers, during))
 
 
 def priced(line: Line, prices: Mapping[str, decimal.Decimal]) -> Line:

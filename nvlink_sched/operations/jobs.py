@@ -27,12 +27,12 @@ _NO_HOST = "No valid host was found."
 _ABOUT_QUOTA = re.compile("[Qq]uota|over limit|number of ports exceeded")
 
 
-class Failed(exceptions.Error):
+class ServerFailed(exceptions.Error):
     """A server ended in ERROR, or did not become active in time."""
 
 
 class OverQuota(exceptions.DoesNotFit):
-    """Nova says so."""
+    """Nova refused the request because it exceeds the project's quota."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Job:
     metadata: Mapping[str, str] = dataclasses.field(default_factory=dict)
     timeout_s: float = 1800
     host: str | None = None
-    """Only an administrator may name one."""
+    """Only an administrator may name a host."""
     tags: tuple[str, ...] = ()
     volume_gib: int | None = None
     """Boot each server from a new volume of this size, which is deleted with it."""
@@ -74,12 +74,12 @@ class Job:
 
     @property
     def segments(self) -> list[int]:
-        """How many servers each has. The last takes what is left."""
+        """The number of servers in each segment. The last segment takes what is left."""
         return model_jobs.segments(self.count, self.segment_size)
 
 
 def request(cloud: Connection, job: Job) -> dict[str, Any]:
-    """The body of the job's create call in this cloud, but for the flavor."""
+    """The body of the job's create call in this cloud, without the flavor."""
 
     def id_of(kind: str, find: Callable[..., Any], given: str) -> str:
         try:
@@ -156,7 +156,7 @@ def new_tag() -> str:
 
 
 class LaunchAttempt:
-    """Its servers carry a tag of their own, so they are found even if Nova's answer is lost."""
+    """One try at a job. Its servers get a new tag, which finds them if Nova's answer is lost."""
 
     def __init__(self, cloud: Connection, job: Job, tell: Callable[[str], None]) -> None:
         self._cloud = cloud
@@ -172,7 +172,7 @@ class LaunchAttempt:
         tags = [self.tag, *self._job.tags]
         try:
             for each in creates(body, flavor_id, tags, self._job.segment_size):
-                # Cut short, the call would make its servers after the clean-up had looked.
+                # An interrupted call could create its servers after the clean-up had listed them.
                 with signals.deferred():
                     send(self._cloud, "/servers", each)
             return self._wait()
@@ -202,7 +202,7 @@ class LaunchAttempt:
 
         if servers := polling.until(all_active, self._job.timeout_s):
             return sorted(servers, key=_numbers_in_name)
-        raise Failed(
+        raise ServerFailed(
             f"Only {told} of {count} servers were active after {self._job.timeout_s:g} s. "
             "Raise --timeout, or ask your administrator."
         )
@@ -226,14 +226,14 @@ def _segment(server: Mapping[str, Any], number: int, count: int) -> dict[str, An
 def tagged(cloud: Connection, tag: str, **scope: object) -> list[Any]:
     """Nova's records of the servers that have a tag; by default, of this project's."""
     listed = Calls(cloud).pages("/servers/detail", "servers", tags=tag, **scope)
-    # Nova ignores a filter that it does not allow, and these get deleted.
+    # Nova ignores a filter that it does not allow, and callers delete the servers returned here.
     return [server for server in listed if tag in server.get("tags", ())]
 
 
 def clean_up(
     cloud: Connection, tag: str, cause: BaseException, tell: Callable[[str], None]
 ) -> None:
-    """Delete the servers with a tag after a failure. If that fails too, say both."""
+    """Delete the servers with a tag after a failure. If that fails too, report both errors."""
     try:
         delete_tagged(cloud, tag, tell)
     except (Exception, KeyboardInterrupt) as error:
@@ -258,7 +258,7 @@ def delete_tagged(cloud: Connection, tag: str, tell: Callable[[str], None]) -> N
                     delete(cloud, server["id"])
         if servers and not told:
             told = True
-            with contextlib.suppress(OSError):  # The terminal may be what went away.
+            with contextlib.suppress(OSError):  # The terminal may have been closed.
                 tell(f"Deleting the servers of this attempt: {len(servers)}.")
         return not servers
 
@@ -269,14 +269,14 @@ def delete_tagged(cloud: Connection, tag: str, tell: Callable[[str], None]) -> N
 def delete(cloud: Connection, server_id: str) -> None:
     path = f"/servers/{server_id}"
     try:
-        # Where deletes are soft, a plain one would keep the GPUs.
+        # Where deletes are soft, a plain delete would keep the GPUs.
         writes.send(cloud, "compute", "POST", f"{path}/action", {"forceDelete": None})
     except sdk.ForbiddenException:
         writes.send(cloud, "compute", "DELETE", path)
 
 
 def _over_quota(said: str) -> str:
-    """Beside the limit that was hit, Nova lists every limit that is not set, as one of 0."""
+    """Shorten Nova's message, which lists each unset limit as an exceeded limit of 0."""
     listed = re.findall(r"Resource (\S+) is over limit of (\d+) due to current usage (\d+)", said)
     real = [each for each in listed if each[1] != "0"]
     real = real or [each for each in listed if "CUSTOM_" in each[0]] or listed
@@ -289,4 +289,4 @@ def fault(server: Any) -> exceptions.Error:
     said = " ".join(server.get("fault", {}).get("message", "Nova gave no reason.").split())
     if said.startswith(_NO_HOST) and not refusals.needs_operator(said):
         return exceptions.DoesNotFit(said[len(_NO_HOST) :].strip() or said)
-    return Failed(f"{server['name']} failed: {said}")
+    return ServerFailed(f"{server['name']} failed: {said}")

@@ -31,7 +31,7 @@ class NoSuchFlavor(exceptions.DoesNotFit):
 
 class Started(NamedTuple):
     servers: list[Any]
-    """Nova's records of them, all active."""
+    """Nova's records of the servers, all active."""
     gpu_flavor: selectors.GpuFlavor
     target: fanout.Target
     tag: str
@@ -95,7 +95,7 @@ def start(
 
 
 def _shortage(offer: offers.FlavorOffer, job: jobs.Job) -> str | None:
-    """What the cloud's forecast has against a job."""
+    """Why the job does not fit according to the cloud's forecast, or None."""
     together = job.segments[0]
     if offer.fits(together) is False:
         where = " of a segment" if together < job.count else ""
@@ -108,7 +108,7 @@ def _shortage(offer: offers.FlavorOffer, job: jobs.Job) -> str | None:
 def _offers(
     job: jobs.Job, selector: selectors.Selector, ask_clouds: AskClouds, tell: Callable[[str], None]
 ) -> list[_Option]:
-    """Best first."""
+    """The flavors of all clouds that meet the need, best first."""
     visible: list[Flavor] = []
 
     def question(cloud: Connection) -> tuple[list[offers.FlavorOffer], dict[str, Any]]:
@@ -146,7 +146,7 @@ def _try_each(job: jobs.Job, options: Sequence[_Option], tell: Callable[[str], N
             refusals.append(f"{label}: {offer.reason or short}")
             continue
         attempt = jobs.LaunchAttempt(answer.connection, job, tell)
-        # Before any server exists, so that those of a killed run can be found.
+        # Show the tag before any server exists, so that a killed run's servers can be found.
         tell(f"Starting {job.count} x {label}, with the tag {attempt.tag}.")
         try:
             servers = attempt.run(answer.value[1], offer.gpu_flavor.flavor.id)

@@ -12,7 +12,7 @@ from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.operations import offers
 
 
-class Row(NamedTuple):
+class CheckRow(NamedTuple):
     check: str
     """``server``, ``flavor``, ``room`` or ``quota``."""
     ok: bool | None
@@ -20,7 +20,7 @@ class Row(NamedTuple):
     reason: str
 
 
-def explain(cloud: Connection, subject: str, count: int, zone: str | None) -> list[Row]:
+def explain(cloud: Connection, subject: str, count: int, zone: str | None) -> list[CheckRow]:
     """:param subject: a flavor, or else a server of the caller's project, by name or id."""
     flavors = offers.flavors(cloud)
     named = fleet.matching(flavors, subject)
@@ -30,27 +30,33 @@ def explain(cloud: Connection, subject: str, count: int, zone: str | None) -> li
         flavor = fleet.only("GPU flavor or server", subject, named, names)
         return list(_launch_now(cloud, flavor, count, zone))
     if server.status != "ERROR":
-        return [Row("server", True, f"It is {server.status}, and was not refused.")]
+        return [CheckRow("server", True, f"It is {server.status}, and was not refused.")]
 
     # Nova shows a member this much of a fault.
     said = " ".join((server.fault or {}).get("message", "Nova gave no reason.").split())
-    rows = [Row("server", False, said)]
+    rows = [CheckRow("server", False, said)]
     current = fleet.matching(flavors, server.flavor.original_name)
     if not current:
-        return [*rows, Row("flavor", False, "Its flavor is no longer offered to you.")]
+        return [*rows, CheckRow("flavor", False, "Its flavor is no longer offered to you.")]
     return [*rows, *_launch_now(cloud, current[0], count, zone)]
 
 
-def _launch_now(cloud: Connection, flavor: Flavor, count: int, zone: str | None) -> Iterator[Row]:
+def _launch_now(
+    cloud: Connection, flavor: Flavor, count: int, zone: str | None
+) -> Iterator[CheckRow]:
     chosen = offers.of(cloud, selectors.Selector(flavor=flavor.id).select([flavor]), zone)
     if not chosen:
-        yield Row("flavor", False, f"{flavor.name} asks for no GPUs.")
+        yield CheckRow("flavor", False, f"{flavor.name} asks for no GPUs.")
         return
     (offer,) = offers.within_quota(cloud, chosen)
     if offer.room is None:
-        yield Row("room", None, "This cloud does not tell what is free.")
+        yield CheckRow("room", None, "This cloud does not tell what is free.")
     elif offer.room >= count:
-        yield Row("room", True, f"Servers of {flavor.name} that fit now: {offer.room}.")
+        yield CheckRow("room", True, f"Servers of {flavor.name} that fit now: {offer.room}.")
     else:
-        yield Row("room", False, offer.reason or f"Only {offer.room} of {count} servers fit now.")
-    yield Row("quota", offer.allowed.covers(count), offer.allowed.reason or "No limit applies.")
+        yield CheckRow(
+            "room", False, offer.reason or f"Only {offer.room} of {count} servers fit now."
+        )
+    yield CheckRow(
+        "quota", offer.allowed.covers(count), offer.allowed.reason or "No limit applies."
+    )

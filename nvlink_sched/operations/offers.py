@@ -19,7 +19,7 @@ _WORDS = {"instances": "servers", "cores": "vCPUs", "ram": "MiB of RAM"}
 
 class Allowance(NamedTuple):
     servers: int | None = None
-    """None for any number."""
+    """How many servers of a flavor the quota allows; None for any number."""
     reason: str = ""
     """Names the tightest limit."""
 
@@ -63,14 +63,14 @@ class FlavorOffer(NamedTuple):
     room: int | None
     """How many servers of one job fit now; None where the cloud does not tell."""
     reason: str = ""
-    """Why not even one does."""
+    """Why no server fits."""
     room_in_all: int | None = None
     """How many fit in all cliques together."""
     allowed: Allowance = UNLIMITED
 
     @property
     def is_queue_only(self) -> bool:
-        """Room that ``defrag`` holds for the project opens even such a flavor."""
+        """Whether only the queue may start the flavor. Room held by ``defrag`` lifts that."""
         return specs.is_queue_only(self.gpu_flavor.flavor.extra_specs) and not self.room
 
     def fits(self, servers: int) -> bool | None:
@@ -91,12 +91,12 @@ def of(
     known = _availability(cloud, zone) if chosen else {}
     found = []
     for each in chosen:
-        told = known.get(each.flavor.id)
-        if told is None:
+        forecast = known.get(each.flavor.id)
+        if forecast is None:
             found.append(FlavorOffer(each, None))
         else:
-            room = told.servers_in_one_clique if each.same_clique else told.servers
-            found.append(FlavorOffer(each, room, told.reason, told.servers))
+            room = forecast.servers_in_one_clique if each.same_clique else forecast.servers
+            found.append(FlavorOffer(each, room, forecast.reason, forecast.servers))
     return found
 
 
@@ -109,7 +109,7 @@ def within_quota(cloud: Connection, found: Sequence[FlavorOffer]) -> list[Flavor
 
 
 def _availability(cloud: Connection, zone: str | None) -> dict[str, middleware.FlavorAvailability]:
-    # It is only a forecast, from an optional part. Without it, Nova still gives the real answer.
+    # This is only a forecast, from the optional middleware. Nova still gives the real answer.
     try:
         return {each.id: each for each in middleware.availability(cloud, zone) or ()}
     except (exceptions.Error, sdk.HttpException):

@@ -13,9 +13,9 @@ _PAUSE = tenacity.wait_exponential(0.5, max=5, exp_base=1.3)
 
 
 def until(probe: Callable[[], T], timeout_s: float) -> T | None:
-    """The first true answer of ``probe``, or None. An exception from it ends the wait.
+    """The first true answer of ``probe``, or None. An exception from ``probe`` ends the wait.
 
-    It asks at once, then ever less often, and a last time when the time is up.
+    The first call is made at once, later calls ever less often, and the last at the timeout.
     """
     deadline = time.monotonic() + timeout_s
     polls = tenacity.Retrying(

@@ -14,17 +14,17 @@ from nvlink_sched.operations import offers
 from nvlink_sched.reports import usage
 
 EVERYONE = "(default)"
-"""Stands for a project's name in the limit of all projects that have none of their own."""
+"""Shown in place of a project's name for the default limit."""
 
 
-class Step(NamedTuple):
+class LimitStep(NamedTuple):
     model: str
-    change: limits.Change
+    change: limits.LimitChange
     held: int
     """The GPUs that the project has now. A lower limit does not take them away."""
 
 
-class Row(NamedTuple):
+class LimitRow(NamedTuple):
     project_id: str | None
     project: str
     model: str
@@ -39,29 +39,29 @@ def plan(
     known: limits.Limits,
     project_id: str | None,
     wanted: Mapping[str, int | None],
-) -> list[Step]:
+) -> list[LimitStep]:
     """The steps to a project's limits, or with no project to the defaults.
 
-    :param wanted: limits by model. None removes the project's own.
+    :param wanted: limits by model. None removes the project's own limit.
     """
     classes = fleet.model_classes(snapshot)
     if unknown := set(wanted) - set(classes):
         raise exceptions.Error(f"No host has {min(unknown)} GPUs. There are {', '.join(classes)}.")
     held = usage.gpus_now(snapshot)
     return [
-        Step(model, change, held[change.project_id or "", model])
+        LimitStep(model, change, held[change.project_id or "", model])
         for model, limit in wanted.items()
         for change in known.plan(project_id, classes[model], limit)
     ]
 
 
-def apply(known: limits.Limits, steps: Iterable[Step]) -> None:
+def apply(known: limits.Limits, steps: Iterable[LimitStep]) -> None:
     for step in steps:
         if step.change.action != "keep":
             known.apply(step.change)
 
 
-def show(snapshot: Snapshot, known: limits.Limits, project_id: str | None = None) -> list[Row]:
+def show(snapshot: Snapshot, known: limits.Limits, project_id: str | None = None) -> list[LimitRow]:
     """One project's limits, or the defaults and those of each project with GPUs or a limit."""
     held = usage.gpus_now(snapshot)
     rows = []
@@ -77,7 +77,7 @@ def show(snapshot: Snapshot, known: limits.Limits, project_id: str | None = None
     return sorted(rows, key=lambda row: (row.project_id is not None, row.project, row.model))
 
 
-def show_own(cloud: Connection, known: limits.Limits) -> list[Row]:
+def show_own(cloud: Connection, known: limits.Limits) -> list[LimitRow]:
     """The caller's project's limits on the models of its flavors, which any member can read."""
     auth: Any = cloud.session.auth
     login = auth.get_access(cloud.session)
@@ -93,8 +93,8 @@ def show_own(cloud: Connection, known: limits.Limits) -> list[Row]:
 
 def _row(
     project_id: str | None, name: str, model: str, gpus_now: int | None, limit: Limit | None
-) -> Row:
+) -> LimitRow:
     if limit is None:
-        return Row(project_id, name, model, gpus_now, limit=limits.UNLIMITED, source="unset")
+        return LimitRow(project_id, name, model, gpus_now, limit=limits.UNLIMITED, source="unset")
     source = "project" if limit.project_id else "default"
-    return Row(project_id, name, model, gpus_now, limit=limit.limit, source=source)
+    return LimitRow(project_id, name, model, gpus_now, limit=limit.limit, source=source)

@@ -1,4 +1,4 @@
-"""When a request to stop reaches a command that has something to undo."""
+"""Control how stop signals reach a command that has something to undo."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _STOPS = [
 @contextlib.contextmanager
 def _handled(handler: Callable[[int, Any], Any]) -> Iterator[None]:
     in_main = threading.current_thread() is threading.main_thread()
-    # One that is ignored, as SIGHUP is under nohup, stays so.
+    # A signal that is ignored, as SIGHUP is under nohup, stays ignored.
     heeded = [n for n in _STOPS if in_main and signal.getsignal(n) not in (signal.SIG_IGN, None)]
     before = {number: signal.signal(number, handler) for number in heeded}
     try:
@@ -26,13 +26,13 @@ def _handled(handler: Callable[[int, Any], Any]) -> Iterator[None]:
 
 
 def interrupting() -> contextlib.AbstractContextManager[None]:
-    """A batch system's SIGTERM and a closed terminal act as Ctrl-C does."""
+    """Within the block, SIGTERM (from a batch system) and SIGHUP act as Ctrl-C does."""
     return _handled(signal.default_int_handler)
 
 
 @contextlib.contextmanager
 def deferred() -> Iterator[None]:
-    """A request to stop takes effect when the block has ended."""
+    """Delay a stop signal until the block has ended."""
     caught: list[int] = []
     try:
         with _handled(lambda number, _: caught.append(number)):

@@ -27,22 +27,22 @@ OVER = ("ended", "failed", "cancelled", "refused", "expired")
 
 
 class NoQueue(exceptions.Error):
-    """The cloud's catalog has none."""
+    """The cloud's catalog has no queue."""
 
 
 class Unavailable(exceptions.Error):
-    """It did not answer, so a change may or may not have been made."""
+    """The queue did not answer, so a change may or may not have been made."""
 
 
 class Forbidden(exceptions.Error):
-    """Policy does not allow it."""
+    """The queue's policy does not allow the call."""
 
 
 _ERRORS = {403: Forbidden, 409: exceptions.DoesNotFit}
 
 
 def new_job(servers: jobs.Job, flavors: list[str], **terms: Any) -> schema.NewJob:
-    """For ``Client.submit``. :param terms: those of its fields that are about its turn."""
+    """Build a request for ``Client.submit``. ``terms`` are further fields of ``schema.NewJob``."""
     return schema.NewJob(
         name=servers.name,
         trust_id="",
@@ -67,7 +67,7 @@ def new_job(servers: jobs.Job, flavors: list[str], **terms: Any) -> schema.NewJo
 def period(
     start: datetime.datetime, length_s: float
 ) -> tuple[datetime.datetime, datetime.datetime]:
-    """A reservation's start and end. It lasts as long across a change of the local clocks."""
+    """A reservation's start and end in UTC, so that a change of local clocks keeps its length."""
     try:
         start = start.astimezone(datetime.timezone.utc)
         return start, start + datetime.timedelta(seconds=length_s)
@@ -76,7 +76,7 @@ def period(
 
 
 def by_place(listed: Iterable[schema.Job]) -> list[schema.Job]:
-    """Those that wait, in their order; then the others."""
+    """The waiting jobs in the order of the queue, and then the other jobs."""
     return sorted(listed, key=lambda job: (job.place is None, job.place or 0))
 
 
@@ -126,12 +126,12 @@ class Client:
         raise _ERRORS.get(response.status_code, exceptions.Error)(message)
 
     def submit(self, job: schema.NewJob) -> schema.Job:
-        """With a new trust in place of its ``trust_id``."""
+        """Submit a job, with a new trust in place of its ``trust_id``."""
         return self._send_with_trust("/jobs", job)
 
     def resume(self, job_id: str, time_limit_s: float | None = None) -> schema.Job:
-        wish = schema.Resumption(trust_id="", time_limit_s=time_limit_s)
-        return self._send_with_trust(f"/jobs/{job_id}/resume", wish)
+        request = schema.Resumption(trust_id="", time_limit_s=time_limit_s)
+        return self._send_with_trust(f"/jobs/{job_id}/resume", request)
 
     def _send_with_trust(self, path: str, body: schema.NewJob | schema.Resumption) -> schema.Job:
         trust_id = self._make_trust(self.call("GET", "/info", schema.Info))
@@ -139,7 +139,7 @@ class Client:
         try:
             return self.call("POST", path, schema.Job, body)
         except Unavailable as error:
-            # If the job is not there, the queue deletes the trust in time.
+            # If the job was not stored, the queue deletes the unused trust later.
             raise Unavailable(f"{error} See 'job list' before you try again.") from error
         except exceptions.Error:
             with contextlib.suppress(sdk.SDKException, keystone.ClientException):
@@ -179,15 +179,15 @@ class Client:
         return str(made["trust"]["id"])
 
     def cancel(self, job_id: str, delete_servers: bool = False) -> schema.Job:
-        wish = schema.Cancellation(delete_servers)
-        return self.call("POST", f"/jobs/{job_id}/cancel", schema.Job, wish)
+        request = schema.Cancellation(delete_servers)
+        return self.call("POST", f"/jobs/{job_id}/cancel", schema.Job, request)
 
     def extend(self, job_id: str, by_s: float) -> schema.Job:
-        """The next decision answers, and clears ``pending_time_limit_s``."""
+        """Ask for more time. The next decision answers, and clears ``pending_time_limit_s``."""
         return self.call("POST", f"/jobs/{job_id}/extend", schema.Job, schema.Extension(by_s))
 
     def reserve(self, new: schema.NewReservation) -> schema.Reservation:
-        """It is ``pending`` until the next decision."""
+        """Ask for a reservation, which is ``pending`` until the next decision."""
         return self.call("POST", "/reservations", schema.Reservation, new)
 
     def delete_reservation(self, reservation_id: str) -> schema.Reservation:
@@ -221,7 +221,7 @@ class Client:
     def usage(
         self, start: datetime.datetime, end: datetime.datetime, by: str, project_id: str | None
     ) -> schema.Usage:
-        """Without a project: of all for one who may see that, and else of the caller's."""
+        """Without ``project_id``: all projects' usage if policy allows, or else the caller's."""
         query = {"start": start.isoformat(), "end": end.isoformat(), "by": by}
         if not project_id:
             with contextlib.suppress(Forbidden):
@@ -229,7 +229,7 @@ class Client:
         return self.call("GET", "/usage", schema.Usage, None, project_id=project_id, **query)
 
     def shares(self) -> list[schema.Share]:
-        """Of all projects for one who may see that, and else of the caller's."""
+        """The shares of all projects if policy allows, or else of the caller's project."""
         with contextlib.suppress(Forbidden):
             return self.call("GET", "/shares", schema.Shares, all_projects="true").shares
         return self.call("GET", "/shares", schema.Shares).shares
@@ -237,27 +237,27 @@ class Client:
     def set_share(self, project_id: str, change: schema.ShareChange) -> schema.Share:
         return self.call("PATCH", f"/shares/{parse.quote(project_id)}", schema.Share, change)
 
-    def purge(self, wish: schema.Purge) -> schema.Purged:
-        return self.call("POST", "/purge", schema.Purged, wish)
+    def purge(self, request: schema.Purge) -> schema.Purged:
+        return self.call("POST", "/purge", schema.Purged, request)
 
     def status(self) -> schema.Status:
         return self.call("GET", "/status", schema.Status)
 
 
 def check_extended(job: schema.Job) -> None:
-    """Once the queue has answered ``extend``."""
+    """Raise if the job was not extended. Call this once the queue has answered ``extend``."""
     if job.extension_refused or job.state in OVER:
         raise exceptions.DoesNotFit(f"Not extended. {job.extension_refused or job.message}")
 
 
 def check_booked(booking: schema.Reservation) -> None:
-    """Once the queue has answered ``reserve``."""
+    """Raise if the reservation was not booked. Call this once it is no longer pending."""
     if booking.state in OVER:
         raise exceptions.DoesNotFit(f"Not booked. {booking.message}")
 
 
 def _the_one(kind: str, name: str, found: list[Named]) -> Named:
-    """The one that is not over, or else the last."""
+    """Of the records with a name, the one that is not over, or else the newest."""
     live = [each for each in found if each.state not in OVER]
     if len(live) > 1:
         ids = ", ".join(each.id for each in live[:5])

@@ -13,7 +13,7 @@ from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model import fit
 from nvlink_sched.queue.policy.needs import JobNeed
-from nvlink_sched.queue.store.records import Ask, Group, ReservationRecord
+from nvlink_sched.queue.store.records import Ask, GroupPolicy, ReservationRecord
 from nvlink_sched.reports import usage
 
 
@@ -26,7 +26,7 @@ def job_need(fleet: Fleet, ask: Ask, flavor: Flavor) -> JobNeed:
     return _in_group(fleet, found, ask.group) if ask.group else found
 
 
-def _in_group(fleet: Fleet, alone: JobNeed, group: Group) -> JobNeed:
+def _in_group(fleet: Fleet, alone: JobNeed, group: GroupPolicy) -> JobNeed:
     snapshot = fleet.snapshot
     members = next((each.members for each in snapshot.groups if each.id == group.id), ())
     servers = filter(None, map(snapshot.server_by_id.get, members))
@@ -59,7 +59,7 @@ def cost_of_unshelving(wanted: JobNeed, flavor: Flavor, counts_shelved: bool) ->
 def booked_gpus(
     fleet: Fleet, reservations: Iterable[ReservationRecord]
 ) -> collections.Counter[str]:
-    """By model."""
+    """The reservations' GPUs, summed by model."""
     total: collections.Counter[str] = collections.Counter()
     for ask in (each.ask for each in reservations):
         for model, count in usage.gpus_of(ask.flavors[0], fleet.demands).items():

@@ -1,4 +1,4 @@
-"""A job's life, as one table. The engine follows it, the API words it, and docs/jobs.md shows it.
+"""A job's phases as one table, which the engine and the API follow, and docs/tenants.md shows.
 
 The rule is to stop first and tidy later. A job leaves ``stopping`` once its guests are off or their
 host is dead. Shelving or deleting its servers is a cleanup with its own retries, which goes on in
@@ -17,7 +17,7 @@ CANCELLED = "Cancelled."
 TIME_IS_UP = "Its time is up."
 RESERVATION_IS_OVER = "Its reservation was over before it could start."
 MOST_SETBACKS = 24
-"""Failed starts in a row that end a job even if none was its own doing. They take about a day."""
+"""Failed starts in a row that end a job even if it caused none of them. They take about a day."""
 
 
 class Transition(NamedTuple):
@@ -34,13 +34,13 @@ class Deadline(NamedTuple):
 
 class Stage(NamedTuple):
     state: schema.JobState
-    """What the API calls it."""
+    """The API's name for the phase."""
     sentence: str
     """What the tenant reads, after the job's own message on how it got here."""
     deadlines: Callable[[JobRecord, Any], list[Deadline]]
     """Takes the job, and the options of ``[queue]``."""
     way_out: Callable[[JobRecord, Any], Transition] | None = None
-    """Where a phase that stops servers leads, once they are off."""
+    """For a phase that stops servers: the transition once they are off."""
     on_cancel: Phase | None = None
     """None where a cancel changes only where the way out leads, or the job is over."""
 
@@ -85,7 +85,7 @@ def _building(job: JobRecord, _settings: Any) -> list[Deadline]:
 
 
 def _running(job: JobRecord, settings: Any) -> list[Deadline]:
-    """The time limit, a preemption and a broken server all act through the notice."""
+    """The time limit, a preemption and a broken server all stop the job when its notice ends."""
     progress, found = job.progress, []
     if progress.notice_for is not None:
         limit = job.deadline(progress.running_since, settings.stop_seconds)
@@ -187,10 +187,10 @@ def next_deadline(job: JobRecord, settings: Any) -> Deadline | None:
 
 
 def last_start(job: JobRecord, settings: Any) -> float:
-    """Of a job in a reservation: the time after which it could not start and stop within that."""
+    """The time after which a job could not start and stop within its reservation."""
     return float((job.terms.not_after or 0) - settings.start_seconds - settings.stop_seconds)
 
 
 def retry_pause_s(failures: int, settings: Any) -> float:
-    """After some failures in a row, of a start or of a cleanup."""
+    """How long to back off after so many failures in a row, of a start or of a cleanup."""
     return float(min(settings.retry_seconds * 2 ** min(failures - 1, 20), 3600))

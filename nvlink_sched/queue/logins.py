@@ -22,7 +22,7 @@ _REFUSALS = (keystone.BadRequest, keystone.Unauthorized, keystone.Forbidden, key
 
 
 class BadTrust(exceptions.Error):
-    """It is deleted, or its user or project is, or has lost the roles."""
+    """The trust, its user or its project is deleted, or the user has lost the trust's roles."""
 
 
 class Logins:
@@ -57,7 +57,7 @@ class Logins:
             try:
                 cloud.session.get_token()
             except _REFUSALS as error:
-                # Were the queue's own password at fault, every job would fail for it.
+                # Test the queue's own login first: a wrong password must not fail every job.
                 with self._connect() as afresh:
                     afresh.session.get_token()
                 raise BadTrust("Keystone does not let the queue use this trust.") from error

@@ -41,7 +41,7 @@ def connect(conf: cfg.ConfigOpts) -> tuple[Database, Logins, Watcher]:
 
 
 def serve(conf: cfg.ConfigOpts, has_started: Callable[[], object] = lambda: None) -> None:
-    """Until SIGTERM or Ctrl-C, which let the cycle that is under way end."""
+    """Run until SIGTERM or Ctrl-C, and then finish the cycle that is under way."""
     from nvlink_sched.queue.engine.context import Context
     from nvlink_sched.queue.engine.loop import Engine
 

@@ -34,8 +34,8 @@ class Unmet(exceptions.Error):
     """The job can never start as it is."""
 
 
-class OverQuota(Unmet):
-    """It is larger than its project's whole quota."""
+class LargerThanQuota(Unmet):
+    """The job is larger than its project's whole quota."""
 
 
 class NotYet(Unmet):
@@ -43,14 +43,14 @@ class NotYet(Unmet):
 
 
 class QuotaFull(NotYet):
-    """It would fit in its project's quota if less of that were used."""
+    """The job would fit in its project's quota if less of the quota were used."""
 
 
-class Image(NamedTuple):
+class JobImage(NamedTuple):
     properties: Mapping[str, Any]
     """Glance's record."""
     volume_gib: int | None
-    """The size of the volume that each server gets it on."""
+    """The size of each server's boot volume; None where the servers boot from a local disk."""
 
     @property
     def required_traits(self) -> list[str]:
@@ -58,8 +58,8 @@ class Image(NamedTuple):
         return sorted(trait for prefix, _, trait in named if prefix == "trait")
 
 
-def image_of(cloud: Connection, body: Mapping[str, Any]) -> Image:
-    """:param body: of the job's create call."""
+def image_of(cloud: Connection, body: Mapping[str, Any]) -> JobImage:
+    """The image that the ``body`` of a job's create call names, if a job can use it."""
     root, *_ = body["server"].get("block_device_mapping_v2") or [{}]
     found = Calls(cloud).find("image", f"/images/{body['server']['imageRef'] or root['uuid']}")
     if found is None:
@@ -72,11 +72,11 @@ def image_of(cloud: Connection, body: Mapping[str, Any]) -> Image:
             f"The image's os_shutdown_timeout lets a guest outlast its time limit by {shutdown_s} "
             f"s. Make it at most {_LONGEST_SHUTDOWN_S}."
         )
-    return Image(found, root.get("volume_size"))
+    return JobImage(found, root.get("volume_size"))
 
 
-def check_flavor(flavor: Flavor, image: Image, terms: Terms, project_id: str) -> None:
-    """Whether a server of this flavor and image starts, and can give its GPUs back."""
+def check_flavor(flavor: Flavor, image: JobImage, terms: Terms, project_id: str) -> None:
+    """Check that a server of this flavor and image can start, and can give its GPUs back."""
     properties, disk_gib = image.properties, image.volume_gib or flavor.disk_gib
     if flavor.ram_mib < (properties.get("min_ram") or 0):
         raise Unmet(f"The image needs more RAM than {flavor.name} has.")
@@ -99,7 +99,7 @@ def check_flavor(flavor: Flavor, image: Image, terms: Terms, project_id: str) ->
 
 
 def check_request(cloud: Connection, body: Mapping[str, Any], terms: Terms, quota: Quota) -> None:
-    """:param cloud: the job's owner. What only has to wait for quota is raised last."""
+    """Check the create call as the job's owner. ``QuotaFull`` is raised only if all else passes."""
     calls, server = Calls(cloud), body["server"]
     _check_texts(server, quota, is_segmented=bool(terms.ask.segment_size))
     key_name = server.get("key_name")
@@ -133,7 +133,7 @@ def _check_texts(server: Mapping[str, Any], quota: Quota, is_segmented: bool) ->
 
 
 def _check_server_group(calls: Calls, terms: Terms, quota: Quota) -> str | None:
-    """A sentence, where the job has to wait for room in its group."""
+    """Check the server group. Returns the reason if the job has to wait for room in it."""
     if terms.ask.group is None:
         return None
     found = calls.find("compute", f"/os-server-groups/{terms.ask.group.id}")
@@ -144,7 +144,7 @@ def _check_server_group(calls: Calls, terms: Terms, quota: Quota) -> str | None:
 
 
 def _check_networks(calls: Calls, server: Mapping[str, Any]) -> str | None:
-    """A sentence, where the job has to wait for ports."""
+    """Check the networks. Returns the reason if the job has to wait for quota of ports."""
     project_id = calls.connection.current_project_id
 
     def listed(kind: str, **query: object) -> list[Any]:
@@ -182,12 +182,12 @@ def _check_room(what: str, wanted: int, used: int, most: int | None) -> str | No
         return None
     said = f"It takes {wanted} {what}, and your project's quota is {most}"
     if wanted > most:
-        raise OverQuota(f"{said}.")
+        raise LargerThanQuota(f"{said}.")
     return f"{said}, of which {used} are in use."
 
 
 def check_shelved(cloud: Connection, found: Collection[servers.ServerStatus]) -> None:
-    """Whether Nova can unshelve these servers. :param cloud: the queue's own login."""
+    """Check that Nova can unshelve these servers. ``cloud`` is the queue's own login."""
     for server in found:
         if server.status == "ERROR":
             raise Unmet(f"Server {server.name} is in ERROR. Delete it to go on without it.")

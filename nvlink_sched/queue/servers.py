@@ -54,7 +54,7 @@ class ServerStatus:
 
     @property
     def is_off(self) -> bool:
-        """Its guest does not run, and is not about to."""
+        """Whether the guest does not run, and is not about to."""
         if self.is_off_its_host:
             return True
         is_coming = self.status == "BUILD" or self.task in _POWERING_ON
@@ -62,20 +62,20 @@ class ServerStatus:
 
     @property
     def is_off_its_host(self) -> bool:
-        """It holds no GPU. A failed unshelve can leave ERROR, and a task that never ends."""
+        """The server holds no GPU. A failed unshelve can leave ERROR and an endless task."""
         is_shelved = self.status == SHELVED and not self.task
         return is_shelved or (self.status == "ERROR" and not self.host)
 
     @property
     def has_never_run(self) -> bool:
-        """Its build failed, or never found a host. On a host it may run before it is active."""
+        """The build failed or has no host yet. On a host, a guest may run before it is active."""
         return self.status in ("BUILD", "ERROR") and not (self.launched_at or self.host)
 
 
 def read(cloud: Connection, server_ids: Collection[str]) -> dict[str, ServerStatus]:
-    """Those of some servers that still exist, by id."""
+    """The status of each of these servers that still exists, by id."""
     if not server_ids:
-        return {}  # As for each healthy job in each cycle, which should cost no pool of threads.
+        return {}  # Each healthy job gets here in each cycle, so start no thread pool.
     calls = Calls(cloud)
     found = read_nova.server_bodies(calls, server_ids)
     bodies = [body for body in found if body["status"] != "SOFT_DELETED"]
@@ -140,14 +140,14 @@ def was_locked_on_the_shelf(cloud: Connection, server: ServerStatus) -> bool:
 
 
 def _actions(cloud: Connection, server: ServerStatus) -> list[Any]:
-    """Newest first."""
+    """The server's instance actions, newest first."""
     return Calls(cloud).pages(f"/servers/{server.id}/os-instance-actions", "instanceActions")
 
 
 def shelf_images(cloud: Connection, server_id: str, project_id: str) -> list[Any]:
     """The images that shelving has made of a server, finished or not.
 
-    Anyone can name any server in an image, so only its project's and the queue's count.
+    Anyone can name any server in an image, so only images of its project or of the queue count.
     """
     query = {"instance_uuid": server_id, "visibility": "all", "limit": 1000}
     return [

@@ -16,7 +16,7 @@ from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Snapshot
 
 _READ_ANEW_S = 900
-"""A read builds on the last one. This bounds how long a change that it misses can last."""
+"""A read builds on the last read, so it can miss a change. A full read is made this often."""
 _LEASED_BY_BLAZAR = "blazar:owner"
 
 
@@ -39,7 +39,7 @@ class View:
 
     @cached_property
     def demands(self) -> Demands:
-        """Of the whole cloud, the hosts that the queue leaves alone too."""
+        """The demands on the whole cloud, including the hosts that the queue leaves alone."""
         return Demands(self.snapshot)
 
 
@@ -52,7 +52,7 @@ class Watcher:
         self._lock = threading.Lock()
 
     def view(self, max_age_s: float = 0) -> View:
-        """One whose read began at most so long ago. Those who ask together share a read."""
+        """A view whose read began at most so long ago. Concurrent callers share one read."""
         oldest = time.monotonic() - max_age_s
         if self._last and self._last.began >= oldest:
             return self._last

@@ -1,4 +1,4 @@
-"""Types for argparse: lists, counts, sizes, durations and times. And the option for a zone."""
+"""Types and shared options for argparse: lists, counts, sizes, durations, times and zones."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?"
 
 
 def add_zone(parser: argparse._ActionsContainer, dest: str, meaning: str) -> None:
-    """With both spellings, which every command takes."""
+    """Add the option for an availability zone, in both spellings that every command takes."""
     parser.add_argument("--availability-zone", "--zone", dest=dest, metavar="ZONE", help=meaning)
 
 

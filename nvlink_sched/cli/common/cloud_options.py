@@ -47,9 +47,9 @@ def targets(args: argparse.Namespace) -> list[fanout.Target]:
 def ask(
     command: base.Command, args: argparse.Namespace, question: Callable[[Connection], T]
 ) -> list[fanout.CloudAnswer[T]]:
-    """The answers of the clouds that gave one. The others are reported on standard error.
+    """The answers of the clouds that answered. Failures are reported on standard error.
 
-    :raises exceptions.Error: when none did.
+    :raises exceptions.Error: when no cloud answered.
     """
     wanted = targets(args)
     if wanted == [fanout.Target()]:

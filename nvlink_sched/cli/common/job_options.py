@@ -109,7 +109,7 @@ def job(args: argparse.Namespace) -> jobs.Job:
 
 
 def _user_data(path: str) -> bytes:
-    """As it is: cloud-init also takes gzip."""
+    """Read the file as bytes, since cloud-init also takes gzip."""
     try:
         with open(path, "rb") as stream:
             data = stream.read(_MAX_USER_DATA + 1)

@@ -11,7 +11,7 @@ from nvlink_sched.cli.common.arguments import DURATION
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.moves import Move
 from nvlink_sched.operations.maintenance import outcomes, resume
-from nvlink_sched.operations.maintenance.outcomes import Row
+from nvlink_sched.operations.maintenance.outcomes import MoveRow
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
@@ -30,7 +30,7 @@ class MovingCommand(snapshots.GpuLister):
         snapshots.add_options(parser)
 
     def begin(self, args: argparse.Namespace) -> tuple[Connection | None, Fleet, list[Move]]:
-        """The cloud, the fleet as it will be after this user's unfinished moves, and those."""
+        """The connection, the fleet after this user's unfinished moves, and those moves."""
         cloud = self.cloud_of(args)
         snapshot = snapshots.read(self, args, cloud)
         if cloud is None:
@@ -38,7 +38,7 @@ class MovingCommand(snapshots.GpuLister):
         return (cloud, *resume.take_up(snapshot, cloud.current_user_id, self.owns))
 
     def cloud_of(self, args: argparse.Namespace) -> Connection | None:
-        """None where the plan is made from a saved snapshot."""
+        """The connection; None where the plan is made from a saved snapshot."""
         if args.snapshot is not None and args.apply:
             raise exceptions.Error("--apply plans from the cloud as it is. Drop --snapshot.")
         return self.connect() if args.snapshot is None else None
@@ -53,8 +53,8 @@ class MovingCommand(snapshots.GpuLister):
         fleet: Fleet,
         moves: Sequence[Move],
         args: argparse.Namespace,
-    ) -> list[Row]:
-        """One row for each move. After a surprise the exit code is 1."""
+    ) -> list[MoveRow]:
+        """One row for each move. If a move fails, the exit code is 1."""
         if not (args.apply and cloud):
             return self.show_plan(fleet, moves)
         from nvlink_sched.operations.maintenance import mover
@@ -64,7 +64,7 @@ class MovingCommand(snapshots.GpuLister):
             self.exit_code = 1
         return rows
 
-    def show_plan(self, fleet: Fleet, moves: Sequence[Move]) -> list[Row]:
+    def show_plan(self, fleet: Fleet, moves: Sequence[Move]) -> list[MoveRow]:
         if moves:
             self.note(outcomes.REBOOTS)
             self.note("This is the plan. Add --apply to carry it out.")

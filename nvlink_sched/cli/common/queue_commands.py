@@ -24,7 +24,7 @@ def client(command: base.Command) -> Client:
 
 
 def plain(record: Any) -> dict[str, Any]:
-    """Times as text."""
+    """A record's fields as built-in types, with times as text."""
     import msgspec
 
     return dict(msgspec.to_builtins(record))
@@ -50,7 +50,7 @@ def until(
     is_done: Callable[[T], bool],
     timeout_s: float = ANSWER_S,
 ) -> T:
-    """A queue that is being restarted does not end the wait."""
+    """Poll ``read`` until ``is_done``. A queue that is being restarted does not end the wait."""
     from nvlink_sched.operations import polling
     from nvlink_sched.queue.client import Unavailable
 

@@ -120,4 +120,4 @@ class Show(_Quota):
                 raise exceptions.Error("Another project's quota needs an administrator's login.")
         if any(row.source != "unset" for row in rows):
             self.warn(known)
-        return quota.Row._fields, rows
+        return quota.LimitRow._fields, rows

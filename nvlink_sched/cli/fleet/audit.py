@@ -100,14 +100,14 @@ def _why_queue_is_idle(cloud: Connection) -> str | None:
     except client.Unavailable:
         return "does not answer"
     except client.Forbidden:
-        return None  # It answers, which is all that this login can know.
+        return None  # The queue answers, which is all that this login can know.
     is_recent = decided and decided.timestamp() > time.time() - _QUEUE_SILENT_S
     return None if is_recent else f"has not decided for over {_QUEUE_SILENT_S // 60} minutes"
 
 
 def _this_machine(snapshot: Snapshot) -> Host | None:
     hosts = snapshot.gpu_hosts
-    # The service's name first: one of a host's two names is enough, and both may fit.
+    # Try the service's name, and then the node's. One match is enough, and both may match.
     for names in ([host.name for host in hosts], [host.node for host in hosts]):
         name = lookup.find_name(lookup.hostname(), names)
         if name and names.count(name) == 1:

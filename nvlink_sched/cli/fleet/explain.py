@@ -83,10 +83,10 @@ class Explain(snapshots.GpuLister):
         rows = member_explain.explain(cloud, args.subject, args.count or 1, args.zone)
         self._summary = [row.reason for row in rows if row.ok is False]
         self.exit_code = 1 if self._summary else 0
-        return member_explain.Row._fields, rows
+        return member_explain.CheckRow._fields, rows
 
     def produce_output(self, *args: Any) -> int:
-        # Last, so that it is still on the screen after a thousand rows.
+        # The summary comes last, so that it is still on the screen after a thousand rows.
         result = super().produce_output(*args)
         self.app.stdout.flush()
         for line in self._summary:

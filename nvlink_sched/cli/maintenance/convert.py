@@ -63,4 +63,4 @@ class Convert(move_commands.MovingCommand):
         elif left:
             self.note("This is the plan. Add --apply to carry it out.")
         self.exit_code = int(bool(left))
-        return convert_plan.Row._fields, rows
+        return convert_plan.ConversionRow._fields, rows

@@ -109,4 +109,4 @@ class Defrag(move_commands.MovingCommand):
             result = explain.flavor(after, flavor, args.count, args.zone)
             self.exit_code = 0 if result.fits else 1
             self.note(f"{flavor.name} now: {result.summary[0]}")
-        return outcomes.Row._fields, rows
+        return outcomes.MoveRow._fields, rows

@@ -45,9 +45,11 @@ class Drain(move_commands.MovingCommand):
         self._host = args.host
         act = self._apply if args.apply else self._plan
         rows = act(args, MovePermissions(locked=args.move_locked))
-        return outcomes.Row._fields, rows
+        return outcomes.MoveRow._fields, rows
 
-    def _apply(self, args: argparse.Namespace, permissions: MovePermissions) -> list[outcomes.Row]:
+    def _apply(
+        self, args: argparse.Namespace, permissions: MovePermissions
+    ) -> list[outcomes.MoveRow]:
         from nvlink_sched.operations.maintenance import drain
 
         cloud = self.cloud_of(args)
@@ -64,7 +66,9 @@ class Drain(move_commands.MovingCommand):
         self.exit_code = 0 if empty else 1
         return rows
 
-    def _plan(self, args: argparse.Namespace, permissions: MovePermissions) -> list[outcomes.Row]:
+    def _plan(
+        self, args: argparse.Namespace, permissions: MovePermissions
+    ) -> list[outcomes.MoveRow]:
         _, fleet, begun = self.begin(args)
         host = find_host(fleet.snapshot, args.host)
         addresses = [step.address for step in cordon.plan(fleet.snapshot, host, args.gpu, True)]

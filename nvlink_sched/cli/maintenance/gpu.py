@@ -46,7 +46,7 @@ class _Change(base.Lister):
         for step in steps:
             if self.cordon and step.server:
                 self.note(f"{step.server} keeps {step.address} until it is deleted or moved.")
-        return cordon.Step._fields, steps
+        return cordon.CordonStep._fields, steps
 
 
 class Cordon(_Change):

@@ -83,9 +83,9 @@ class Purge(base.ShowOne):
     def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.queue import schema
 
-        wish = schema.Purge(older_than_s=args.older_than, apply=args.apply)
-        counts = queue_commands.client(self).purge(wish)
-        if not wish.apply:
+        request = schema.Purge(older_than_s=args.older_than, apply=args.apply)
+        counts = queue_commands.client(self).purge(request)
+        if not request.apply:
             self.note("Nothing is deleted yet. Add --apply.")
         return queue_commands.shown(counts)
 
@@ -194,8 +194,8 @@ class Simulate(base.Lister):
         topology = topology_file.load(args.topology) if args.topology else examples.hgx()
         cluster = replay.Cluster(topology.kinds[0], args.hosts)
         entries = trace.load(args.trace)
-        if strangers := dict(args.share).keys() - {each.team for each in entries}:
-            raise exceptions.Error(f"--share: the trace has no team {min(strangers)}.")
+        if unknown_teams := dict(args.share).keys() - {each.team for each in entries}:
+            raise exceptions.Error(f"--share: the trace has no team {min(unknown_teams)}.")
         possible = [each for each in entries if cluster.need(each.gpus)]
         if not possible:
             raise exceptions.DoesNotFit(f"No job of the trace fits {args.hosts} hosts.")

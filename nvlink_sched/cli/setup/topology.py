@@ -127,7 +127,7 @@ class ReadsHosts(_Derives):
     def warn_of_direct_links(
         self, kinds: Iterable[model.HostKind], args: argparse.Namespace
     ) -> None:
-        """:param kinds: as they were read, since --sizes and --only turn meshes into sets."""
+        """Give the kinds as they were read, since --sizes and --only turn meshes into sets."""
         from nvlink_sched.topology.assembly import direct_links
 
         if not args.never_split:

@@ -70,14 +70,16 @@ class Verify(snapshots.GpuLister):
             )
         host = None if args.host is None else fleet.find_host(snapshot, args.host)
 
-        made = servers.Servers(cloud, snapshot, args.image, args.network, timeout_s=args.timeout)
+        made = servers.VerifyServers(
+            cloud, snapshot, args.image, args.network, timeout_s=args.timeout
+        )
         self.note(f"The servers of this run have the tag {made.tag}.")
         if others := made.of_other_runs():
             self.note(
                 f"Servers of another run exist: {others}. If that run is over, delete those that "
                 f"'openstack server list --tags {servers.TAG}' shows."
             )
-        checks = run.Run(made, self.note, functools.partial(_save, args.save_consoles))
+        checks = run.Verifier(made, self.note, functools.partial(_save, args.save_consoles))
         with signals.interrupting():
             rows = checks.each_group(host, flavors) if host else checks.each_flavor(flavors)
 

@@ -25,11 +25,13 @@ def _address_in(row_id: str) -> str:
     return row_id.partition("-")[2]
 
 
-def _change(request: Any, host_id: str, address: str, cordons_it: bool, reason: str) -> cordon.Step:
+def _change(
+    request: Any, host_id: str, address: str, cordons_it: bool, reason: str
+) -> cordon.CordonStep:
     snapshot = snapshots.current(request)
     host = fleet.find_host(snapshot, host_id, snapshot.hosts)
     (step,) = cordon.plan(snapshot, host, [address], cordons_it, reason=reason)
-    # Also where the snapshot says that it is so already: that may have changed since.
+    # Write even if the snapshot shows nothing to change, since the snapshot may be out of date.
     cordons.write(session.cloud(request), host.id, [step.address], cordons_it, reason)
     return step
 

@@ -21,7 +21,7 @@ class _Kept(NamedTuple):
     fresh_until: float
 
 
-# By token, so that nobody sees what another's credentials have read.
+# By token, so that nobody sees what another user's credentials have read.
 _KEPT: cachetools.TTLCache[tuple[str, str], _Kept] = cachetools.TTLCache(maxsize=4, ttl=3600)
 _LOCK = threading.Lock()
 

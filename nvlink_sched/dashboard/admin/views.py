@@ -93,7 +93,7 @@ class Host(_Tab, pages.Listing):
     template_name = "nvlink/host.html"
 
     def rows(self) -> Iterable[Any]:
-        # Never a kept one: another of Horizon's workers may just have cordoned a GPU.
+        # Never use a cached snapshot: another of Horizon's workers may just have cordoned a GPU.
         snapshot = snapshots.current(self.request)
         host = fleet.find_host(snapshot, self.kwargs["host_id"])
         drawing = times.localize_report(hosts.drawing(snapshot, host))

@@ -36,6 +36,6 @@ def draw(devices: Sequence[Mapping[str, Any]]) -> str | None:
 
 
 def _on_ring(number: int, count: int) -> _Point:
-    """The first is at the left, so that a pair lies flat."""
+    """The first GPU is at the left, so that a pair is drawn horizontally."""
     angle = 2 * math.pi * number / count
     return _Point(round(-_RADIUS * math.cos(angle)), round(-_RADIUS * math.sin(angle)))

@@ -49,7 +49,7 @@ class FlavorRow(NamedTuple):
     vcpus: int
     ram_mib: int
     fits: int | None
-    """Within the quota. None where the cloud does not tell."""
+    """How many servers fit within the quota. None where the cloud does not tell."""
     reason: str | None
 
     @classmethod

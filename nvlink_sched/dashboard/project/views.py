@@ -57,7 +57,7 @@ class Flavors(_Tab):
         ]
 
     def _gpu_hours(self) -> dict[str, float] | None:
-        """By model. Only the queue's ledger tells them to a member."""
+        """The project's GPU-hours by model. Only the queue's ledger shows them to a member."""
         with session.reporting(self.notes.append):
             if session.has_queue(self.request):
                 now = timezone.now()
@@ -111,7 +111,7 @@ class Reservations(_Tab):
     table_class = tables.Reservations
 
     def rows(self) -> Iterable[Any]:
-        """Those that are over come last, the newest first: a refused one says why."""
+        """Newest first. Reservations that are over come last, and show why one was refused."""
         listed = list(session.queue(self.request).reservations(all="true"))
         listed.reverse()
         return sorted(listed, key=lambda each: each.state in client.OVER)

@@ -12,7 +12,7 @@ from nvlink_sched.fleet.moves import MovePermissions
 from nvlink_sched.fleet.snapshot import Host, Snapshot
 from nvlink_sched.model.topology import HostKind
 from nvlink_sched.operations.maintenance import drain
-from nvlink_sched.operations.maintenance.convert_plan import REASON, Row, plan
+from nvlink_sched.operations.maintenance.convert_plan import REASON, ConversionRow, plan
 
 
 def advance(
@@ -23,10 +23,10 @@ def advance(
     timeout_s: float,
     tell: Callable[[str], None],
     permissions: MovePermissions,
-) -> list[Row]:
-    """Gives the plan as it is afterwards."""
+) -> list[ConversionRow]:
+    """Take the steps that are possible now, and return the plan as it is afterwards."""
 
-    def look() -> tuple[Host, list[Row]]:
+    def replan() -> tuple[Host, list[ConversionRow]]:
         snapshot = read()
         host = find_host(snapshot, name, snapshot.hosts)
         return host, plan(snapshot, kind, name, host)
@@ -34,14 +34,14 @@ def advance(
     def at(step: str) -> list[str]:
         return [row.address for row in rows if row.next == step]
 
-    host, rows = look()
+    host, rows = replan()
     if at("cordon"):
         cordons.write(cloud, host.id, at("cordon"), True, REASON)
         tell(f"Cordoned {', '.join(at('cordon'))}.")
-        host, rows = look()
+        host, rows = replan()
     if at("drain"):
         drain.empty(cloud, read, host, timeout_s, tell, at("drain"), permissions)
-        host, rows = look()
+        host, rows = replan()
     if at("return"):
         cordons.write(cloud, host.id, at("return"), False, "")
         tell(f"Back in service: {', '.join(at('return'))}. Now run 'nvlink-sched flavor publish'.")

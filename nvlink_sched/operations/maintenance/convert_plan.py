@@ -19,15 +19,15 @@ REASON = "nvlink-sched gpu convert"
 SCRIPT = "/etc/nvlink-sched/slices.sh"
 
 
-class Change(NamedTuple):
+class GpuChange(NamedTuple):
     gpu: GpuSpec
     slot: slots.Slot | None
-    """None while Placement does not have it."""
+    """None while Placement does not have the GPU."""
     now: str
     wanted: str
 
 
-class Row(NamedTuple):
+class ConversionRow(NamedTuple):
     gpu: int
     address: str
     now: str
@@ -47,7 +47,7 @@ def _is_ours(host: Host, address: str) -> bool:
     return note is not None and note.reason == REASON
 
 
-def _compared(kind: HostKind, name: str, host: Host) -> Iterator[Change]:
+def _compared(kind: HostKind, name: str, host: Host) -> Iterator[GpuChange]:
     present = {slot.address: slot for slot in slots.of(host) if slot.gpu}
     for gpu in kind.gpus:
         slot, now, wanted = present.get(gpu.address), "absent", "whole"
@@ -62,13 +62,13 @@ def _compared(kind: HostKind, name: str, host: Host) -> Iterator[Change]:
             now = _described(slot.model, len(slot.slices), is_mediated) if slot.slices else "whole"
             if now == wanted and _is_ours(host, gpu.address) and not slot.gpu.traits >= set(own):
                 now += ", with other traits"
-        yield Change(gpu, slot, now, wanted)
+        yield GpuChange(gpu, slot, now, wanted)
 
 
-def changes(kind: HostKind, name: str, host: Host) -> list[Change]:
-    """The GPUs that are not as the topology has them. A whole one that has vanished is no change.
+def changes(kind: HostKind, name: str, host: Host) -> list[GpuChange]:
+    """The GPUs that differ from the topology. A whole GPU that has vanished does not count.
 
-    :param name: the host's, in the topology.
+    :param name: the host's name in the topology.
     """
     return [
         each
@@ -78,7 +78,7 @@ def changes(kind: HostKind, name: str, host: Host) -> list[Change]:
     ]
 
 
-def plan(snapshot: Snapshot, kind: HostKind, name: str, host: Host) -> list[Row]:
+def plan(snapshot: Snapshot, kind: HostKind, name: str, host: Host) -> list[ConversionRow]:
     pending = {each.gpu.address for each in changes(kind, name, host)}
     rows = []
     for gpu, _, now, wanted in _compared(kind, name, host):
@@ -93,12 +93,14 @@ def plan(snapshot: Snapshot, kind: HostKind, name: str, host: Host) -> list[Row]
         if step:
             names = [each.name if each else "an allocation without a server" for each in servers]
             rows.append(
-                Row(gpu.index, gpu.address, now=now, wanted=wanted, next=step, servers=names)
+                ConversionRow(
+                    gpu.index, gpu.address, now=now, wanted=wanted, next=step, servers=names
+                )
             )
     return rows
 
 
-def host_steps(pending: list[Change], name: str, topology_path: str) -> list[str]:
+def host_steps(pending: list[GpuChange], name: str, topology_path: str) -> list[str]:
     """Shell commands for the host, and comments for what differs between deployments."""
     render = shlex.join(["nvlink-sched", "config", "render", topology_path, "--host", name])
     steps = ["# Stop nova-compute. Running servers stay up."]

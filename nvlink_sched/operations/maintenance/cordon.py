@@ -15,17 +15,17 @@ from nvlink_sched.reports import hosts, picture
 _ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 
 
-class Step(NamedTuple):
+class CordonStep(NamedTuple):
     host: str
     address: str
     action: str
     """``cordon``, ``uncordon``, or ``none`` where that is so already."""
     groups: list[str]
-    """Those that hold the GPU. A mesh serves on without it; a set does not."""
+    """The groups that contain the GPU. A mesh stays in service without the GPU; a set does not."""
     server: str | None
-    """It keeps the GPU until it leaves."""
+    """The server that has the GPU, and keeps it until it is moved or deleted."""
     gpu: int | None = None
-    """Its number."""
+    """The GPU's number on its host."""
 
 
 def address_of(host: Host, given: str) -> str:
@@ -49,9 +49,11 @@ def plan(
     cordon: bool,
     absent: bool = False,
     reason: str = "",
-) -> list[Step]:
-    """:param absent: accept an address that Placement does not have, as that of a vanished GPU.
-    :param reason: where it differs from that of a cordon that exists, it replaces that.
+) -> list[CordonStep]:
+    """One step for each GPU that is ``given`` by number or address.
+
+    :param absent: accept an address that Placement does not have, as that of a vanished GPU.
+    :param reason: replaces the reason of an existing cordon, if the two differ.
     """
     if len(reason.encode(errors="replace")) > cordons.MAX_REASON_BYTES or not reason.isprintable():
         raise exceptions.Error(
@@ -75,5 +77,7 @@ def plan(
         action = "none" if is_done else "cordon" if cordon else "uncordon"
         holders = (each.server or each.consumer for each in listed if each.address == address)
         server, number = ", ".join(filter(None, holders)) or None, row.gpu if row else None
-        steps.append(Step(host.name, address, action, groups=groups, server=server, gpu=number))
+        steps.append(
+            CordonStep(host.name, address, action, groups=groups, server=server, gpu=number)
+        )
     return steps

@@ -30,7 +30,7 @@ from nvlink_sched.operations.maintenance import defrag_chains
 
 MAX_MOVES = 8
 MAX_STEPS = 10000
-"""Moves tried in each of the two passes. Small fleets are searched in full within it."""
+"""Moves tried in each of the two passes. Small fleets are searched in full within this limit."""
 
 
 LONGEST_HOLD_S = 7 * 86400
@@ -40,13 +40,13 @@ class DefragPlan(NamedTuple):
     moves: tuple[Move, ...] | None
     """None where no plan was found."""
     hosts: tuple[str, ...]
-    """Where the flavor then fits."""
+    """The hosts on which the flavor fits after the moves."""
     proven: bool
-    """That no plan is shorter, or that there is none within the limit on moves."""
+    """Whether it is certain that no plan is shorter, or that none is within the limit on moves."""
     devices: Mapping[str, frozenset[str]] = {}
     """What the new servers would get: provider UUIDs, by host id."""
     only_stopped: bool = False
-    """It moves no running server, and so was taken whether or not another is shorter."""
+    """The plan moves no running server, and so was preferred even to a shorter plan."""
 
 
 class _OutOfSteps(Exception):
@@ -61,12 +61,12 @@ def plan(
     max_moves: int = MAX_MOVES,
     permissions: MovePermissions = DEFAULT_PERMISSIONS,
 ) -> DefragPlan:
-    """A plan that moves only stopped servers, or else the one with the fewest moves.
+    """A plan that moves only stopped servers, or else the plan with the fewest moves.
 
-    For several servers it makes room for one after another, which may not be the fewest.
+    Room for several servers is made one server at a time, which may not take the fewest moves.
 
-    What the queue keeps for its first job can be made room on, since that job may be who the room
-    is for. Nothing moves to such a host.
+    Devices that the queue holds for its first job count as usable, since the room may be meant for
+    that job. No server is moved to a host with such a hold.
     """
     if kept := kept_for_a_job(fleet):
         fleet = Fleet(fleet.snapshot.without_holds(lambda hold: hold.kind is holds.Kind.WAITING))
@@ -76,9 +76,9 @@ def plan(
             return DefragPlan(None, (), proven=True)  # Moves only gather free GPUs.
     if any(server.status == "SHUTOFF" for server in fleet.snapshot.servers):
         rules = MoveRules(fleet, kept, permissions._replace(running=False))
-        gentle = _plan_in_any_scope(rules, demand, count, zone, max_moves)
-        if gentle.moves:
-            return gentle._replace(proven=False, only_stopped=True)
+        stopped_only = _plan_in_any_scope(rules, demand, count, zone, max_moves)
+        if stopped_only.moves:
+            return stopped_only._replace(proven=False, only_stopped=True)
     best = _plan_in_any_scope(MoveRules(fleet, kept, permissions), demand, count, zone, max_moves)
     return best._replace(proven=False) if kept and best.moves != () else best
 
@@ -86,7 +86,7 @@ def plan(
 def _plan_in_any_scope(
     rules: MoveRules, demand: Demand, count: int, zone: str | None, max_moves: int
 ) -> DefragPlan:
-    """A job in one clique is planned for each clique. Any other has the fleet as its one scope."""
+    """Plan for each clique if the job must share one, and otherwise once for the whole fleet."""
     scopes: dict[str | None, list[Host]] = {}
     for inventory in rules.fleet.open_to(demand):
         if zone in (None, inventory.zone):
@@ -170,10 +170,10 @@ class _Search:
             chained = defrag_chains.Chains(self._rules, start).best(self._demand, self._hosts)
             if chained and (length := len(chained[0].moves) - len(start.moves)) <= longest:
                 found, longest = chained, length - 1
-        roundabout = [
+        indirect = [
             (moves, host) for moves in range(longest + 1) for need, host in direct if need < moves
         ]
-        found = self._first(start, roundabout) or found
+        found = self._first(start, indirect) or found
         if found and len(found[0].moves) - len(start.moves) == direct[0][0]:
             self.complete = True
         return found
@@ -194,7 +194,7 @@ class _Search:
         return freeing.least(inventory, self._demand, self._rules.may_leave)
 
     def _clear(self, state: FleetAfterMoves, target: Host, left: int) -> FleetAfterMoves | None:
-        """The state in which the flavor fits on ``target``, at most ``left`` moves on."""
+        """The state in which the flavor fits on ``target`` after at most ``left`` more moves."""
         need = self._need(self._rules.inventory(state, target))
         if need is None or len(need) > left:
             return None
@@ -253,5 +253,5 @@ def new_hold(project_id: str, flavor: Flavor, seconds: float) -> holds.Hold:
 
 
 def without_earlier_hold(snapshot: Snapshot, hold: holds.Hold) -> Snapshot:
-    """Without what an earlier run has held for the same project and flavor."""
+    """The snapshot without the devices that an earlier run held for this project and flavor."""
     return snapshot.without_holds(lambda each: each.key == hold.key)

@@ -1,8 +1,8 @@
-"""Find a plan of moves quickly, on a fleet of any size. It need not be the shortest.
+"""Find a plan of moves quickly, on a fleet of any size. The plan need not be the shortest.
 
 To clear a host, each server in the way goes to a host that has room for it. Where none has, room
-is made for it in the same way, by moving smaller servers. That is an *ejection chain*: a quad
-ejects two singles. Sizes fall along a chain, so it ends.
+is made for it in the same way, by moving smaller servers. That is an *ejection chain*: a server
+of four GPUs ejects two of one GPU. Sizes fall along a chain, so every chain ends.
 
 Each host's chain is first priced on the fleet as it is, and only the cheapest few are followed.
 """
@@ -23,11 +23,11 @@ MAX_CLEARINGS = 200
 _TRIED_AFTER_A_SUCCESS = 2
 
 
-class _Option(NamedTuple):
+class _Clearing(NamedTuple):
     """One way to make room on one host."""
 
     moves: float
-    """How many it should take."""
+    """The estimated number of moves."""
     host: Host
     leaving: tuple[Occupant, ...]
 
@@ -41,7 +41,7 @@ class Chains:
         self._rules = rules
         self._start = start
         self._clearings = 0
-        self._options: dict[Hashable, list[_Option]] = {}
+        self._options: dict[Hashable, list[_Clearing]] = {}
 
     def best(self, demand: Demand, hosts: Iterable[Host]) -> tuple[FleetAfterMoves, Host] | None:
         """The fleet after the moves, and the host on which the demand then fits."""
@@ -53,24 +53,24 @@ class Chains:
                 break
         return min(found, key=lambda each: len(each[0].moves), default=None)
 
-    def _priced(self, demand: Demand, hosts: Iterable[Host]) -> list[_Option]:
-        """Cheapest first."""
+    def _priced(self, demand: Demand, hosts: Iterable[Host]) -> list[_Clearing]:
+        """The ways to make room for the demand on these hosts, cheapest first."""
         options = (each for host in hosts for each in self._options_on(host, demand))
         return sorted(options, key=lambda each: (each.moves, freeing.cost(each.leaving)))
 
-    def _options_on(self, host: Host, demand: Demand) -> Iterable[_Option]:
-        """With only the servers that can leave at once, then with ever dearer ones too."""
+    def _options_on(self, host: Host, demand: Demand) -> Iterable[_Clearing]:
+        """First move only servers that can leave at once, then allow those that cost more moves."""
         inventory = self._rules.inventory(self._start, host)
         prices = {
             each.id: self._price(each, host, demand)
             for each in inventory.occupants
             if self._rules.may_leave(each)
         }
-        for dearest in sorted(set(prices.values()) - {math.inf}) or [0]:
-            able = {key for key, price in prices.items() if price <= dearest}
+        for max_price in sorted(set(prices.values()) - {math.inf}) or [0]:
+            able = {key for key, price in prices.items() if price <= max_price}
             leaving = freeing.least(inventory, demand, _among(able))
             if leaving is not None:
-                yield _Option(sum(prices[each.id] for each in leaving), host, leaving)
+                yield _Clearing(sum(prices[each.id] for each in leaving), host, leaving)
 
     def _price(self, occupant: Occupant, source: Host, wanted: Demand) -> float:
         """The moves that it takes to get a server off its host."""
@@ -78,9 +78,11 @@ class Chains:
             return 1
         if not 0 < len(occupant.gpus) < wanted.size:
             return math.inf
-        return 1 + next((each.moves for each in self._homes(occupant, source)), math.inf)
+        return 1 + next(
+            (each.moves for each in self._options_elsewhere(occupant, source)), math.inf
+        )
 
-    def _homes(self, occupant: Occupant, source: Host) -> Iterable[_Option]:
+    def _options_elsewhere(self, occupant: Occupant, source: Host) -> Iterable[_Clearing]:
         """The ways to make room for a server elsewhere, cheapest first."""
         rules, server = self._rules, self._rules.server(occupant)
         demand = rules.fleet.demand(server)
@@ -94,7 +96,7 @@ class Chains:
                 yield option
 
     def _clear(
-        self, state: FleetAfterMoves, option: _Option, demand: Demand, kept: frozenset[str]
+        self, state: FleetAfterMoves, option: _Clearing, demand: Demand, kept: frozenset[str]
     ) -> FleetAfterMoves | None:
         """:param kept: the ids of the hosts that are being cleared further up the chain."""
         self._clearings += 1
@@ -124,7 +126,7 @@ class Chains:
         if not 0 < len(occupant.gpus) < wanted.size:
             return None
         demand = self._rules.fleet.demand(self._rules.server(occupant))
-        for option in self._homes(occupant, source):
+        for option in self._options_elsewhere(occupant, source):
             if self._clearings > MAX_CLEARINGS:
                 break
             # Any other host with room would have served already.

@@ -14,7 +14,7 @@ from nvlink_sched.operations.maintenance import cordon, drain_plan, mover, outco
 
 
 class Drained(NamedTuple):
-    rows: list[outcomes.Row]
+    rows: list[outcomes.MoveRow]
     empty: bool
 
 
@@ -31,13 +31,13 @@ def run(
 
     :param read: reads the cloud as it is at that moment.
     :param timeout_s: for each step of one move.
-    :param gpus: numbers or addresses. Only these are cordoned and emptied, and the host serves on.
+    :param gpus: numbers or addresses. Only these are cordoned and emptied; the host stays enabled.
     """
     snapshot = read()
     host = find_host(snapshot, host_name)
     steps = cordon.plan(snapshot, host, gpus, cordon=True)
     addresses = [step.address for step in steps]
-    # Each time, a server may have landed there during the first read.
+    # Both branches read again, because a server may have landed during the first read.
     if uncordoned := [step.address for step in steps if step.action != "none"]:
         cordons.write(cloud, host.id, uncordoned, True, mover.DISABLED_REASON)
         tell(f"Cordoned {', '.join(uncordoned)}.")
@@ -82,7 +82,10 @@ def empty(
 
 
 def _check_cordons(cloud: Connection, host: Host, tell: Callable[[str], None]) -> None:
-    """Disabled in the middle of its periodic update, nova-compute writes back old traits."""
+    """Report cordons that changed during the drain.
+
+    nova-compute writes back old traits if it is disabled in the middle of its periodic update.
+    """
     now = cordons.read(cloud, host.id)
     for address in sorted(now ^ host.cordoned):
         state, verb = ("now", "uncordon") if address in now else ("no longer", "cordon")

@@ -33,7 +33,7 @@ class DrainPlan(NamedTuple):
 
 
 def servers_on(snapshot: Snapshot, host: Host, addresses: Collection[str]) -> list[Server]:
-    """Those that have one of a host's GPUs at these addresses. With no address, all it has."""
+    """The servers on the host's GPUs at these addresses; with no address, all its servers."""
     if not addresses:
         return [server for server in snapshot.servers if server.host == host.name]
     gpus = (gpu for at, gpu in snapshot.gpus.values() if at.id == host.id)
@@ -71,7 +71,7 @@ def plan(
 
 def report_staying(
     fleet: Fleet, host: Host, planned: DrainPlan, tell: Callable[[str], None]
-) -> list[outcomes.Row]:
+) -> list[outcomes.MoveRow]:
     """A row and a sentence for each server that the plan leaves on the host."""
     rows = []
     for server, reason in planned.staying:
@@ -81,7 +81,7 @@ def report_staying(
 
 
 class _Packer:
-    """Largest first onto the scheduler's choice, going back where that strands a server."""
+    """Places the largest server first on the scheduler's choice; backtracks if one is stranded."""
 
     def __init__(self, rules: MoveRules, host: Host) -> None:
         self._rules = rules

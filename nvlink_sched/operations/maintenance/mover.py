@@ -20,8 +20,8 @@ from nvlink_sched.operations.maintenance import outcomes
 DISABLED_REASON = "Drained by nvlink-sched"
 
 
-class Surprise(exceptions.DoesNotFit):
-    """A move did not go as planned, so no further one may start."""
+class MoveFailed(exceptions.DoesNotFit):
+    """A move did not go as planned, so no further move may start."""
 
 
 def disable(connection: Connection, host: Host) -> None:
@@ -38,8 +38,8 @@ def carry_out(
     planned: Sequence[Move],
     timeout_s: float,
     tell: Callable[[str], None],
-) -> list[outcomes.Row]:
-    """Make the moves in order. The first surprise fails its move, and leaves the rest planned."""
+) -> list[outcomes.MoveRow]:
+    """Make the moves in order. An unexpected result fails its move, and leaves the rest planned."""
     rows = outcomes.planned(fleet, planned)
     if planned:
         tell(outcomes.REBOOTS)
@@ -49,9 +49,9 @@ def carry_out(
         tell(f"[{number + 1}/{len(planned)}] {move.server.name}: {move.source.name} to {where}")
         try:
             rows[number] = outcomes.row(fleet, mover.carry_out(move), "moved")
-        except Surprise as surprise:
-            rows[number] = outcomes.row(fleet, move, "failed", str(surprise))
-            tell(f"Stopped. {surprise} Run this again to plan from here.")
+        except MoveFailed as error:
+            rows[number] = outcomes.row(fleet, move, "failed", str(error))
+            tell(f"Stopped. {error} Run this again to plan from here.")
             break
     return rows
 
@@ -66,16 +66,16 @@ class Mover:
         self._say = say
 
     def carry_out(self, move: Move) -> Move:
-        """The move as it happened.
+        """Make one move, and return it with its real destination and GPUs.
 
-        :raises Surprise: leaving an unconfirmed move as it is, for a person to judge.
+        :raises MoveFailed: an unconfirmed move is then left as it is, for a person to judge.
         """
         server = move.server
         if not move.begun:
             self._begin(move)
         now = self._wait(server, "move")
         if now.status != "VERIFY_RESIZE" and now.host == move.source.name:
-            raise Surprise(
+            raise MoveFailed(
                 f"{server.name} did not move, and is {now.status} on {now.host}. "
                 f"'openstack server event list {server.id}' says why."
             )
@@ -83,14 +83,14 @@ class Mover:
         history = listed(self._calls.connection.compute.migrations, server_id=server.id)
         migration = max(history, key=lambda each: int(each.id))
         if migration.migration_type != "migration":
-            raise Surprise(f"{server.name} has had a {migration.migration_type} meanwhile.")
+            raise MoveFailed(f"{server.name} has had a {migration.migration_type} meanwhile.")
         self._say("checked; confirming")
         # Otherwise an interrupted run, Nova or the tenant has confirmed it.
         if migration.status == "finished":
             self._act(server, {"confirmResize": None})
         now = self._wait(server, "be confirmed", ("VERIFY_RESIZE",))
         if now.status not in moves.MOVABLE:
-            raise Surprise(f"{server.name} is {now.status} on {now.host} after its move.")
+            raise MoveFailed(f"{server.name} is {now.status} on {now.host} after its move.")
         # Nova may release the source after it calls the server active again.
         self._until(
             lambda: not read_placement.consumers(self._calls, [migration.uuid]),
@@ -105,7 +105,7 @@ class Mover:
             locked_since or now.task_state or now.status not in moves.MOVABLE
         ):
             state = "locked" if locked_since else now.task_state or now.status
-            raise Surprise(f"{server.name} changed since the plan: it is {state} on {now.host}.")
+            raise MoveFailed(f"{server.name} changed since the plan: it is {state} on {now.host}.")
         self._act(server, {"migrate": move.destination and {"host": move.destination.name}})
         self._say("moving")
 
@@ -119,7 +119,7 @@ class Mover:
             advice = ""
             if now.status == "VERIFY_RESIZE":
                 advice = f" It is not confirmed: 'openstack server migration revert {now.id}'."
-            raise Surprise(f"{now.name} {problem}.{advice}")
+            raise MoveFailed(f"{now.name} {problem}.{advice}")
         host = next((host for host in snapshot.hosts if host.name == now.host), None)
         return move._replace(destination=host, gpus=tuple(sorted(gpu.address for _, gpu in held)))
 
@@ -128,23 +128,23 @@ class Mover:
         try:
             writes.send(self._calls.connection, "compute", "POST", path, body)
         except (sdk.BadRequestException, sdk.ConflictException, sdk.NotFoundException) as error:
-            raise Surprise(f"Nova refused to move {server.name}: {error.details}") from error
+            raise MoveFailed(f"Nova refused to move {server.name}: {error.details}") from error
 
     def _server(self, server: Server) -> Server:
         now = read_nova.server(self._calls, server.id)
         if now is None:
-            raise Surprise(f"{server.name} has been deleted.")
+            raise MoveFailed(f"{server.name} has been deleted.")
         return now
 
-    def _wait(self, server: Server, what: str, passing: tuple[str, ...] = ()) -> Server:
-        def rests() -> bool:
+    def _wait(self, server: Server, what: str, transient: tuple[str, ...] = ()) -> Server:
+        def is_idle() -> bool:
             nonlocal server
             server = self._server(server)
-            return not server.task_state and server.status not in passing
+            return not server.task_state and server.status not in transient
 
-        self._until(rests, f"{server.name} to {what}")
+        self._until(is_idle, f"{server.name} to {what}")
         return server
 
     def _until(self, reached: Callable[[], bool], what: str) -> None:
         if not polling.until(reached, self._timeout_s):
-            raise Surprise(f"Waited {self._timeout_s:g} s for {what}. Nova may yet finish.")
+            raise MoveFailed(f"Waited {self._timeout_s:g} s for {what}. Nova may yet finish.")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 REBOOTS = "A cold migration shuts its guest down and boots it on the new host."
 
 
-class Row(NamedTuple):
+class MoveRow(NamedTuple):
     server: str
     server_id: str
     project: str
@@ -28,10 +28,10 @@ class Row(NamedTuple):
     age: str | None = None
 
 
-def row(fleet: Fleet, move: Move, status: str, note: str = "") -> Row:
+def row(fleet: Fleet, move: Move, status: str, note: str = "") -> MoveRow:
     server = move.server
     project, state, age = server_summary.of(fleet.snapshot, server)
-    return Row(
+    return MoveRow(
         server=server.name,
         server_id=server.id,
         project=project,
@@ -45,5 +45,5 @@ def row(fleet: Fleet, move: Move, status: str, note: str = "") -> Row:
     )
 
 
-def planned(fleet: Fleet, moves: Sequence[Move]) -> list[Row]:
+def planned(fleet: Fleet, moves: Sequence[Move]) -> list[MoveRow]:
     return [row(fleet, move, "begun" if move.begun else "planned") for move in moves]

@@ -16,20 +16,20 @@ _MOVING = ("RESIZE", "VERIFY_RESIZE")
 def take_up(
     snapshot: Snapshot, user_id: str | None, owns: Callable[[Move], bool]
 ) -> tuple[Fleet, list[Move]]:
-    """The fleet as it will be after the unfinished moves that ``owns`` accepts, and those."""
+    """The fleet as it will be after the unfinished moves that ``owns`` accepts, and those moves."""
     moves = list(filter(owns, begun(snapshot, user_id)))
     return Fleet(finished(snapshot, moves)), moves
 
 
 def begun(snapshot: Snapshot, user_id: str | None) -> list[Move]:
-    """This user's unfinished cold migrations. A resize or another's move is left alone."""
+    """This user's unfinished cold migrations. Resizes and other users' moves are left alone."""
     hosts = {host.name: host for host in snapshot.hosts}
     found = []
     for each in snapshot.migrations:
         server = snapshot.server_by_id.get(each.server_id)
         source = hosts.get(each.source or "")
         ours = (each.kind, each.user_id) == ("migration", user_id) and each.status != "reverting"
-        # A migration can outlive a crash in any status, so the server must agree that it moves.
+        # A migration can outlive a crash in any status, so check the server's status as well.
         if ours and server and server.status in _MOVING and source and source.gpus:
             held = [(host, gpu) for host, gpu in snapshot.held(server.id) if host is not source]
             destination = hosts.get(each.destination or "") or (held[0][0] if held else None)
@@ -50,7 +50,7 @@ def finished(snapshot: Snapshot, moves: Sequence[Move]) -> Snapshot:
             for name, amount in amounts.items():
                 released[provider, name] += amount
 
-    def lighter(host: Host) -> Host:
+    def after_release(host: Host) -> Host:
         inventories = {
             name: dataclasses.replace(each, used=each.used - released[host.id, name])
             for name, each in host.inventories.items()
@@ -65,7 +65,7 @@ def finished(snapshot: Snapshot, moves: Sequence[Move]) -> Snapshot:
 
     return dataclasses.replace(
         snapshot,
-        hosts=tuple(map(lighter, snapshot.hosts)),
+        hosts=tuple(map(after_release, snapshot.hosts)),
         servers=tuple(
             dataclasses.replace(each, host=targets[each.id], status="ACTIVE", task_state=None)
             if each.id in targets

@@ -28,7 +28,7 @@ class Entry:
     models: tuple[str, ...] = ()
     """Empty: every model of the cloud."""
     gpus: tuple[int, ...] = ()
-    """Empty: those of ``DEFAULT_COUNTS`` that a host can serve."""
+    """Empty: the counts in ``DEFAULT_COUNTS`` that a host can serve."""
     name: str = DEFAULT_NAME
     description: str | None = None
     alias: str | None = None
@@ -45,7 +45,7 @@ class Entry:
     """Whether each GPU comes with the RDMA NICs of its rail."""
 
     def size(self, size: str, gpus: Fraction | int) -> int | None:
-        """What the operator asks of one of ``SIZES`` for so many GPUs; None for the share."""
+        """The entry's value for one of ``SIZES``; None means the GPUs' share of a host."""
         per_gpu = self.sizes.get(f"{size}_per_gpu")
         if size in self.sizes or per_gpu is None:
             return self.sizes.get(size)
@@ -61,9 +61,9 @@ class Entry:
 class Catalog:
     entries: tuple[Entry, ...] = (Entry(),)
     isolate: bool | None = None
-    """None: as the cloud is now."""
+    """None leaves the cloud's isolation as it is."""
     dedicated: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
-    """Hosts by project. No hosts releases a project's; a project not named keeps what it has."""
+    """Hosts by project. An empty tuple releases the hosts; a project left out keeps its hosts."""
 
     def with_project_ids(self, id_of: Callable[[str], str]) -> Catalog:
         entries = tuple(
@@ -76,7 +76,7 @@ class Catalog:
 
 def load(path: str | os.PathLike[str]) -> Catalog:
     root = yamlfile.load(path)
-    # The version first: a newer file's unknown keys are not the thing to complain about.
+    # Check the version first, so that a newer file is not refused for its unknown keys.
     version = root.mapping().get("version")
     if version is not None and version.integer() != VERSION:
         raise version.error(

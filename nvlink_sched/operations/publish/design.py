@@ -18,7 +18,7 @@ from nvlink_sched.operations.publish.draft import FlavorDraft
 
 CLIQUE_SUFFIX = ".clique"
 _CHOICES = {specs.LAYOUT: "mirror", specs.QUEUE: "required"}
-"""Those of our extra specs that an operator may give, each with its one value."""
+"""The ``nvlink:`` extra specs that an operator may give, each with its only allowed value."""
 
 _NO_RAILS = (
     "has an RDMA NIC on the rail of each {} GPU. List the NICs and rails in the topology file, run "
@@ -34,7 +34,7 @@ _OLD_LIBVIRT = (
 class Design(NamedTuple):
     flavors: list[Flavor]
     unservable: dict[str, str]
-    """By the name of a flavor that could start on no host, the reason."""
+    """Why a flavor could start on no host, by the flavor's name."""
     notes: list[str]
 
 
@@ -60,33 +60,33 @@ def make(
         for model, name in classes.items()
         if (pooled := [host for host in snapshot.gpu_hosts if _has_pools(host, name)])
     ]
-    offers: list[FlavorDraft] = []
+    drafts: list[FlavorDraft] = []
     for entry in entries:
         _check_specs(entry, classes)
-        plain = list(_offers(entry, classes, snapshot.gpu_hosts, owners))
-        whole = [offer for offer in plain if not offer.slices_per_gpu]
-        offers += _with_nics(entry, whole, notes) if entry.rail_nics else whole
-        offers += (offer for offer in plain if offer.slices_per_gpu)
-    modes = [_address_specs(offer).get(guest.ADDRESS_MODE) for offer in offers]
-    offers = [_on_hosts_that_take(mode, offer, notes) for mode, offer in zip(modes, offers)]
+        plain = list(_drafts(entry, classes, snapshot.gpu_hosts, owners))
+        whole = [draft for draft in plain if not draft.slices_per_gpu]
+        drafts += _with_nics(entry, whole, notes) if entry.rail_nics else whole
+        drafts += (draft for draft in plain if draft.slices_per_gpu)
+    modes = [_address_specs(draft).get(guest.ADDRESS_MODE) for draft in drafts]
+    drafts = [_on_hosts_that_take(mode, draft, notes) for mode, draft in zip(modes, drafts)]
 
     found: dict[str, Flavor] = {}
     unservable = {}
     floating: dict[str, list[str]] = collections.defaultdict(list)
-    layouts = numa.layouts(offers, known, snapshot.servers)
+    layouts = numa.layouts(drafts, known, snapshot.servers)
     disks = sizing.root_disks(snapshot.gpu_hosts)
-    for offer, mode in zip(offers, modes):
-        flavor = _flavor(offer, layouts[offer], disks[offer.resource_class], suffixes)
+    for draft, mode in zip(drafts, modes):
+        flavor = _flavor(draft, layouts[draft], disks[draft.resource_class], suffixes)
         # MySQL, and so Nova, does not tell names apart by case.
         if found.setdefault(flavor.name.lower(), flavor) is not flavor:
-            raise offer.entry.error(
+            raise draft.entry.error(
                 f"two flavors would be named {flavor.name}. Put {{model}} and {{gpus}} in the "
                 "name, or give each entry its own name or GPU counts."
             )
-        if mode and not any(guest.takes_address_mode(host, mode) for host in offer.hosts):
+        if mode and not any(guest.takes_address_mode(host, mode) for host in draft.hosts):
             unservable[flavor.name] = f"none of its hosts supports {guest.ADDRESS_MODE}={mode}"
-        if layouts[offer].why_not:
-            floating[layouts[offer].why_not].append(flavor.name)
+        if layouts[draft].why_not:
+            floating[layouts[draft].why_not].append(flavor.name)
     notes += [f"No NUMA nodes for {listed(names)}: {why}" for why, names in floating.items()]
     return Design(list(found.values()), unservable, list(dict.fromkeys(notes)))
 
@@ -97,7 +97,7 @@ def _has_pools(host: Host, resource_class: str) -> bool:
     return bool(own) and all(gpu.capacity > 1 for gpu in own)
 
 
-def _offers(
+def _drafts(
     entry: Entry, classes: Mapping[str, str], hosts: Sequence[Host], owners: Mapping[str, str]
 ) -> Iterator[FlavorDraft]:
     families = [facts.models_named(name, classes) for name in entry.models] or [list(classes)]
@@ -112,7 +112,7 @@ def _offers(
         ]
         for model, name in chosen.items()
     }
-    # Each model that is named must serve each count that is. Of several under one name, one must.
+    # For each name in the entry, one of the models that it matches must serve each given count.
     for group in families:
         possible = {size for model in group for _, sizes in served[model] for size in sizes}
         if missing := set(entry.gpus) - possible:
@@ -128,69 +128,69 @@ def _offers(
             for count in sorted(set(entry.gpus or catalog.DEFAULT_COUNTS)):
                 able = [h for h, n in served[model] if count in n and owners.get(h.name) == project]
                 linked = [host for host in able if host.inventory.managed_groups[name].clique]
-                offer = FlavorDraft(entry, model, name, gpus=count, hosts=able, project=project)
+                draft = FlavorDraft(entry, model, name, gpus=count, hosts=able, project=project)
                 if able:
-                    yield offer
+                    yield draft
                 if linked and entry.clique_flavors:
-                    yield dataclasses.replace(offer, hosts=linked, clique=True)
+                    yield dataclasses.replace(draft, hosts=linked, clique=True)
 
 
 def _with_nics(
-    entry: Entry, offers: Sequence[FlavorDraft], notes: list[str]
+    entry: Entry, drafts: Sequence[FlavorDraft], notes: list[str]
 ) -> Iterator[FlavorDraft]:
-    """The offers with their rails' NICs, on the hosts that have those."""
+    """The drafts with their rails' NICs, limited to the hosts that have those NICs."""
     by_model = {}
-    for model, name in {offer.model: offer.resource_class for offer in offers}.items():
-        hosts = {host.id: host for offer in offers if offer.model == model for host in offer.hosts}
+    for model, name in {draft.model: draft.resource_class for draft in drafts}.items():
+        hosts = {host.id: host for draft in drafts if draft.model == model for host in draft.hosts}
         by_model[model] = rails.of_model(entry, model, name, list(hosts.values()))
     bare = [model for model, found in by_model.items() if found is None]
     if bare and (entry.models or len(bare) == len(by_model)):
         raise entry.error("no host " + _NO_RAILS.format(" or ".join(bare)))
 
-    for offer in offers:
-        found = by_model[offer.model]
-        served = [host for host in offer.hosts if found and host.id in found.hosts]
+    for draft in drafts:
+        found = by_model[draft.model]
+        served = [host for host in draft.hosts if found and host.id in found.hosts]
         if found is None or not served:
-            notes.append(f"Some {offer.model} flavors get no NICs: none of their hosts has rails.")
-            yield offer
-        elif not found.nics(offer.gpus):
+            notes.append(f"Some {draft.model} flavors get no NICs: none of their hosts has rails.")
+            yield draft
+        elif not found.nics(draft.gpus):
             notes.append(
-                f"The {offer.model} flavors of {offer.gpus} GPU{'s' if offer.gpus > 1 else ''} "
+                f"The {draft.model} flavors of {draft.gpus} GPU{'s' if draft.gpus > 1 else ''} "
                 f"get no NIC, because {found.per_gpu.denominator} GPUs share one."
             )
-            yield offer
+            yield draft
         else:
-            if others := [host.name for host in offer.hosts if host.id not in found.hosts]:
+            if others := [host.name for host in draft.hosts if host.id not in found.hosts]:
                 notes.append(
-                    f"The {offer.model} flavors with NICs cannot land on {listed(others)}, where "
+                    f"The {draft.model} flavors with NICs cannot land on {listed(others)}, where "
                     f"some GPU has no {found.alias} on its rail."
                 )
-            yield dataclasses.replace(offer, hosts=served, nics=found.nics(offer.gpus))
+            yield dataclasses.replace(draft, hosts=served, nics=found.nics(draft.gpus))
 
 
-def _address_specs(offer: FlavorDraft) -> dict[str, str]:
+def _address_specs(draft: FlavorDraft) -> dict[str, str]:
     """QEMU's default of 40 address bits is too few for the RAM and the BARs of a GPU guest."""
-    arm = [guest.is_arm(host) for host in offer.hosts]
-    mode = offer.given.get(guest.ADDRESS_MODE, "" if all(arm) else "passthrough")
+    arm = [guest.is_arm(host) for host in draft.hosts]
+    mode = draft.given.get(guest.ADDRESS_MODE, "" if all(arm) else "passthrough")
     return {guest.ADDRESS_MODE: mode} if mode else {}
 
 
-def _on_hosts_that_take(mode: str | None, offer: FlavorDraft, notes: list[str]) -> FlavorDraft:
-    """The offer without the hosts that refuse its address mode, unless all of them do."""
+def _on_hosts_that_take(mode: str | None, draft: FlavorDraft, notes: list[str]) -> FlavorDraft:
+    """The draft without the hosts that refuse its address mode, unless all of them do."""
     if not mode:
-        return offer
-    able = [host for host in offer.hosts if guest.takes_address_mode(host, mode)]
-    arm = [host.name for host in offer.hosts if guest.is_arm(host)]
-    old = [h.name for h in offer.hosts if not (guest.is_arm(h) or guest.takes_address_mode(h))]
+        return draft
+    able = [host for host in draft.hosts if guest.takes_address_mode(host, mode)]
+    arm = [host.name for host in draft.hosts if guest.is_arm(host)]
+    old = [h.name for h in draft.hosts if not (guest.is_arm(h) or guest.takes_address_mode(h))]
     if old:
-        notes.append(f"The {offer.model} flavors cannot land on {listed(old)}: {_OLD_LIBVIRT}")
+        notes.append(f"The {draft.model} flavors cannot land on {listed(old)}: {_OLD_LIBVIRT}")
     if arm:
         notes.append(
-            f"The {offer.model} flavors cannot land on {listed(arm)}: libvirt refuses "
+            f"The {draft.model} flavors cannot land on {listed(arm)}: libvirt refuses "
             f"{guest.ADDRESS_MODE} on Arm. Give the Arm hosts' GPUs a model name of their own, "
             "and do not set that spec for it."
         )
-    return dataclasses.replace(offer, hosts=able or offer.hosts, avoids_arm=bool(arm and able))
+    return dataclasses.replace(draft, hosts=able or draft.hosts, avoids_arm=bool(arm and able))
 
 
 def _check_specs(entry: Entry, classes: Mapping[str, str]) -> None:
@@ -227,26 +227,26 @@ def _check_specs(entry: Entry, classes: Mapping[str, str]) -> None:
 
 
 def _flavor(
-    offer: FlavorDraft, layout: numa.NumaLayout, disk_gib: int, project_names: Mapping[str, str]
+    draft: FlavorDraft, layout: numa.NumaLayout, disk_gib: int, project_names: Mapping[str, str]
 ) -> Flavor:
-    entry, fill = offer.entry, offer.fill
-    is_plain_slice = offer.slice_name and entry.name == catalog.DEFAULT_NAME
+    entry, fill = draft.entry, draft.fill
+    is_plain_slice = draft.slice_name and entry.name == catalog.DEFAULT_NAME
     name = fill(catalog.DEFAULT_SLICE_NAME if is_plain_slice else entry.name).strip()
     if re.search("[{}]", name):
         raise entry.error(f"the name {name} has braces other than {{model}} and {{gpus}}.")
-    if offer.clique:
+    if draft.clique:
         name += CLIQUE_SUFFIX
-    if offer.project:
-        name += "." + project_names.get(offer.project, offer.project)
+    if draft.project:
+        name += "." + project_names.get(draft.project, draft.project)
     if not (0 < len(name) <= 255 and name.isprintable()):
         raise entry.error("a flavor's name must be 1 to 255 printable characters.")
 
-    extra_specs = _specs(offer, layout)
-    description = " ".join(fill(entry.description or _describe(offer, extra_specs)).split())
+    extra_specs = _specs(draft, layout)
+    description = " ".join(fill(entry.description or _describe(draft, extra_specs)).split())
     if len(description) > 65535 or not description.isprintable():
         raise entry.error("a description must be at most 65535 printable characters.")
-    sizes = sizing.sizes(entry, name, offer.share, layout.hosts, extra_specs, disk_gib)
-    projects = (offer.project,) if offer.project else entry.projects
+    sizes = sizing.sizes(entry, name, draft.share, layout.hosts, extra_specs, disk_gib)
+    projects = (draft.project,) if draft.project else entry.projects
     return Flavor(
         id=flavor_id(name),
         name=name,
@@ -260,41 +260,41 @@ def _flavor(
     )
 
 
-def _specs(offer: FlavorDraft, layout: numa.NumaLayout) -> dict[str, str]:
-    given = offer.given
+def _specs(draft: FlavorDraft, layout: numa.NumaLayout) -> dict[str, str]:
+    given = draft.given
     others = specs.alias_counts(given)
     # The operator's own count of a rail NIC replaces ours.
-    nics = (f"{alias}:{count}" for alias, count in offer.nics.items() if alias not in others)
-    gpus = "" if offer.is_mediated else f"{offer.entry.alias or offer.model}:{offer.gpus}"
+    nics = (f"{alias}:{count}" for alias, count in draft.nics.items() if alias not in others)
+    gpus = "" if draft.is_mediated else f"{draft.entry.alias or draft.model}:{draft.gpus}"
     devices = (gpus, *nics, given.get(specs.ALIAS))
     found = {
-        **_guest_specs(offer, layout),
+        **_guest_specs(draft, layout),
         **given,
-        **_facts(offer),
+        **_facts(draft),
         specs.ALIAS: ",".join(filter(None, devices)),
         specs.INTERLOCK: "required",
         specs.OWNER: "true",
-        specs.MODEL: offer.model,
-        specs.GPUS: str(offer.gpus),
-        specs.RESOURCE_CLASS: offer.resource_class,
+        specs.MODEL: draft.model,
+        specs.GPUS: str(draft.gpus),
+        specs.RESOURCE_CLASS: draft.resource_class,
     }
-    if offer.slices_per_gpu:
-        found[specs.SLICES] = str(offer.slices_per_gpu)
-    if offer.is_mediated:
-        found[specs.MEDIATED + offer.resource_class] = "1"
-    if offer.clique:
+    if draft.slices_per_gpu:
+        found[specs.SLICES] = str(draft.slices_per_gpu)
+    if draft.is_mediated:
+        found[specs.MEDIATED + draft.resource_class] = "1"
+    if draft.clique:
         found[specs.CLIQUE] = "same"
-    if offer.project:
-        found.update(isolation.project_spec(offer.project))
+    if draft.project:
+        found.update(isolation.project_spec(draft.project))
     optional = {*guest.DEFAULTS, *_CHOICES, specs.ALIAS}
     return {key: found[key] for key in sorted(found) if found[key] or key not in optional}
 
 
-def _guest_specs(offer: FlavorDraft, layout: numa.NumaLayout) -> dict[str, str]:
+def _guest_specs(draft: FlavorDraft, layout: numa.NumaLayout) -> dict[str, str]:
     """What a guest needs to work, unless the operator says otherwise."""
-    given = offer.given
-    found = {specs.LAYOUT: "mirror", **_address_specs(offer), **sizing.cpu_policy(offer.hosts)}
-    if offer.avoids_arm:
+    given = draft.given
+    found = {specs.LAYOUT: "mirror", **_address_specs(draft), **sizing.cpu_policy(draft.hosts)}
+    if draft.avoids_arm:
         found[guest.NOT_ON_ARM] = "forbidden"
     pinned_or_paged = guest.numa_nodes({**found, **given, guest.NUMA_NODES: ""})
     if layout.nodes:
@@ -307,10 +307,10 @@ def _guest_specs(offer: FlavorDraft, layout: numa.NumaLayout) -> dict[str, str]:
     return found
 
 
-def _facts(offer: FlavorDraft) -> dict[str, str]:
-    """Only what holds for every GPU that the flavor could get."""
-    groups = (host.inventory.managed_groups[offer.resource_class] for host in offer.hosts)
-    known = facts.of_traits(offer.model, {gpu.traits for each in groups for gpu in each.gpus})
+def _facts(draft: FlavorDraft) -> dict[str, str]:
+    """The extra specs for the facts that hold for every GPU that the flavor could get."""
+    groups = (host.inventory.managed_groups[draft.resource_class] for host in draft.hosts)
+    known = facts.of_traits(draft.model, {gpu.traits for each in groups for gpu in each.gpus})
     by_spec = {
         specs.VENDOR: known.vendor,
         specs.ARCHITECTURE: known.architecture,
@@ -334,18 +334,18 @@ def _describe_slice(part: slices.Name, vendor: str, memory_mib: int, per_gpu: in
     return f"A MIG slice ({part.label}) of {gpu}, with {memory} and compute of its own"
 
 
-def _describe(offer: FlavorDraft, extra_specs: Mapping[str, str]) -> str:
+def _describe(draft: FlavorDraft, extra_specs: Mapping[str, str]) -> str:
     vendor = extra_specs.get(specs.VENDOR, "").upper()
     memory = int(extra_specs.get(specs.MEMORY_MIB, 0))
-    text = f"{offer.gpus} {vendor} {offer.model.upper()} GPU{'s' if offer.gpus > 1 else ''}"
+    text = f"{draft.gpus} {vendor} {draft.model.upper()} GPU{'s' if draft.gpus > 1 else ''}"
     if memory:
-        text += f" with {facts.nominal_gib(memory)} GiB{' each' if offer.gpus > 1 else ''}"
-    if part := offer.slice_name:
-        text = _describe_slice(part, vendor, memory, offer.slices_per_gpu)
-    if offer.gpus > 1:
+        text += f" with {facts.nominal_gib(memory)} GiB{' each' if draft.gpus > 1 else ''}"
+    if part := draft.slice_name:
+        text = _describe_slice(part, vendor, memory, draft.slices_per_gpu)
+    if draft.gpus > 1:
         text += f", in one {'xGMI' if vendor == 'AMD' else 'NVLink'} group"
-    for alias, count in offer.nics.items():
+    for alias, count in draft.nics.items():
         text += f", and {count} {alias.upper()} RDMA NIC{'s' if count > 1 else ''}"
-    if offer.clique:
+    if draft.clique:
         text += ". The servers of a job share one NVLink clique"
-    return text + (". On your project's own hosts." if offer.project else ".")
+    return text + (". On your project's own hosts." if draft.project else ".")

@@ -1,4 +1,4 @@
-"""A flavor to be, before it has its sizes."""
+"""A flavor that is being designed, before it has its sizes."""
 
 from __future__ import annotations
 
@@ -18,18 +18,18 @@ class FlavorDraft:
     resource_class: str
     gpus: int
     hosts: Sequence[Host]
-    """Those that could serve it when empty."""
+    """The hosts that could serve the flavor if they were empty."""
     project: str | None = None
-    """Whom the hosts are set aside for."""
+    """The project that the hosts are set aside for."""
     clique: bool = False
     nics: Mapping[str, int] = dataclasses.field(default_factory=dict)
     """Rail NICs by PCI alias."""
     avoids_arm: bool = False
-    """Whether Arm hosts have its GPUs too, and could not start it."""
+    """Whether Arm hosts have such GPUs too, but could not start the flavor."""
 
     @property
     def slices_per_gpu(self) -> int:
-        """The most on any of its hosts; 0 for whole GPUs."""
+        """The most slices that a GPU has on any of the hosts; 0 for whole GPUs."""
         return max(host.slices_per_gpu.get(self.resource_class, 0) for host in self.hosts)
 
     @property
@@ -38,7 +38,7 @@ class FlavorDraft:
 
     @property
     def share(self) -> Fraction:
-        """How many GPUs' worth of its hosts it takes."""
+        """The flavor's share of a host, in whole GPUs. A slice is a fraction."""
         return Fraction(self.gpus, self.slices_per_gpu or 1)
 
     @property

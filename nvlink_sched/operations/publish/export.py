@@ -24,17 +24,17 @@ _DERIVED = (
     *("nvlink:", specs.ALIAS, specs.MEDIATED, specs.INTERLOCK),
     *(f"trait:{traits.PROJECT}", guest.NOT_ON_ARM),
 )
-"""The starts of the extra specs that an entry cannot give as they are."""
+"""The prefixes of the extra specs that an entry cannot give as they are."""
 
 
 _Designer = Callable[[Sequence[Entry]], Mapping[str, Flavor]]
 
 
-class Export(NamedTuple):
+class ExportedCatalog(NamedTuple):
     catalog: Catalog
-    """It names projects by id."""
+    """Its projects are given by id."""
     gaps: list[str]
-    """What publishing it would change, as sentences."""
+    """What publishing the catalog would change, as sentences."""
 
 
 class _Described(NamedTuple):
@@ -42,7 +42,7 @@ class _Described(NamedTuple):
     entry: Entry
 
 
-def describe(snapshot: Snapshot, known: processors.ByHost) -> Export:
+def describe(snapshot: Snapshot, known: processors.ByHost) -> ExportedCatalog:
     set_aside = isolation.dedicated_now(snapshot)
 
     def designed(entries: Sequence[Entry]) -> dict[str, Flavor]:
@@ -72,11 +72,11 @@ def describe(snapshot: Snapshot, known: processors.ByHost) -> Export:
         for step in steps
         if step.kind != "trait" and step.action not in plan.IDLE
     ]
-    return Export(catalog, gaps)
+    return ExportedCatalog(catalog, gaps)
 
 
 def _plain_entries(snapshot: Snapshot) -> Iterator[_Described]:
-    """One for each flavor, with its variants for cliques and for projects' own hosts."""
+    """One entry for each flavor. Its variants for cliques and for projects share that entry."""
     variants = collections.defaultdict(list)
     for flavor in filter(plan.is_ours, snapshot.flavors):
         gpus = flavor.extra_specs.get(specs.GPUS, "")
@@ -106,7 +106,7 @@ def _plain_entries(snapshot: Snapshot) -> Iterator[_Described]:
 
 
 def _stem(flavor: Flavor, project_names: Mapping[str, str]) -> str:
-    """Its name without the endings of its variant."""
+    """The flavor's name without the suffixes for a clique and for a project."""
     name = flavor.name
     if owner := isolation.owner(flavor):
         own = (f".{each}" for each in (project_names.get(owner), owner))
@@ -124,7 +124,7 @@ def _template(name: str, model: str, gpus: str) -> str:
 
 
 def _servable(flavor: Flavor, entry: Entry, designed: _Designer) -> Entry:
-    """With sizes only where the hosts have no share to give, as with a shared disk.
+    """The entry, with sizes only where the hosts have no share to give, as with a shared disk.
 
     :raises exceptions.Error: where today's hosts could not serve the flavor.
     """
@@ -141,7 +141,7 @@ def _servable(flavor: Flavor, entry: Entry, designed: _Designer) -> Entry:
 
 
 def _with_devices(flavor: Flavor, entry: Entry, designed: _Designer) -> Entry:
-    """With the NICs of its rails where those are its other devices, or else with each by name."""
+    """The entry with the flavor's other devices: as rail NICs if they match, or else by alias."""
     asked = flavor.extra_specs.get(specs.ALIAS, "")
     others = asked if specs.mediated_counts(flavor.extra_specs) else asked.partition(",")[2]
     if not others:

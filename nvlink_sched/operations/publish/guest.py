@@ -23,7 +23,7 @@ ARM = "HW_ARCH_AARCH64"
 NOT_ON_ARM = f"trait:{ARM}"
 
 MAX_VCPUS = 255
-"""On x86, more need a virtual IOMMU with extended interrupts, which Nova does not add."""
+"""On x86, more vCPUs need a virtual IOMMU with extended interrupts, which Nova does not add."""
 
 _ADDRESS_TRAITS = {
     "passthrough": "COMPUTE_ADDRESS_SPACE_PASSTHROUGH",
@@ -54,7 +54,7 @@ def address_specs_are_valid(extra_specs: Mapping[str, str]) -> bool:
 
 
 def has_cpu_shape(extra_specs: Mapping[str, str]) -> bool:
-    """Without one, Nova gives each vCPU a socket of its own."""
+    """Whether the specs give a CPU topology. Without one, Nova gives each vCPU its own socket."""
     return any(key in extra_specs for key in _CPU_SHAPE)
 
 

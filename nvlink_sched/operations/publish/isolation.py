@@ -26,7 +26,7 @@ def project_trait(project_id: str) -> str:
 
 
 def project_spec(project_id: str) -> dict[str, str]:
-    """Both an aggregate's metadata and a flavor's extra spec."""
+    """The requirement for a project's hosts, as an aggregate's metadata and as an extra spec."""
     return {f"trait:{project_trait(project_id)}": "required"}
 
 
@@ -41,7 +41,7 @@ def owner(flavor: Flavor) -> str | None:
 
 
 def dedicated_now(snapshot: Snapshot) -> dict[str, tuple[str, ...]]:
-    """Host names by project id."""
+    """The names of the hosts that are set aside now, by project id."""
     return {
         aggregate.name[len(PROJECT_HOSTS) :]: tuple(sorted(aggregate.hosts))
         for aggregate in snapshot.aggregates
@@ -50,7 +50,7 @@ def dedicated_now(snapshot: Snapshot) -> dict[str, tuple[str, ...]]:
 
 
 def dedicated(snapshot: Snapshot, catalog: Catalog) -> dict[str, tuple[str, ...]]:
-    """Host names by project id, as they are to be."""
+    """The names of the hosts that the catalog leaves set aside, by project id."""
     wanted = dedicated_now(snapshot)
     known = {host.name for host in snapshot.gpu_hosts}
     for project, names in catalog.dedicated.items():
@@ -85,7 +85,7 @@ def aggregates(
 
 
 def _serves_vgpus(host: Host) -> bool:
-    """Mediated devices or virtual functions, which flavors without the interlock ask for."""
+    """Whether it has mdevs or virtual functions, which flavors without the interlock ask for."""
     return any("VGPU" in device.resource_class for device in host.devices)
 
 
@@ -98,15 +98,15 @@ def notes(snapshot: Snapshot, wanted: Sequence[Aggregate]) -> Iterator[str]:
         "availability counts the isolated hosts for every flavor. The API does not show the option."
     )
     for aggregate in wanted:
-        strangers = sum(
+        misplaced = sum(
             server.host in aggregate.hosts
             and not aggregate.metadata.items() <= server.flavor.extra_specs.items()
             for server in snapshot.servers
         )
-        if strangers:
+        if misplaced:
             yield (
                 f"Servers on the hosts of {aggregate.name} that could not be placed there now: "
-                f"{strangers}. They stay until you move them."
+                f"{misplaced}. They stay until you move them."
             )
     isolated = next((each.hosts for each in wanted if each.name == GPU_HOSTS), None)
     if isolated is None:

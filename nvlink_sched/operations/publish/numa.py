@@ -12,7 +12,7 @@ beside a floating one can find its node full, and the kernel then kills one of t
   then takes from a node just the share of the GPUs that it has there.
 - Pinned CPUs and huge pages bind a flavor anyway. It gets as many nodes as its share needs.
 - Slices go with the flavors of their GPU's model. Nova puts no guest near its mediated slice, so
-  with those, all of them float.
+  where a model has mediated slices, all its smaller flavors float.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ class NumaLayout(NamedTuple):
     nodes: int
     """For ``hw:numa_nodes``; 0 for no such spec."""
     hosts: Sequence[Host]
-    """The offer's hosts, with only those CPUs that such a flavor is sure to get."""
+    """The draft's hosts, with only the CPUs that such a flavor is sure to get."""
     why_not: str = ""
     """Why a flavor that spans nodes gets none, as the end of a sentence."""
 
@@ -58,13 +58,13 @@ class _Nodes(NamedTuple):
 
     number: int
     host: Host
-    """With no more CPUs than its nodes have in equal parts."""
+    """The host, with only as many CPUs as can be taken from its nodes in equal parts."""
     doubt: str = ""
     """Why a guest might not fit these nodes."""
 
 
 def layouts(
-    offers: Sequence[FlavorDraft], known: processors.ByHost, servers: Iterable[Server]
+    drafts: Sequence[FlavorDraft], known: processors.ByHost, servers: Iterable[Server]
 ) -> dict[FlavorDraft, NumaLayout]:
     floating = [
         server
@@ -73,18 +73,18 @@ def layouts(
         and not guest.numa_nodes(server.flavor.extra_specs)
     ]
     families: dict[object, list[_Candidate]] = collections.defaultdict(list)
-    for offer in offers:
-        families[slices.gpu_model(offer.model), offer.project].append(_Candidate(offer, known))
+    for draft in drafts:
+        families[slices.gpu_model(draft.model), draft.project].append(_Candidate(draft, known))
     return dict(pair for family in families.values() for pair in _decide(family, floating))
 
 
 def _decide(
     family: Sequence[_Candidate], floating: Sequence[Server]
 ) -> Iterator[tuple[FlavorDraft, NumaLayout]]:
-    """For the flavors that share the same hosts."""
+    """Choose the layouts of a family of flavors, which share the same hosts."""
     smaller = [each for each in family if not each.whole_host]
     obstacles = [each.obstacle() for each in smaller]
-    if any(_may_share_a_host(each.offer, floating) for each in smaller):
+    if any(_may_share_a_host(each.draft, floating) for each in smaller):
         obstacles.append(_FLOATING)
     shared_obstacle = next(filter(None, obstacles), "")
     any_spans = any(each.nodes > 1 for each in smaller)
@@ -93,20 +93,20 @@ def _decide(
         obstacle = each.obstacle() if each.whole_host else shared_obstacle
         wanted = each.nodes > 1 or (any_spans and not each.whole_host)
         if guest.NUMA_NODES in each.specs:
-            layout = NumaLayout(0, each.offer.hosts)
+            layout = NumaLayout(0, each.draft.hosts)
         elif wanted and (not obstacle or each.confined):
             layout = NumaLayout(each.nodes, each.hosts)
         else:
             spans = each.nodes > 1 or (each.whole_host and obstacle == NO_TRAITS)
-            layout = NumaLayout(0, each.offer.hosts, obstacle if spans else "")
-        yield each.offer, layout
+            layout = NumaLayout(0, each.draft.hosts, obstacle if spans else "")
+        yield each.draft, layout
 
 
-def _may_share_a_host(offer: FlavorDraft, servers: Sequence[Server]) -> bool:
+def _may_share_a_host(draft: FlavorDraft, servers: Sequence[Server]) -> bool:
     """A shelved server counts too, for it can come back to any host."""
-    names = {None, *(host.name for host in offer.hosts)}
-    model = slices.gpu_model(offer.model)
-    whole = str(max(map(sizing.gpu_count, offer.hosts)))
+    names = {None, *(host.name for host in draft.hosts)}
+    model = slices.gpu_model(draft.model)
+    whole = str(max(map(sizing.gpu_count, draft.hosts)))
     return any(
         server.host in names
         and slices.gpu_model(server.flavor.extra_specs.get(specs.MODEL, "")) == model
@@ -118,28 +118,28 @@ def _may_share_a_host(offer: FlavorDraft, servers: Sequence[Server]) -> bool:
 class _Candidate:
     """One flavor, and the nodes that it would have if it were bound."""
 
-    def __init__(self, offer: FlavorDraft, known: processors.ByHost) -> None:
-        self.offer = offer
-        self.specs = {**sizing.cpu_policy(offer.hosts), **offer.given}
-        cpu_class = sizing.cpu_class(offer.hosts, self.specs)
-        self._of_hosts = [_nodes(host, known.get(host.id), cpu_class) for host in offer.hosts]
+    def __init__(self, draft: FlavorDraft, known: processors.ByHost) -> None:
+        self.draft = draft
+        self.specs = {**sizing.cpu_policy(draft.hosts), **draft.given}
+        cpu_class = sizing.cpu_class(draft.hosts, self.specs)
+        self._of_hosts = [_nodes(host, known.get(host.id), cpu_class) for host in draft.hosts]
         self.hosts = [each.host for each in self._of_hosts]
-        self.whole_host = all(offer.share == sizing.gpu_count(host) for host in offer.hosts)
+        self.whole_host = all(draft.share == sizing.gpu_count(host) for host in draft.hosts)
         self._spans = {
-            each.number if self.whole_host else _even_span(offer, each) for each in self._of_hosts
+            each.number if self.whole_host else _even_span(draft, each) for each in self._of_hosts
         }
         # A share of the host that is larger than one node needs several, wherever its GPUs are.
-        needed = (-(-offer.share * n.number // sizing.gpu_count(n.host)) for n in self._of_hosts)
+        needed = (-(-draft.share * n.number // sizing.gpu_count(n.host)) for n in self._of_hosts)
         self.nodes = max(*self._spans, *needed)
 
     @property
     def confined(self) -> bool:
         """Whether Nova binds the flavor in any case, and its sizes can be split."""
-        own = (self.offer.entry.size(size, self.offer.share) or 0 for size in sizing.PER_NODE)
+        own = (self.draft.entry.size(size, self.draft.share) or 0 for size in sizing.PER_NODE)
         return bool(guest.numa_nodes(self.specs)) and not any(n % self.nodes for n in own)
 
     def obstacle(self) -> str:
-        """Why binding it might keep a server off a host that has room; empty if nothing would."""
+        """Why binding the flavor might keep a server off a host that has room; empty if not."""
         for each in self._of_hosts:
             if each.doubt:
                 return each.doubt
@@ -150,8 +150,8 @@ class _Candidate:
         if self.specs.get(guest.NUMA_NODES, str(self.nodes)) != str(self.nodes):
             return _OWN_SPECS
         for size in sizing.PER_NODE:
-            share = sizing.share(size, self.offer.share, self.hosts, self.specs)
-            own = self.offer.entry.size(size, self.offer.share)
+            share = sizing.share(size, self.draft.share, self.hosts, self.specs)
+            own = self.draft.entry.size(size, self.draft.share)
             if own is None and share < self.nodes:
                 return _UNEQUAL_CPUS
             if own is not None and (own % self.nodes or own > share):
@@ -189,7 +189,7 @@ def _nodes(host: Host, known: processors.Processors | None, cpu_class: str) -> _
     )
 
 
-def _even_span(offer: FlavorDraft, nodes: _Nodes) -> int:
+def _even_span(draft: FlavorDraft, nodes: _Nodes) -> int:
     """The number of nodes that every group of the offer's size lies on in equal parts, or 0."""
     if nodes.number == 1:
         return 1
@@ -197,13 +197,13 @@ def _even_span(offer: FlavorDraft, nodes: _Nodes) -> int:
     gpus = [slot.gpu for slot in slots.of(nodes.host) if slot.gpu]
     most = max(collections.Counter(node_of[gpu.id] for gpu in gpus).values())
     is_mixed = len({slices.gpu_model(gpu.model) for gpu in gpus}) > 1
-    if most * nodes.number > sizing.gpu_count(nodes.host) or is_mixed or offer.is_mediated:
+    if most * nodes.number > sizing.gpu_count(nodes.host) or is_mixed or draft.is_mediated:
         return 0
-    groups = nodes.host.inventory.managed_groups[offer.resource_class]
+    groups = nodes.host.inventory.managed_groups[draft.resource_class]
     by_bit = tuple(node_of[gpu.id] for gpu in groups.gpus)
     parts = {
         part
-        for group in choice.free_groups(groups.masks, groups.mask(), offer.gpus, by_bit)
+        for group in choice.free_groups(groups.masks, groups.mask(), draft.gpus, by_bit)
         for part in collections.Counter(by_bit[bit] for bit in choice.bits(group.mask)).values()
     }
-    return offer.gpus // parts.pop() if len(parts) == 1 else 0
+    return draft.gpus // parts.pop() if len(parts) == 1 else 0

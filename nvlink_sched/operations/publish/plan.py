@@ -166,9 +166,10 @@ def _resize_notes(
     made: Sequence[Flavor],
     afterwards: Sequence[Flavor],
 ) -> Iterator[str]:
-    """
+    """Say what a change of flavors means for running servers, and for resizes.
+
     :param changed: the names of the flavors that a run changes or deletes.
-    :param made: the new form of each flavor that it makes or changes.
+    :param made: the new form of each flavor that the run makes or changes.
     :param afterwards: every flavor that the cloud will have.
     """
     using = [server for server in servers if server.flavor.name in changed]
@@ -196,7 +197,7 @@ def _resize_notes(
 
 
 def _disks(flavors: Iterable[Flavor]) -> dict[str, set[int]]:
-    """By model."""
+    """The flavors' disk sizes, by model."""
     found = collections.defaultdict(set)
     for flavor in flavors:
         if specs.MODEL in flavor.extra_specs:

@@ -54,8 +54,8 @@ class Publisher:
     def _check_specs(self, flavor: Flavor) -> None:
         """Nova validates specs before it looks the flavor up, so a made-up id is a dry run.
 
-        It validates from microversion 2.86 on, and the SDK's flavor calls use an earlier one. That
-        is as well, for the validator rejects the address specs that Nova's own driver reads.
+        Nova validates from microversion 2.86 on, and the SDK's flavor calls use an earlier version.
+        That helps: the validator rejects the address specs that Nova's own driver reads.
         """
         known = {k: v for k, v in flavor.extra_specs.items() if k not in guest.ADDRESS_SPECS}
         path = f"/flavors/{uuid.uuid4()}/os-extra_specs"

@@ -18,7 +18,7 @@ class Rails(NamedTuple):
     """The ids of the hosts on which every GPU has such NICs."""
 
     def nics(self, gpus: int) -> dict[str, int]:
-        """By alias. Rounded down, so that a server never takes the NIC of another's GPU."""
+        """NIC counts by alias, rounded down so that a server never takes another GPU's NIC."""
         count = int(gpus * self.per_gpu)
         return {self.alias: count} if count else {}
 

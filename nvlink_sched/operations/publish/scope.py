@@ -1,4 +1,4 @@
-"""Plans for a run whose flags name only some models, or only hosts. It changes just those."""
+"""Limit the plan of a run whose flags name only some models, or only hosts, to what they name."""
 
 from __future__ import annotations
 
@@ -34,10 +34,10 @@ def of_models(snapshot: Snapshot, named: Sequence[str]) -> InScope:
 def of_hosts(
     snapshot: Snapshot, wanted: Catalog, known: processors.ByHost
 ) -> tuple[Catalog, InScope]:
-    """The cloud's own catalog with the hosts as wanted, for the projects that are named.
+    """The cloud's own catalog with the wanted hosts, and a scope of the projects that are named.
 
-    A project's flavors are then like the shared ones. Released hosts also get the shared flavors
-    that no other host could serve. A cloud without published flavors gets the default ones.
+    A project's flavors then match the shared flavors. Released hosts also get the shared flavors
+    that no other host could serve. A cloud without published flavors gets the default flavors.
     """
     if not any(specs.OWNER in flavor.extra_specs for flavor in snapshot.flavors):
         return wanted, everything

@@ -43,7 +43,7 @@ def host_memory_mib(total_mib: int) -> int:
 
 
 def root_disks(hosts: Sequence[Host]) -> dict[str, int]:
-    """By GPU resource class, the disk of all its flavors: the share of its smallest server.
+    """By GPU resource class, the disk for all its flavors: the share of the smallest flavor.
 
     Nova refuses a resize to a smaller disk, so only flavors with equal disks resize both ways.
     """
@@ -65,7 +65,7 @@ def sizes(
     extra_specs: Mapping[str, str],
     disk_gib: int,
 ) -> dict[str, int]:
-    """By the keys of ``SIZES``. ``disk_gib`` is the disk where the entry gives none."""
+    """A flavor's value for each key of ``SIZES``. ``disk_gib`` applies if the entry has no disk."""
     classes = _classes(hosts, extra_specs)
     found = {}
     for size, resource in classes.items():
@@ -94,7 +94,7 @@ def share(
     if shares and size == "vcpus" and not all(map(guest.is_arm, hosts)):
         shares.append(guest.MAX_VCPUS)
     amount = _usable(size, min(shares, default=0), extra_specs)
-    # A host can have more slices than CPUs. They then rely on its overcommit.
+    # A host can have more slices than CPUs. The slices then rely on CPU overcommit.
     return max(amount, 1) if shares and size == "vcpus" and gpus < 1 else amount
 
 
@@ -103,7 +103,7 @@ def _classes(hosts: Sequence[Host], extra_specs: Mapping[str, str]) -> dict[str,
 
 
 def _share(host: Host, resource: str, gpus: Fraction | int) -> int:
-    """Rounded down, so that any mix of flavors fits. Overcommit is not handed out."""
+    """The GPUs' share, without overcommit. It is rounded down, so that any mix of flavors fits."""
     inventory = host.inventories[resource]
     kept = host_memory_mib(inventory.total) if resource == "MEMORY_MB" else 0
     whole = min(inventory.capacity, inventory.total - max(inventory.reserved, kept))

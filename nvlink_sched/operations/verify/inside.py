@@ -25,15 +25,15 @@ _KERNEL_MESSAGE = re.compile(r"\[ *[0-9]+\.[0-9]{6}\](?!.*nvlink-verify-1<).*\n"
 
 _PLACE = surveys.Place("the guest's report")
 
-# Of a BAR's register.
+# Bits of a BAR's register.
 _IO_SPACE, _WIDE = 0x1, 0x4
-# Of the flags in a sysfs resource file: IORESOURCE_MEM, and IORESOURCE_UNSET or _DISABLED.
+# Flags in a sysfs resource file: IORESOURCE_MEM, and IORESOURCE_UNSET or _DISABLED.
 _MEMORY, _NOT_PLACED = 0x200, 0x30000000
 
 
 class ReportLines(NamedTuple):
     lines: list[str]
-    """In order, but with gaps unless it is complete."""
+    """In order, with gaps unless the report is complete."""
     total: int
     """How many lines the report has; 0 if none has arrived."""
 
@@ -51,7 +51,7 @@ def checksum(text: str) -> int:
 
 def find_report(console: str) -> ReportLines:
     by_total: dict[int, dict[int, str]] = {}
-    # The kernel prints whole messages, so taking one out mends the line that it cut into.
+    # The kernel prints whole messages, so removing a message mends the line that it cut into.
     for text in (console, _KERNEL_MESSAGE.sub("", console)):
         for piece in text.split(_START)[1:]:
             frame = _FRAME.match(piece)
@@ -72,7 +72,7 @@ class Inside:
     tool: str = ""
     """The vendor's tool that the image has, if any."""
     tool_error: str = ""
-    """What it said if it failed."""
+    """The tool's message, if it failed."""
     listed: list[surveys.Sighting] = dataclasses.field(default_factory=list)
     """The GPUs that nvidia-smi describes."""
     fabric_problems: list[str] = dataclasses.field(default_factory=list)
@@ -85,7 +85,7 @@ class Inside:
 
     @property
     def nics(self) -> list[surveys.PciDevice]:
-        """Without the virtio NICs of its ports."""
+        """The NICs, without the virtio NICs of the server's ports."""
         return [each for each in self.devices if each.is_nic and each.vendor_id != "1af4"]
 
 

@@ -26,11 +26,11 @@ _PLUGIN = "Check that the host has [nvlink] compute_plugin = true, and that the 
 PASSED, FAILED, UNTESTED = "passed", "failed", "untested"
 
 
-class Promise(NamedTuple):
+class Expected(NamedTuple):
     flavor: Flavor
     host: Host
     devices: Sequence[Device]
-    """Those that Placement allocated to the server."""
+    """The devices that Placement allocated to the server."""
 
     @property
     def gpus(self) -> list[Device]:
@@ -59,25 +59,25 @@ class Result(NamedTuple):
     problem: str = ""
 
 
-def judge(promise: Promise, console: str) -> Result:
-    found = _problems_in_console(promise, console)
+def judge(expected: Expected, console: str) -> Result:
+    found = _problems_in_console(expected, console)
     failed = tuple(name for name in found if found[name])
     return Result(
         result=FAILED if failed else PASSED,
-        flavor=promise.flavor.name,
-        host=promise.host.name,
-        gpus=tuple(gpu.address for gpu in promise.gpus),
+        flavor=expected.flavor.name,
+        host=expected.host.name,
+        gpus=tuple(gpu.address for gpu in expected.gpus),
         passed=tuple(name for name in found if not found[name]),
         failed=failed,
         problem=" ".join(problem for name in failed for problem in found[name]),
     )
 
 
-def _problems_in_console(promise: Promise, console: str) -> dict[str, list[str]]:
+def _problems_in_console(expected: Expected, console: str) -> dict[str, list[str]]:
     received = inside.find_report(console)
     if received.complete:
         try:
-            return _problems(promise, inside.read(received.lines))
+            return _problems(expected, inside.read(received.lines))
         except exceptions.Error as error:
             problem = str(error)
     elif received.total:
@@ -95,32 +95,32 @@ def _problems_in_console(promise: Promise, console: str) -> dict[str, list[str]]
     return {"report": [problem]}
 
 
-def _problems(promise: Promise, seen: inside.Inside) -> dict[str, list[str]]:
-    """By the name of each check that applies, what it found wrong."""
-    driver = list(_driver(promise, seen))
+def _problems(expected: Expected, seen: inside.Inside) -> dict[str, list[str]]:
+    """What each check that applies found wrong, by the check's name."""
+    driver = list(_driver(expected, seen))
     working = not driver
     is_nvidia = any(gpu.vendor_id == surveys.NVIDIA for gpu in seen.gpus)
     checks = {
-        "devices": _devices(promise, seen),
+        "devices": _devices(expected, seen),
         "bars": _bars(seen) if seen.gpus else None,
         "driver": driver,
-        "links": _links(promise, seen) if working and len(promise.gpus) > 1 else None,
-        "fabric": _fabric(promise, seen) if working and is_nvidia else None,
-        "nics": _nics(promise, seen) if promise.nics else None,
-        "numa": _numa(promise, seen) if guest.numa_nodes(promise.flavor.extra_specs) else None,
+        "links": _links(expected, seen) if working and len(expected.gpus) > 1 else None,
+        "fabric": _fabric(expected, seen) if working and is_nvidia else None,
+        "nics": _nics(expected, seen) if expected.nics else None,
+        "numa": _numa(expected, seen) if guest.numa_nodes(expected.flavor.extra_specs) else None,
     }
     return {name: list(dict.fromkeys(each)) for name, each in checks.items() if each is not None}
 
 
-def _devices(promise: Promise, seen: inside.Inside) -> Iterator[str]:
-    if len(seen.gpus) != len(promise.gpus):
-        yield f"The guest's PCI bus has {len(seen.gpus)} GPUs, not {len(promise.gpus)}."
+def _devices(expected: Expected, seen: inside.Inside) -> Iterator[str]:
+    if len(seen.gpus) != len(expected.gpus):
+        yield f"The guest's PCI bus has {len(seen.gpus)} GPUs, not {len(expected.gpus)}."
     described = {gpu.address: gpu for gpu in seen.listed}
     for gpu in seen.gpus:
         sighting = described.get(gpu.address) or surveys.Sighting(gpu.place)
         model = gpu_products.identify(gpu.vendor_id, gpu.product_id, sighting.name).model
-        alike = [each for each in promise.gpus if _same_family(each.model, model)]
-        promised = listed(sorted({each.model for each in promise.gpus}))
+        alike = [each for each in expected.gpus if _same_family(each.model, model)]
+        promised = listed(sorted({each.model for each in expected.gpus}))
         if not alike:
             yield f"The guest has a GPU of the model {model}, not {promised}."
         elif not any(_has_memory(each, sighting.memory_mib) for each in alike):
@@ -130,7 +130,7 @@ def _devices(promise: Promise, seen: inside.Inside) -> Iterator[str]:
 def _same_family(promised: str, seen: str) -> bool:
     """Operators name their models, so only the product's family counts: the h100 of h100-sxm.
 
-    A name without one, on either side, cannot be judged.
+    If either name has no family in it, the two count as the same.
     """
     ours, theirs = (set(re.findall("[a-z]+[0-9]{2,}", name)) for name in (promised, seen))
     return bool(ours & theirs) or not (ours and theirs)
@@ -157,7 +157,7 @@ def _bars(seen: inside.Inside) -> Iterator[str]:
         )
 
 
-def _driver(promise: Promise, seen: inside.Inside) -> Iterator[str]:
+def _driver(expected: Expected, seen: inside.Inside) -> Iterator[str]:
     unbound = [gpu.address for gpu in seen.gpus if gpu.driver != _DRIVERS[gpu.vendor_id]]
     if not seen.tool:
         yield "The image has no nvidia-smi, rocm-smi or amd-smi. Use an image with the GPU driver."
@@ -165,33 +165,33 @@ def _driver(promise: Promise, seen: inside.Inside) -> Iterator[str]:
         yield f"{seen.tool} failed: {seen.tool_error}"
     elif unbound:
         yield f"The GPU driver has not taken {listed(unbound)}."
-    elif seen.tool == "nvidia-smi" and len(seen.listed) != len(promise.gpus):
-        yield f"nvidia-smi shows {len(seen.listed)} GPUs, not {len(promise.gpus)}."
+    elif seen.tool == "nvidia-smi" and len(seen.listed) != len(expected.gpus):
+        yield f"nvidia-smi shows {len(seen.listed)} GPUs, not {len(expected.gpus)}."
     elif any(gpu.mig for gpu in seen.listed):
         yield "A GPU is in MIG mode, which turns its NVLinks off."
 
 
-def _links(promise: Promise, seen: inside.Inside) -> Iterator[str]:
+def _links(expected: Expected, seen: inside.Inside) -> Iterator[str]:
     matrix = seen.matrix
     if matrix is None:
         yield f"{seen.tool} gave no usable link matrix. {seen.matrix_error}".strip()
         return
-    if len(matrix.rows) != len(promise.gpus):
-        yield f"The link matrix has {len(matrix.rows)} GPUs, not {len(promise.gpus)}."
+    if len(matrix.rows) != len(expected.gpus):
+        yield f"The link matrix has {len(matrix.rows)} GPUs, not {len(expected.gpus)}."
         return
-    if len({gpu.resource_class for gpu in promise.gpus}) > 1:
-        # Each model is a group of its own, so it is enough that none of its GPUs stands alone.
-        sizes = collections.Counter(gpu.resource_class for gpu in promise.gpus).values()
+    if len({gpu.resource_class for gpu in expected.gpus}) > 1:
+        # Each model is a group of its own, so it is enough that each model's GPUs are connected.
+        sizes = collections.Counter(gpu.resource_class for gpu in expected.gpus).values()
         if sorted(map(len, _islands(matrix))) != sorted(sizes):
             yield "The GPUs of one model are not all linked."
         return
 
-    ids = {gpu.id for gpu in promise.gpus}
-    groups = promise.host.inventory.managed_groups[promise.gpus[0].resource_class].all
+    ids = {gpu.id for gpu in expected.gpus}
+    groups = expected.host.inventory.managed_groups[expected.gpus[0].resource_class].all
     in_mesh = any(group.kind == "mesh" and ids <= group.gpus for group in groups)
     pairs = list(itertools.combinations(sorted(matrix.rows), 2))
     unlinked = [f"{one}-{other}" for one, other in pairs if not matrix.linked(one, other)]
-    # A set need not be all-to-all, as a whole DGX-1 is not, but it must hang together.
+    # A set need not be all-to-all, as a whole DGX-1 is not, but it must be connected.
     if unlinked and (in_mesh or len(_islands(matrix)) > 1):
         yield f"These pairs of the guest's GPUs have no link: {listed(unlinked)}."
     elif not in_mesh and seen.gpus:
@@ -199,7 +199,7 @@ def _links(promise: Promise, seen: inside.Inside) -> Iterator[str]:
 
 
 def _islands(matrix: surveys.Matrix) -> set[frozenset[int]]:
-    """The GPUs that reach each other, directly or not."""
+    """Split the GPUs into sets that are connected by links, directly or not."""
     island = {gpu: frozenset([gpu]) for gpu in matrix.rows}
     for one, other in matrix.links:
         joined = island[one] | island[other]
@@ -223,14 +223,14 @@ def _pair(one: int, other: int) -> tuple[int, int]:
     return min(one, other), max(one, other)
 
 
-def _fabric(promise: Promise, seen: inside.Inside) -> Iterator[str]:
+def _fabric(expected: Expected, seen: inside.Inside) -> Iterator[str]:
     if seen.fabric_problems:
         yield (
             f"{len(seen.fabric_problems)} of the guest's GPUs have not joined their NVLink fabric. "
             "Check Fabric Manager, and that the guest's driver has its version."
         )
         return
-    promised = {name for gpu in promise.gpus for name in traits.facts(traits.CLIQUE, gpu.traits)}
+    promised = {name for gpu in expected.gpus for name in traits.facts(traits.CLIQUE, gpu.traits)}
     cliques = {gpu.clique for gpu in seen.listed}
     # A clique that the operator has named cannot be compared with the fabric's own id.
     has_fabric_id = all(surveys.clique_id(*name.rpartition("-")[::2]) for name in promised)
@@ -240,21 +240,21 @@ def _fabric(promise: Promise, seen: inside.Inside) -> Iterator[str]:
         yield f"The guest's GPUs are in the clique {cliques.pop()}, not in the host's."
 
 
-def _nics(promise: Promise, seen: inside.Inside) -> Iterator[str]:
-    if len(seen.nics) < len(promise.nics):
-        yield f"The guest has {len(seen.nics)} RDMA NICs, not {len(promise.nics)}."
-    elif promise.mirrored:
-        wanted = _together(promise.gpus, promise.nics, _position(traits.RAIL))
+def _nics(expected: Expected, seen: inside.Inside) -> Iterator[str]:
+    if len(seen.nics) < len(expected.nics):
+        yield f"The guest has {len(seen.nics)} RDMA NICs, not {len(expected.nics)}."
+    elif expected.mirrored:
+        wanted = _together(expected.gpus, expected.nics, _position(traits.RAIL))
         found = _together(seen.gpus, seen.nics, lambda device: device.switch or None)
         if [each for each in wanted if all(each)] != [each for each in found if all(each)]:
             yield f"The NICs are not under their GPUs' PCIe switches. {_PLUGIN}"
 
 
-def _numa(promise: Promise, seen: inside.Inside) -> Iterator[str]:
-    nodes = guest.numa_nodes(promise.flavor.extra_specs)
-    wanted = _together(promise.gpus, (), _position(traits.NUMA))
-    all_known = sum(gpus for gpus, _ in wanted) == len(promise.gpus)
-    is_comparable = promise.mirrored and all_known and nodes >= max(2, len(wanted))
+def _numa(expected: Expected, seen: inside.Inside) -> Iterator[str]:
+    nodes = guest.numa_nodes(expected.flavor.extra_specs)
+    wanted = _together(expected.gpus, (), _position(traits.NUMA))
+    all_known = sum(gpus for gpus, _ in wanted) == len(expected.gpus)
+    is_comparable = expected.mirrored and all_known and nodes >= max(2, len(wanted))
     if seen.nodes != nodes:
         yield f"The guest has {seen.nodes} NUMA nodes, not {nodes}."
     elif is_comparable and wanted != _together(seen.gpus, (), lambda device: device.numa_node):
@@ -268,7 +268,7 @@ def _position(prefix: str) -> Callable[[Device], int | None]:
 def _together(
     gpus: Iterable[_Device], nics: Iterable[_Device], place: Callable[[_Device], Hashable]
 ) -> list[tuple[int, int]]:
-    """How many GPUs and NICs each place has. A guest numbers its places anew, so that is all."""
+    """How many GPUs and NICs each place has. Only counts compare: a guest renumbers its places."""
     gpus_at: collections.Counter[Hashable] = collections.Counter(map(place, gpus))
     nics_at: collections.Counter[Hashable] = collections.Counter(map(place, nics))
     return sorted((gpus_at[key], nics_at[key]) for key in {*gpus_at, *nics_at} - {None})

@@ -3,8 +3,8 @@
 The scheduler picks a server's group, and no API asks for a particular one. So, to try every group
 of a host, the run fills the host with servers of one size, and then of the next. That reaches all
 groups of a size if they do not overlap. For a group that is left, it fills the host with one-GPU
-servers and deletes those on the group, which leaves the scheduler no other choice. Servers are all
-that it makes: there is no cordon or allocation to forget.
+servers and deletes those on the group, which leaves the scheduler no other choice. The run makes
+nothing but servers, so it can leave no cordon or allocation behind.
 """
 
 from __future__ import annotations
@@ -18,13 +18,13 @@ from nvlink_sched.model import specs, traits
 from nvlink_sched.operations import jobs
 from nvlink_sched.operations.verify import results
 from nvlink_sched.operations.verify.results import FAILED, UNTESTED, Result
-from nvlink_sched.operations.verify.servers import Booted, Servers
+from nvlink_sched.operations.verify.servers import Booted, VerifyServers
 
 
-class Run:
+class Verifier:
     def __init__(
         self,
-        servers: Servers,
+        servers: VerifyServers,
         tell: Callable[[str], None],
         keep_console: Callable[[Result, str], None],
     ) -> None:
@@ -33,14 +33,14 @@ class Run:
         self._keep_console = keep_console
 
     def each_flavor(self, flavors: Sequence[Flavor]) -> list[Result]:
-        """One server after another, so that a single free host is enough."""
+        """Boot one server after another, so that a single free host is enough."""
         found = []
         with self.servers.cleaning_up(self.tell):
             for flavor in flavors:
                 self.tell(f"Booting {flavor.name}.")
                 try:
                     server = self.servers.boot(flavor)
-                except (exceptions.DoesNotFit, jobs.Failed) as error:
+                except (exceptions.DoesNotFit, jobs.ServerFailed) as error:
                     found.append(_not_started(flavor, error))
                     continue
                 found.append(self.judge(server))
@@ -56,7 +56,7 @@ class Run:
             for name in host.inventory.managed_groups:
                 if name in host.slices_per_gpu:
                     continue
-                # Of several flavors of one size, the last one stays.
+                # Of several flavors of one size, the most suitable sorts last and wins.
                 by_size = {
                     demands.of(flavor).gpus[name]: flavor
                     for flavor in sorted(flavors, key=lambda each: _suitability(each, host))
@@ -67,14 +67,14 @@ class Run:
 
     def judge(self, server: Booted) -> Result:
         console = self.servers.console(server)
-        result = results.judge(server.promise, console)
+        result = results.judge(server.expected, console)
         self._keep_console(result, console)
         self.tell(f"{result.flavor} on {result.host}: {result.result}. {result.problem}".strip())
         return result
 
 
 def _suitability(flavor: Flavor, host: Host) -> tuple[bool, ...]:
-    """A host that is set aside takes only its project's flavors, and no other host takes those."""
+    """A sort key. A dedicated host takes only its project's flavors, which no other host takes."""
     extra = flavor.extra_specs
     asked = {key[len("trait:") :] for key in extra if key.startswith(f"trait:{traits.PROJECT}")}
     marks = {trait for trait in host.traits if trait.startswith(traits.PROJECT)}
@@ -91,7 +91,7 @@ def _not_started(flavor: Flavor, error: exceptions.Error) -> Result:
 class _Groups:
     """The groups of one host's GPUs of one model."""
 
-    def __init__(self, run: Run, host: Host, name: str, by_size: Mapping[int, Flavor]) -> None:
+    def __init__(self, run: Verifier, host: Host, name: str, by_size: Mapping[int, Flavor]) -> None:
         self._run = run
         self._host = host
         self._model_groups = host.inventory.managed_groups[name]
@@ -123,7 +123,7 @@ class _Groups:
         self._run.tell(f"Filling {self._host.name} with {flavor.name}.")
         try:
             self._fill(len(groups[0]))
-        except (exceptions.DoesNotFit, jobs.Failed) as error:
+        except (exceptions.DoesNotFit, jobs.ServerFailed) as error:
             # The scheduler would choose the same group again, so the others are out of reach.
             reached = {server.gpus for server in self._running}
             for group in set(groups) - reached:
@@ -137,7 +137,7 @@ class _Groups:
             if group not in self._found and 1 in self._by_size and len(group) > 1:
                 try:
                     self._steer(group)
-                except (exceptions.DoesNotFit, jobs.Failed) as error:
+                except (exceptions.DoesNotFit, jobs.ServerFailed) as error:
                     self._found[group] = self._placed(_not_started(flavor, error), group)
         self._delete(self._running)
 

@@ -1,4 +1,4 @@
-"""The servers of one run of ``verify``: start them, hear their reports, and delete them."""
+"""The servers of one run of ``verify``: start them, read their reports, and delete them."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.fleet.snapshot import Flavor, Snapshot
 from nvlink_sched.operations import jobs, polling
 from nvlink_sched.operations.verify import inside
-from nvlink_sched.operations.verify.results import Promise
+from nvlink_sched.operations.verify.results import Expected
 
 TAG = "nvlink-verify"
-"""On the servers of every run, beside the run's own tag."""
+"""The tag on the servers of every run, beside the run's own tag."""
 
 RELEASE_S = 10
 """How long after a deletion its GPUs may still look taken to the scheduler."""
@@ -29,14 +29,14 @@ RELEASE_S = 10
 class Booted(NamedTuple):
     id: str
     tag: str
-    promise: Promise
+    expected: Expected
 
     @property
     def gpus(self) -> frozenset[str]:
-        return frozenset(gpu.id for gpu in self.promise.gpus)
+        return frozenset(gpu.id for gpu in self.expected.gpus)
 
 
-class Servers:
+class VerifyServers:
     def __init__(
         self,
         cloud: Connection,
@@ -78,10 +78,10 @@ class Servers:
             raise
 
     def boot(self, flavor: Flavor, host: str | None = None) -> Booted:
-        """An active server.
+        """Start a server, and wait until it is active.
 
         :raises exceptions.DoesNotFit: for want of GPUs or of quota.
-        :raises jobs.Failed: for any other fault of this one server.
+        :raises jobs.ServerFailed: for any other fault of this one server.
         """
         job = dataclasses.replace(self._job, name=f"{TAG}-{flavor.name}"[:63], host=host)
         body = jobs.request(self._cloud, job)
@@ -100,17 +100,17 @@ class Servers:
         try:
             server_id, tag = start()
         except sdk.BadRequestException as error:
-            raise jobs.Failed(f"Nova refuses it: {connection.detail(error)}") from error
+            raise jobs.ServerFailed(f"Nova refuses it: {connection.detail(error)}") from error
         finally:
             self._has_deleted = False
-        return Booted(server_id, tag, self._promise(server_id, flavor))
+        return Booted(server_id, tag, self._expected(server_id, flavor))
 
-    def _promise(self, server_id: str, flavor: Flavor) -> Promise:
+    def _expected(self, server_id: str, flavor: Flavor) -> Expected:
         consumer = read_placement.consumers(self._calls, [server_id]).get(server_id)
         held = consumer.allocations if consumer else {}
         for host in self.snapshot.gpu_hosts:
             if any(gpu.id in held for gpu in host.gpus):
-                return Promise(flavor, host, [each for each in host.devices if each.id in held])
+                return Expected(flavor, host, [each for each in host.devices if each.id in held])
         raise exceptions.Error(
             f"A server of {flavor.name} started without any GPU that was known when verify began. "
             "Run 'nvlink-sched doctor', and verify again."
@@ -140,4 +140,4 @@ class Servers:
 
 
 def _quiet(message: str) -> None:
-    """The run tells of its progress by flavor, not by server."""
+    """Drop a message: the run reports its progress by flavor, not by server."""

@@ -23,11 +23,11 @@ from nvlink_sched.queue.store.records import Ask, JobRecord, Problem, Terms
 from nvlink_sched.queue.watcher import View
 
 RECENT_S = 900
-"""A read this old may admit a request. Only a new one may refuse it."""
+"""A read of the fleet this old may admit a request. A refusal needs a new read."""
 
 
 def flavors(cloud: Connection, keys: Sequence[str]) -> list[Flavor]:
-    """Of those that a tenant may use, by name or id."""
+    """Look flavors up by name or id, among those that the tenant may use."""
     try:
         usable = read_nova.visible_flavors(cloud, of_all_projects=False)
     except sdk.ForbiddenException:
@@ -42,9 +42,10 @@ def flavors(cloud: Connection, keys: Sequence[str]) -> list[Flavor]:
 
 
 def admit_job(call: Call, cloud: Connection, body: Mapping[str, Any], terms: Terms) -> int:
-    """The GPUs of its first flavor. The terms are left with only the flavors that could serve it.
+    """Check a new job, and remove the flavors that could never serve it from ``terms``.
 
-    :param cloud: the job's owner.
+    :param cloud: a connection as the job's owner.
+    :returns: the job's number of GPUs with its first flavor.
     """
     usable, reasons = [], []
     try:
@@ -65,7 +66,7 @@ def admit_job(call: Call, cloud: Connection, body: Mapping[str, Any], terms: Ter
     try:
         with contextlib.suppress(prerequisites.QuotaFull):
             prerequisites.check_request(cloud, body, terms, quota)
-    except prerequisites.OverQuota as cause:
+    except prerequisites.LargerThanQuota as cause:
         raise http.Conflict(f"This can never fit. {cause}") from None
     except prerequisites.Unmet as cause:
         raise http.BadRequest(str(cause)) from None
@@ -73,7 +74,7 @@ def admit_job(call: Call, cloud: Connection, body: Mapping[str, Any], terms: Ter
 
 
 def admit_resumption(call: Call, job: JobRecord) -> None:
-    """A server that is still on its way to the shelf is waited for."""
+    """Check that a job has servers to resume. A server that is still being shelved is accepted."""
     own, cleanups = call.service.logins.own, job.progress.cleanups
     found = servers.read(own, job.progress.servers)
     kept = [each for each in found.values() if not each.has_never_run]
@@ -127,7 +128,7 @@ def _why_never(call: Call, view: View, ask: Ask, flavor: Flavor) -> str | None:
 
 
 def excess(fleet: Fleet, cost: Mapping[str, int], limits: Mapping[str, int]) -> str | None:
-    """The end of a sentence on the first resource of which a project's quota has too little."""
+    """Name the first resource of which the quota has too little, as the end of a sentence."""
     models = fleet.demands.models
     for name, amount in cost.items():
         if amount > limits.get(name, amount):

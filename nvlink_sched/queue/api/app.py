@@ -38,7 +38,7 @@ def create(conf: cfg.ConfigOpts, database: Database, logins: Logins, watcher: Wa
     enforcer.load_rules()  # Left to the first requests, they would race for it.
 
     app = with_routes()
-    app.extensions[calls.SERVICE] = calls.Service(
+    app.extensions[calls.SERVICE] = calls.ApiService(
         settings=conf.queue, database=database, logins=logins, watcher=watcher, enforcer=enforcer
     )
     with_login = auth_token.AuthProtocol(app, {"oslo_config_config": conf})

@@ -22,7 +22,7 @@ from nvlink_sched.queue.store.rows import Record, Rows
 from nvlink_sched.queue.watcher import Watcher
 
 SERVICE = "nvlink_queue"
-"""The key of the ``Service`` among the Flask application's extensions."""
+"""The key of the ``ApiService`` among the Flask application's extensions."""
 
 LISTING = {
     "all_projects": "true lists every project's, for an administrator",
@@ -85,7 +85,7 @@ def json_response(value: msgspec.Struct, status: int) -> flask.Response:
 
 
 @dataclasses.dataclass(frozen=True)
-class Service:
+class ApiService:
     settings: Any
     database: Database
     logins: Logins
@@ -95,7 +95,7 @@ class Service:
 
 @dataclasses.dataclass(frozen=True)
 class Call:
-    service: Service
+    service: ApiService
     caller: context.RequestContext
     token: Any
     """A keystoneauth plugin that acts as the caller."""
@@ -120,7 +120,7 @@ class Call:
         return value == "true"
 
     def project_asked_about(self, rule: str) -> str | None:
-        """None for all."""
+        """The id of the project that the query is about; None for all projects."""
         if self.flag("all_projects"):
             self.require("all_projects")
             return None
@@ -129,7 +129,7 @@ class Call:
         return project_id
 
     def visible(self, connection: sa.Connection, rows: Rows[Record], kind: str, key: str) -> Record:
-        """Another project's record and one that does not exist get the same answer."""
+        """Get a record. Another project's record gets the same 404 as a missing record."""
         found = rows.get(connection, key)
         if found is None or not self.may(f"{kind}:show", found.project_id):
             raise http.NotFound(f"There is no {kind} {quote(key)}.")

@@ -33,11 +33,11 @@ _PROBLEMS = {
 }
 
 
-def of(job: JobRecord, news: records.LastCycle, settings: Any) -> schema.Job:
+def of(job: JobRecord, last_cycle: records.LastCycle, settings: Any) -> schema.Job:
     terms, progress = job.terms, job.progress
-    outlook = news.outlooks.get(job.id) if job.phase in records.IN_LINE else None
+    outlook = last_cycle.outlooks.get(job.id) if job.phase in records.IN_LINE else None
     if job.wants_cancel and (job.phase in records.IN_LINE or job.resume_trust_id):
-        # It cannot start any more, whether or not the deciding copy has heard.
+        # The job cannot start any more, even if the deciding copy has not seen the cancel yet.
         stage, sentences, outlook = lifecycle.LIFE[Phase.CANCELLED], [lifecycle.CANCELLED], None
     elif job.resume_trust_id:
         stage, sentences = lifecycle.LIFE[Phase.WAITING], []
@@ -91,7 +91,7 @@ def _stops_at(job: JobRecord, settings: Any) -> float | None:
     return min(filter(None, [*times, deadline and deadline.at]), default=None)
 
 
-def _why_it_waits(job: JobRecord, outlook: records.Outlook) -> str:
+def _why_it_waits(job: JobRecord, outlook: records.StoredOutlook) -> str:
     reason, progress = Reason(outlook.reason), job.progress
     sentences = [_SENTENCES[reason]]
     if reason is Reason.RESERVATION and job.terms.reservation_id:

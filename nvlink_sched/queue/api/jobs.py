@@ -151,12 +151,12 @@ def _create_body(cloud: Connection, new: schema.NewJob) -> dict[str, Any]:
         raise http.BadRequest(str(error)) from None
 
 
-def _group(cloud: Connection, create_body: dict[str, Any]) -> records.Group | None:
+def _group(cloud: Connection, create_body: dict[str, Any]) -> records.GroupPolicy | None:
     if "os:scheduler_hints" not in create_body:
         return None
     group = cloud.compute.get_server_group(create_body["os:scheduler_hints"]["group"])
     max_per_host = int((group.rules or {}).get("max_server_per_host", 1))
-    return records.Group(group.id, group.policy, max_per_host)
+    return records.GroupPolicy(group.id, group.policy, max_per_host)
 
 
 def _within_bounds(call: Call, limit_s: float) -> float | None:
@@ -187,8 +187,10 @@ def index(call: Call) -> schema.Jobs:
     """List the jobs that are not over."""
     with call.service.database.reading() as connection:
         found, marker = call.page(connection, rows.JOBS, "job", rows.JOB_IS_LIVE)
-        news = rows.last_cycle(connection)
-    return schema.Jobs([job_view.of(job, news, call.service.settings) for job in found], marker)
+        last_cycle = rows.last_cycle(connection)
+    return schema.Jobs(
+        [job_view.of(job, last_cycle, call.service.settings) for job in found], marker
+    )
 
 
 @BLUEPRINT.get("/jobs/<key>")
@@ -249,8 +251,12 @@ def resume(call: Call, body: schema.Resumption, key: str) -> schema.Job:
         _check_resumable(call.visible(connection, rows.JOBS, "job", key))
         _check_trust_is_unused(connection, body.trust_id)
         _check_room_for_one_more(call, connection)
-        wishes = {"resume_trust_id": body.trust_id, "wants_limit_s": limit_s, "wants_cancel": False}
-        rows.JOBS.change(connection, job.id, is_open=True, **wishes)
+        request = {
+            "resume_trust_id": body.trust_id,
+            "wants_limit_s": limit_s,
+            "wants_cancel": False,
+        }
+        rows.JOBS.change(connection, job.id, is_open=True, **request)
     return _shown(call, key)
 
 

@@ -20,7 +20,7 @@ class Route(NamedTuple):
 
 
 def routes(app: flask.Flask) -> list[Route]:
-    """Those that need a login, in OpenAPI's spelling."""
+    """The routes that need a login, with their paths in OpenAPI's spelling."""
     return [
         Route(name.replace(".", "_"), method, re.sub("<.*?>", "{id}", rule.rule), view)
         for name, view in app.view_functions.items()

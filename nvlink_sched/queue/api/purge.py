@@ -1,4 +1,4 @@
-"""The route /v1/purge. The ledger and the metrics' totals are kept apart from what it deletes."""
+"""The route /v1/purge. It leaves the ledger and the metrics' totals as they are."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def purge(call: Call, body: schema.Purge) -> schema.Purged:
 
 
 def _closed_jobs(call: Call, submitted_before: float) -> Iterator[list[JobRecord]]:
-    """In batches, so that no transaction keeps the deciding copy waiting."""
+    """Read closed jobs in batches, so that no transaction keeps the deciding copy waiting."""
     closed = [rows.JOBS.c.is_open.is_(False), rows.JOBS.c.submitted_at < submitted_before]
     after: list[Any] = []
     while True:

@@ -70,7 +70,7 @@ def _check_allowance(
     others: list[ReservationRecord],
     allowance: Mapping[str, int],
 ) -> None:
-    """Reservations add up whatever their times, for each closes its GPUs from when it is made."""
+    """Reservations add up whatever their times, since each holds its GPUs as soon as it is made."""
     booked = job_needs.booked_gpus(fleet, others)
     for model, wanted in job_needs.booked_gpus(fleet, [new]).items():
         if model not in allowance:

@@ -1,4 +1,4 @@
-"""The routes that only tell: /v1/info, /v1/usage and /v1/status."""
+"""The read-only routes /v1/info, /v1/usage and /v1/status."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ NOTICE_KEY = "nvlink_notice"
 def ask(
     context: Context, server_id: str, action: str, body: Any = None, cloud: Connection | None = None
 ) -> None:
-    """Send one of Nova's server actions; by default as the queue, which no lock keeps out."""
+    """Send one of Nova's server actions; by default with the queue's login, which ignores locks."""
     context.check_lease()
     path = f"/servers/{server_id}/action"
     writes.send(cloud or context.logins.own, "compute", "POST", path, {action: body})
@@ -27,7 +27,7 @@ def ask(
 
 
 def give_notice(context: Context, server_ids: Iterable[str], text: str | None) -> None:
-    """None withdraws it. A server that cannot take metadata now goes without."""
+    """Set the notice, or withdraw it with None. A server that refuses metadata is skipped."""
     for server_id in server_ids:
         with surviving(f"The notice of server {server_id} is unchanged"):
             set_notice(context, server_id, text)
@@ -42,9 +42,9 @@ def set_notice(context: Context, server_id: str, text: str | None) -> None:
 
 
 def tidy_images(context: Context, server_id: str, project_id: str, is_deleted: bool) -> None:
-    """Delete what failed shelves have left, and give the project what the queue's login made.
+    """Delete the images of failed shelves, and give the project the images that the queue owns.
 
-    Call it only while Nova is not shelving the server.
+    Call this only while Nova is not shelving the server.
     """
     cloud = context.logins.own
     for image in servers.shelf_images(cloud, server_id, project_id):
@@ -59,7 +59,10 @@ def tidy_images(context: Context, server_id: str, project_id: str, is_deleted: b
 
 
 def give_images(context: Context, server_id: str, project_id: str) -> None:
-    """Right after a shelve by the queue's login. An unshelve fails if it cannot see its image."""
+    """Give the project the image of a shelve that the queue's login has just sent.
+
+    An unshelve fails if its caller cannot see the image.
+    """
     for image in servers.shelf_images(context.logins.own, server_id, project_id):
         if image["owner"] != project_id:
             _give_image(context, image["id"], project_id)

@@ -1,7 +1,7 @@
 """Accept a reservation only if it can be kept, and keep it as hosts come and go.
 
-A new one is given devices and their holds first. It is accepted in the next cycle, if no launch
-has slipped onto them meanwhile.
+A new reservation first gets devices and their holds. It is accepted in the next cycle, if no launch
+has taken those devices meanwhile.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ class Bookings:
         return [each for each in self._all if each.phase in records.LIVE_BOOKINGS]
 
     def keep(self, jobs: Sequence[JobRecord]) -> None:
-        """Before the decision: end those that are over, and promise the others their devices."""
+        """Before the decision: end the reservations that are over, and promise the rest devices."""
         self._jobs = jobs
         used = {job.terms.reservation_id for job in jobs if not job.wants_cancel}
         grace = self._context.settings.reservation_grace_seconds
@@ -92,7 +92,7 @@ class Bookings:
         need = job_needs.job_need(self._fleet, booking.ask, booking.ask.flavors[0])
         if not need.demand.gpus:
             return None
-        # A job that is starting has a claim of its own, on top of its reservation's.
+        # A job that is starting has a promise of its own, on top of its reservation's.
         own = frozenset(job.id for job in self._jobs if job.terms.reservation_id == booking.id)
         slots = plans.for_booking(
             self._snapshot.state,

@@ -1,7 +1,7 @@
 """Take a job's servers off their GPUs: stop each, and then shelve or delete it.
 
 This is the only code that stops or deletes a job's server. Each step goes by what Nova shows now,
-so it copes with whatever the owner, a host or Glance has done since the last one.
+so it copes with whatever the owner, a host or Glance has done since the last step.
 
 A server is deleted only if it has never run, or if its job said so. Nothing else here destroys a
 disk: a server that cannot be shelved without a loss stays stopped on its host.
@@ -35,7 +35,7 @@ _TOWARDS_OFF = {
     "RESCUE": "unrescue",
     "VERIFY_RESIZE": "confirmResize",
 }
-"""By status. Shelving a rescued server would save the rescue disk, so there is no short cut."""
+"""The next action, by status. A rescue is undone first, or shelving would save the rescue disk."""
 
 _UPLOADS = ("shelving_image_pending_upload", "shelving_image_uploading")
 _OWN_TASKS = ("powering-off", "shelving", *_UPLOADS, "shelving_offloading", "deleting")
@@ -45,12 +45,12 @@ _RESETTABLE_TASKS = (
     *("resuming", "updating_password", "rebooting", "reboot_pending", "reboot_started"),
     *("rebooting_hard", "reboot_pending_hard", "reboot_started_hard", "shelving", *_UPLOADS),
 )
-"""Those that leave the disk in its place. A reset of a move or an offload could lose it."""
+"""The tasks that leave the disk in place. Resetting a move or an offload could lose the disk."""
 _RESETTABLE_STATES = ("active", "stopped", "paused", "suspended", "error")
 
 
 def begin(job: JobRecord, server_ids: Iterable[str], now: float) -> None:
-    """The caller saves the job."""
+    """Add a cleanup for each of these servers that has none. The caller saves the job."""
     for server_id in server_ids:
         cleanup = Cleanup(since=now, preempted_for=job.progress.preempted_for)
         job.progress.cleanups.setdefault(server_id, cleanup)
@@ -92,7 +92,7 @@ def step(context: Context, job: JobRecord, now: float, slow_work_until: float) -
 
 
 def forget(job: JobRecord, server_ids: Iterable[str]) -> None:
-    """These are no longer the job's servers. The caller saves the job."""
+    """Remove these servers from the job. The caller saves the job."""
     progress, gone = job.progress, set(server_ids)
     progress.servers = [each for each in progress.servers if each not in gone]
     progress.leftovers = [each for each in progress.leftovers if each not in gone]
@@ -126,7 +126,7 @@ class _ServerCleanup:
         return bool(self._now > self._record.since + self._settings.stop_seconds)
 
     def note_error(self, error: Exception) -> None:
-        # A conflict means that somebody else changed the server since it was looked at.
+        # A conflict means that somebody else changed the server since it was read.
         is_race = isinstance(error, sdk.ConflictException) and not self._record.is_shelving
         if is_race and self._is_overdue:
             self._record.problem = self._record.problem or Problem.STUCK
@@ -140,7 +140,7 @@ class _ServerCleanup:
         record.next_try = self._now + lifecycle.retry_pause_s(record.failures, self._settings)
 
     def step(self, server: ServerStatus | None) -> bool:
-        """Whether the cleanup is over."""
+        """Take the next step, and return whether the cleanup is over."""
         record = self._record
         record.is_off = server is None or server.is_off
         if server is None:
@@ -174,14 +174,17 @@ class _ServerCleanup:
         return False
 
     def _finish(self, server: ServerStatus) -> bool:
-        """Its owner gets its image first, for an unshelve that cannot see the image ruins it."""
+        """Give the owner the image before unlocking: an unshelve without it ruins the server."""
         if not (server.is_volume_backed or self._tidy_images(is_deleted=False)):
             return False
         self._unlock(server)
         return True
 
     def _was_unshelved_since(self, server: ServerStatus) -> bool:
-        """It has been on the shelf between two looks. ``membership`` judges it from here on."""
+        """Whether the server was shelved and unshelved between two reads.
+
+        ``membership`` judges such a server from here on.
+        """
         is_back = server.task in ("unshelving", "spawning")
         is_back = is_back or server.launched_at != self._record.launched_at
         return self._record.is_shelving and is_back and self._job.phase not in records.STOPPING
@@ -196,7 +199,7 @@ class _ServerCleanup:
         )
 
     def _when_idle(self, server: ServerStatus) -> ServerStatus | None:
-        """The server, if Nova will take an action on it now. One that stays busy is reset."""
+        """The server, if Nova will take an action on it now. A server that stays busy is reset."""
         record, settings = self._record, self._settings
         if server.status == "BUILD" or (server.status == "ERROR" and not server.launched_at):
             return self._when_unlaunched(server)
@@ -259,8 +262,8 @@ class _ServerCleanup:
         if not server.is_volume_backed:
             actions.tidy_images(self._context, server.id, server.project_id, is_deleted=False)
         record = self._record
-        # The owner may be why it failed before: by their roles or image quota, or by deleting the
-        # image each time. So the queue now makes the image, and keeps it until it is whole.
+        # The owner may have caused the last failure: by their roles or image quota, or by deleting
+        # the image. So on a retry the queue makes the image, and owns it until it is complete.
         is_retry = record.failures > 0
         if is_retry:
             self._lock(server)
@@ -275,8 +278,8 @@ class _ServerCleanup:
         except (sdk.BadRequestException, sdk.ForbiddenException, sdk.ConflictException) as error:
             report(f"Nova did not shelve server {server.id}", error)
             after = servers.read(self._context.logins.own, [server.id]).get(server.id)
-            # Either its owner was quicker with another action, or Nova has a rule against it. Or
-            # Glance refused the image, and then Nova leaves the task "shelving".
+            # The owner was quicker with another action, or Nova does not shelve such a server, or
+            # Glance refused the image. In the last case Nova leaves the task "shelving".
             if after is None or not after.is_off or after.task not in (None, "shelving"):
                 record.is_shelving, record.asked_at = False, asked_before
             elif after.task is None and record.failures:
@@ -313,7 +316,7 @@ class _ServerCleanup:
     def _delete(self, server: ServerStatus) -> None:
         if not self._may_retry or server.task == "deleting":
             return
-        # Much may have happened while the job's other servers were seen to.
+        # Much may have happened while the job's other servers were handled.
         fresh = servers.read(self._context.logins.own, [server.id]).get(server.id)
         if fresh is None or not self._is_to_be_deleted(fresh):
             return
@@ -356,7 +359,7 @@ class _ServerCleanup:
             actions.set_notice(self._context, server.id, None)
 
     def _tidy_images(self, is_deleted: bool) -> bool:
-        """Whether it is done."""
+        """Tidy the server's images unless the cleanup is backing off. Returns whether it did."""
         if self._may_retry:
             actions.tidy_images(self._context, self._id, self._job.project_id, is_deleted)
         return self._may_retry

@@ -23,7 +23,7 @@ LOG = logging.getLogger(__name__)
 SLOW_WORK_S = 30
 """After so long, a stage of a cycle leaves its other calls to Glance and Neutron to the next cycle.
 
-Each of them can hang until it times out, and cancels and time limits must not wait for them all.
+Each such call can hang until it times out, and cancels and time limits must not wait for them all.
 """
 _MOST_REMEMBERED = 100_000
 
@@ -61,7 +61,7 @@ class Context:
 
     @contextlib.contextmanager
     def as_owner(self, job: JobRecord) -> Iterator[Connection]:
-        """The job's owner; or the queue itself, where the job has no trust that works."""
+        """Connect as the job's owner, or as the queue itself if the job has no trust that works."""
         with contextlib.ExitStack() as stack:
             cloud = self.logins.own
             with contextlib.suppress(BadTrust):
@@ -80,6 +80,6 @@ def surviving(consequence: str) -> Iterator[None]:
 
 
 def report(consequence: str, error: Exception) -> None:
-    """A cloud's failure is one line. Anything else is a fault of ours, and gets its traceback."""
+    """Log a cloud's failure as one line. Any other error is our own bug, and gets a traceback."""
     line = str(error) if isinstance(error, exceptions.Error) else connection.describe(error)
     LOG.warning("%s: %s", consequence, line or error, exc_info=line is None)

@@ -32,7 +32,7 @@ from nvlink_sched.queue.store.records import (
 from nvlink_sched.queue.watcher import View
 
 _MOST_RECHECKS = 50
-"""Paused jobs that one cycle checks again."""
+"""The most paused jobs that one cycle checks again."""
 _FREE_EXTENSION_S = 3600
 
 
@@ -66,7 +66,7 @@ class Cycle:
         self.holds = Holds()
 
     def run(self) -> None:
-        """The jobs' steps that follow a cycle go by what it has written down."""
+        """Decide, and store the decision. The jobs' steps afterwards use only what is stored."""
         jobs = list(self._jobs.values())
         # 1. Keep the promises to reservations.
         self._bookings.keep(jobs)
@@ -174,7 +174,7 @@ class Cycle:
     def _drop_unready(self, decision: decide.Decision) -> None:
         chosen = {each.job.id: each.need.flavor_id for each in decision.planned_starts}
         chosen.update((each.job.id, each.need.flavor_id) for each in decision.starts)
-        # Victims are not stopped on the word of an old check.
+        # A job that starts or preempts now needs a new check, so that nobody is stopped in vain.
         acting = {each.job.id for each in decision.planned_starts if each.plan.victims}
         acting.update(each.job.id for each in decision.starts)
         unready = self._not_ready([self._jobs[key] for key in acting], chosen, afresh=True)
@@ -211,8 +211,8 @@ class Cycle:
                 progress = job.progress
                 before = (progress.has_preempted, progress.preempted_for)
                 progress.has_preempted = job.id in preemptors
-                # A victim whose preemptor has gone, or has found other GPUs, runs on. But one that
-                # has powered off at its notice is still owed its next turn.
+                # A victim whose preemptor has gone, or has found other GPUs, runs on. But a victim
+                # that has powered off at its notice stays preempted, so that it gets another turn.
                 is_undecided = job.phase is Phase.RUNNING and not (
                     progress.preempted_for and progress.off_since
                 )
@@ -222,7 +222,7 @@ class Cycle:
                     rows.JOBS.save(database, job)
 
     def _extend_waiting(self, job: JobRecord, limit_s: float) -> None:
-        """It is ranked anew, for the place that it has was won with its shorter limit."""
+        """Grant the extension, and rank the job anew: it won its place with the shorter limit."""
         job.progress.has_preempted = False
         self._answer_extension(job, limit_s, refusal="")
 
@@ -285,7 +285,7 @@ class Cycle:
 def _read_quotas(
     context: Context, fleet: Fleet, jobs: Collection[JobRecord]
 ) -> dict[str, _ProjectQuota]:
-    """By project id. A project whose quota cannot be read is left out."""
+    """What is left of the jobs' projects' quotas. A quota that cannot be read is left out."""
     cloud = context.logins.own
     unshelving = {job.project_id for job in jobs if job.progress.servers}
 

@@ -22,18 +22,20 @@ _TAKES_TAGS = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED")
 
 
 class Holds:
+    """The holds that the queue wants. Writing them also removes any that a crash left behind."""
+
     def __init__(self) -> None:
         self.by_host: dict[str, dict[str, Hold]] = {}
-        """For each host, by provider."""
+        """The holds by host id, and then by provider."""
         self._after_occupants: dict[str, dict[str, Hold]] = {}
         """Likewise, the holds that close no slice until their occupant has left."""
         self.unwritten: set[str] = set()
         """The ids of the hosts whose traits could not be changed."""
 
     def add(self, hold: Hold, devices: Devices, occupants: Mapping[str, str] | None = None) -> None:
-        """A device has one hold, and the first to be added counts.
+        """A device has one hold, and the first hold to be added counts.
 
-        :param occupants: by slice, the server of the hold's owner that has it now.
+        :param occupants: by slice, the id of the hold's owner's server that uses the slice now.
         """
         for host, ids in devices.items():
             for provider in ids:
@@ -65,7 +67,7 @@ class Holds:
                 self.unwritten.remove(host_id)
 
     def sweep(self, context: Context) -> None:
-        """What no read of the fleet shows: lapsed holds, and names that no host has."""
+        """Remove lapsed holds and traits that no host has, which no read of the fleet shows."""
         context.check_lease()
         wanted = {
             name for host in {*self.by_host, *self._after_occupants} for name in self._traits(host)
@@ -88,7 +90,10 @@ def write_move_tags(
     jobs: Iterable[JobRecord],
     reservations: Sequence[ReservationRecord],
 ) -> None:
-    """Such a tag is removed from any other server, so a tenant gains nothing by setting one."""
+    """Tag the servers that may be moved onto reserved GPUs: see ``holds.keys_for_move``.
+
+    Such tags are removed from all other servers, so a tenant gains nothing by setting one.
+    """
     wanted: dict[str, set[str]] = {}
     if reservations:
         for job in jobs:

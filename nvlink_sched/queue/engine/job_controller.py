@@ -19,19 +19,19 @@ from nvlink_sched.queue.store.records import JobRecord, Phase, Progress
 _NO_SERVERS_LEFT = "Its servers were deleted, or unshelved by their owner."
 
 
-class Facts(NamedTuple):
+class CycleFacts(NamedTuple):
     """What a cycle has found out before the jobs take their steps."""
 
     snapshot: Snapshot | None
     """None where the fleet could not be read."""
     unheld_hosts: Collection[str] | None
-    """The ids of the hosts whose holds could not be written; None if no hold was."""
+    """The ids of the hosts whose holds could not be written; None if the cycle wrote no holds."""
     servers_of_jobs: Collection[str]
     slow_work_until: float
 
 
-def step(context: Context, job: JobRecord, facts: Facts, now: float) -> None:
-    """No part depends on the success of an earlier one, so a deadline holds whatever fails."""
+def step(context: Context, job: JobRecord, facts: CycleFacts, now: float) -> None:
+    """Each part runs even if an earlier part failed, so that deadlines hold whatever fails."""
     waits = f"Job {job.id} waits for the next cycle"
     if job.resume_trust_id:
         _resume(context, job, now)
@@ -58,7 +58,7 @@ def step(context: Context, job: JobRecord, facts: Facts, now: float) -> None:
         _close(context, job)
 
 
-def _update_servers(context: Context, job: JobRecord, facts: Facts, now: float) -> None:
+def _update_servers(context: Context, job: JobRecord, facts: CycleFacts, now: float) -> None:
     if facts.snapshot:
         membership.adopt_latecomers(context, job, facts.snapshot, now)
         membership.adopt_servers_on_its_hold(
@@ -68,7 +68,7 @@ def _update_servers(context: Context, job: JobRecord, facts: Facts, now: float) 
 
 
 def _step_of_its_phase(
-    context: Context, job: JobRecord, facts: Facts, now: float
+    context: Context, job: JobRecord, facts: CycleFacts, now: float
 ) -> Transition | None:
     if job.phase in records.IN_LINE and job.has_lost_its_servers:
         return Transition(Phase.ENDED, _NO_SERVERS_LEFT)
@@ -82,7 +82,7 @@ def _step_of_its_phase(
 
 
 def enter(context: Context, job: JobRecord, transition: Transition, now: float) -> None:
-    """The only place where a job changes its phase, but for a start and a resumption."""
+    """The only place where a job changes its phase, except for a start and a resumption."""
     progress, phase, totals = job.progress, transition.phase, {}
     if phase is Phase.RUNNING:
         if job.started_at is None:
@@ -115,7 +115,7 @@ def _leave_stopping(job: JobRecord, is_back_in_line: bool) -> None:
     progress = job.progress
     was_created = progress.attempt is not None and progress.attempt.tag is not None
     if is_back_in_line and (was_created or job.terms.delete_servers):
-        # Servers from two creates would not be sure to share a clique, so it gets a whole new set.
+        # Servers from two creates would not be sure to share a clique, so the job gets a new set.
         progress.leftovers += progress.servers
         progress.servers = []
     progress.attempt = progress.notice_for = progress.preempted_for = None
@@ -169,7 +169,7 @@ def _has_time_in_its_reservation(context: Context, job: JobRecord, now: float) -
 
 
 def _close(context: Context, job: JobRecord) -> None:
-    """Delete its trust and its user data. A job that is closed costs a cycle nothing."""
+    """Delete the job's trust and its user data. Later cycles do not read a closed job."""
     if job.trust_id:
         delete_trust(context, job.trust_id)
         job.trust_id = None
@@ -177,9 +177,9 @@ def _close(context: Context, job: JobRecord) -> None:
             rows.JOBS.change(database, job.id, trust_id=None, create_body=None)
     if not job.progress.watched_until:
         row = rows.JOBS.c
-        has_no_wish = (row.resume_trust_id.is_(None), row.wants_deletion.is_(False))
+        has_no_request = (row.resume_trust_id.is_(None), row.wants_deletion.is_(False))
         with context.writing() as database:
-            rows.JOBS.change(database, job.id, *has_no_wish, is_open=False)
+            rows.JOBS.change(database, job.id, *has_no_request, is_open=False)
 
 
 def delete_trust(context: Context, trust_id: str) -> None:

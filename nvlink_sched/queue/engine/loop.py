@@ -36,8 +36,8 @@ class Engine:
         settings = self._context.settings
         self._renew()
         done = threading.Event()
-        heart = threading.Thread(target=self._keep_renewing, args=(done,), daemon=True)
-        heart.start()
+        renewer = threading.Thread(target=self._keep_renewing, args=(done,), daemon=True)
+        renewer.start()
         while not stop.is_set():
             if self._is_decider:
                 with contextlib.suppress(NotTheDecider), surviving("The jobs were not read"):
@@ -46,7 +46,7 @@ class Engine:
                 self._may_have_holds = True
             stop.wait(settings.interval_seconds)
         done.set()
-        heart.join()
+        renewer.join()
         self._context.database.give_up_lease(self._context.copy)
 
     def _keep_renewing(self, done: threading.Event) -> None:
@@ -59,8 +59,8 @@ class Engine:
             seconds = context.settings.lease_seconds
             self._is_decider = context.database.take_lease(context.copy, seconds)
             if had != self._is_decider:
-                news = "no longer decides" if had else "decides from now on"
-                LOG.info("%s %s.", context.copy, news)
+                change = "no longer decides" if had else "decides from now on"
+                LOG.info("%s %s.", context.copy, change)
 
     def run_once(self) -> None:
         """Cancels, time limits and cleanups go on even if the fleet cannot be read."""
@@ -90,8 +90,8 @@ class Engine:
         return view
 
     def _step_jobs(self, jobs: list[JobRecord], view: View | None, holds: Holds | None) -> None:
-        """Side by side, so that a call which hangs for one job does not hold up the others."""
-        facts = job_controller.Facts(
+        """Step the jobs in parallel, so that a call which hangs for one job delays no other."""
+        facts = job_controller.CycleFacts(
             snapshot=view.snapshot if view else None,
             unheld_hosts=holds.unwritten if holds else None,
             servers_of_jobs={server for job in jobs for server in job.all_servers},

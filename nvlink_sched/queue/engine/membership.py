@@ -18,13 +18,13 @@ _CLOCKS_DIFFER_S = 300
 
 
 def tagged(context: Context, job: JobRecord, tag: str) -> list[Any]:
-    """Anyone can put any tag on their own server, so only the job's user's count."""
+    """The job's user's servers with a tag. Anyone can tag their own, so no others count."""
     found = jobs.tagged(context.logins.own, tag, all_tenants=1, project_id=job.project_id)
     return [s for s in found if (s["tenant_id"], s["user_id"]) == (job.project_id, job.user_id)]
 
 
 def adopt_latecomers(context: Context, job: JobRecord, snapshot: Snapshot, now: float) -> None:
-    """Servers from the create of a start that has been given up."""
+    """Clean up servers that a create has made after its start was given up."""
     progress = job.progress
     for tag in progress.lost_tags:
         known = {*job.all_servers, *progress.released}
@@ -38,10 +38,10 @@ def adopt_latecomers(context: Context, job: JobRecord, snapshot: Snapshot, now: 
 def adopt_servers_on_its_hold(
     context: Context, job: JobRecord, snapshot: Snapshot, of_any_job: Collection[str], now: float
 ) -> None:
-    """A server made on a job's hold is that job's, whoever sent the create.
+    """A server made on a job's hold belongs to that job, whoever sent the create.
 
-    The key is a secret of the queue's, until Nova shows the owner a server's hints. So a Nova that
-    is too old to show them to the queue has no such servers.
+    The hold's key is secret until Nova shows the owner a server's scheduler hints. So a Nova that
+    is too old to show hints to the queue has no such servers.
     """
     progress = job.progress
     if not progress.watched_until:
@@ -78,7 +78,7 @@ def adopt_servers_on_its_hold(
 def review_shelved(context: Context, job: JobRecord, snapshot: Snapshot | None, now: float) -> None:
     """Let go of the job's shelved servers that their owner has deleted or unshelved.
 
-    :param snapshot: saves a look at each server that it shows on the shelf.
+    :param snapshot: saves reading each server that it shows as shelved.
     """
     progress, listed = job.progress, snapshot.server_by_id if snapshot else {}
     resting = job.all_servers if job.phase in (*records.IN_LINE, *records.OVER) else ()
@@ -92,7 +92,7 @@ def review_shelved(context: Context, job: JobRecord, snapshot: Snapshot | None, 
         return
     found = servers.read(context.logins.own, doubted)
     cleanup.forget(job, set(doubted) - set(found))
-    # One that is being unshelved may yet be refused, and then stays the job's.
+    # An unshelve that has no host yet may still be refused, and the server then stays the job's.
     for server in (each for each in found.values() if each.host and each.status != servers.SHELVED):
         if specs.is_queue_only(server.flavor.extra_specs):
             cleanup.begin(job, [server.id], now)

@@ -19,7 +19,7 @@ from nvlink_sched.queue.watcher import View
 
 
 def delete_orphaned_trusts(context: Context, suspects: set[str]) -> set[str]:
-    """Those of clients that died before they had submitted their job.
+    """Delete the trusts of clients that died before they had submitted their job.
 
     :param suspects: what the last call returned. A trust goes when two calls find it without a job.
     """
@@ -44,7 +44,7 @@ def cancel_work_of_deleted_projects(
     jobs: Sequence[JobRecord],
     reservations: Sequence[ReservationRecord],
 ) -> None:
-    """Nobody is left to cancel it, and it would keep its GPUs."""
+    """Cancel a deleted project's jobs and reservations, which would otherwise keep their GPUs."""
     listed, calls = view.snapshot.projects, Calls(context.logins.own)
     live_jobs = [job for job in jobs if job.phase not in records.OVER]
     owners = {job.project_id for job in live_jobs} | {each.project_id for each in reservations}
@@ -63,7 +63,7 @@ def cancel_work_of_deleted_projects(
 
 
 def shelve_long_stopped(context: Context, view: View, jobs: Sequence[JobRecord]) -> None:
-    """Any change to a server starts its time anew, and so does a shelve that fails."""
+    """Shelve long-stopped servers. Any change, even a failed shelve, restarts a server's clock."""
     after_s: float = context.settings.shelve_stopped_after_seconds
     if not after_s:
         return

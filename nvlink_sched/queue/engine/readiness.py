@@ -25,7 +25,7 @@ _ROLES_ARE_GONE = (
 
 
 class Readiness:
-    """It remembers for a while which jobs were ready, so the first job is not checked each time."""
+    """Remembers for a while which jobs were ready, so the first job is not checked every cycle."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -39,12 +39,12 @@ class Readiness:
         now: float,
         afresh: bool,
     ) -> list[JobRecord]:
-        """Those of some jobs in line that are not ready. Each of them is paused, or has failed.
+        """Check some jobs in line, and return those that are not ready: each is paused or failed.
 
         Once the cycle has had its time for slow work, a job that is due for a check is not ready.
 
-        :param flavors: by job id, the one to check the job with.
-        :param afresh: an earlier check does not count.
+        :param flavors: by job id, the flavor to check the job with.
+        :param afresh: ignore the results of earlier checks.
         """
         self._ready_until = {key: until for key, until in self._ready_until.items() if until > now}
         due = [job for job in jobs if afresh or job.id not in self._ready_until]
@@ -81,7 +81,7 @@ class Readiness:
 
 
 def _check(context: Context, job: JobRecord, flavor: Flavor, snapshot: Snapshot) -> None:
-    """:raises Unmet:"""
+    """Raise ``Unmet`` if the job cannot start as it is."""
     own = context.logins.own
     assert job.trust_id is not None
     try:

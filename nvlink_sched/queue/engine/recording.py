@@ -1,8 +1,8 @@
 """Carry the ledger forward, up to the last read of the cloud.
 
 Placement says what each server holds, and Nova's record of actions says since when. So a time in
-which the queue was down is recorded as exactly as any other, but for a resize that is confirmed or
-reverted within it, and for a reservation's use.
+which the queue was down is recorded as exactly as any other time. The exceptions are a resize that
+is confirmed or reverted within that time, and a reservation's use.
 """
 
 from __future__ import annotations
@@ -22,17 +22,17 @@ from nvlink_sched.queue import schema
 from nvlink_sched.queue.engine.context import Context
 from nvlink_sched.queue.policy import usage as fair_share
 from nvlink_sched.queue.store import ledger
-from nvlink_sched.queue.store.ledger import Entry
+from nvlink_sched.queue.store.ledger import LedgerEntry
 from nvlink_sched.queue.store.records import Booking, JobRecord, ReservationRecord
 from nvlink_sched.queue.watcher import View
 from nvlink_sched.reports import usage
 
 Gpus = Dict[str, int]
-"""By model."""
+"""Numbers of GPUs, by model."""
 
 _OVERLAP_S = 30
 """Nova stamps a change before it commits it, and its clock is not ours."""
-_FAR = datetime.datetime(9000, 1, 1, tzinfo=datetime.timezone.utc)
+_FAR_FUTURE = datetime.datetime(9000, 1, 1, tzinfo=datetime.timezone.utc)
 _RESIZES = ("resize", "confirmResize", "revertResize")
 
 
@@ -49,7 +49,7 @@ def carry_forward(
     start = span[1] if span else _start_of_last_month(end)
     if end <= start:
         return
-    # While a cell is down, Nova leaves its servers out of a list of changes without a word.
+    # While a cell is down, Nova silently leaves that cell's servers out of a list of changes.
     if snapshot.unseen:
         raise exceptions.Error(history.CELL_DOWN)
 
@@ -71,11 +71,13 @@ def carry_forward(
         for host in snapshot.gpu_hosts
         for name, count in host.slices_per_gpu.items()
     }
-    cheap = {server for job in jobs if job.terms.preemptible for server in job.progress.servers}
+    preemptible = {
+        server for job in jobs if job.terms.preemptible for server in job.progress.servers
+    }
     counted_from = max(start, end - half_life)
     with context.writing() as connection:
         ledger.extend(connection, start, end, changed)
-        used = ledger.gpu_seconds(connection, counted_from, end, cheap, parts)
+        used = ledger.gpu_seconds(connection, counted_from, end, preemptible, parts)
         # Before its start a reservation is not billed, but it closes its GPUs to direct launches.
         for booking in (each for each in reservations if each.phase is Booking.BOOKED):
             ahead_s = min(end, booking.starts_at) - max(counted_from, booking.submitted_at)
@@ -107,14 +109,14 @@ def _idle_gpus(snapshot: Snapshot, booking: ReservationRecord) -> Gpus:
 
 def _booking_entries(
     booking: ReservationRecord, idle: Gpus, start: float, end: float
-) -> Iterator[Entry]:
+) -> Iterator[LedgerEntry]:
     """A reservation is billed for its idle GPUs, from its start to its end."""
     began = max(start, booking.starts_at, booking.submitted_at)
     ended = None if booking.phase is Booking.BOOKED else min(end, booking.ends_at)
     is_accepted = booking.phase not in (Booking.PENDING, Booking.REFUSED)
     if is_accepted and began < (ended or end):
         for model, count in sorted(idle.items()):
-            yield Entry(
+            yield LedgerEntry(
                 server_id=booking.id,
                 server_name=f"reservation {booking.name}"[:255],
                 project_id=booking.project_id,
@@ -130,11 +132,11 @@ def _server_entries(
     context: Context,
     view: View,
     jobs: Sequence[JobRecord],
-    open_entries: Mapping[str, Sequence[Entry]],
+    open_entries: Mapping[str, Sequence[LedgerEntry]],
     start: float,
     end: float,
     is_first: bool,
-) -> dict[str, list[Entry]]:
+) -> dict[str, list[LedgerEntry]]:
     """For each server that may have changed, all its entries within the period."""
     calls, demands = Calls(context.logins.own), view.demands
     billed = holdings(view.snapshot)
@@ -144,27 +146,29 @@ def _server_entries(
                 billed.pop(server_id, None)
     had = {key: {each.model: each.gpus for each in own} for key, own in open_entries.items()}
 
-    def wanted(life: ServerHistory) -> bool:
-        return life.id in had or bool(usage.gpus_of(life.flavor, demands))
+    def wanted(server: ServerHistory) -> bool:
+        return server.id in had or bool(usage.gpus_of(server.flavor, demands))
 
-    period = Period(schema.time_of(start - _OVERLAP_S), _FAR)
-    lives = history.read(calls, period, wanted, only_changed=not is_first)
+    period = Period(schema.time_of(start - _OVERLAP_S), _FAR_FUTURE)
+    servers = history.read(calls, period, wanted, only_changed=not is_first)
     differing = {key for key in {*had, *billed} if had.get(key) != billed.get(key)}
-    lives += history.read_some(calls, sorted(differing - {life.id for life in lives}))
-    # What is left of these is archived already, and ends where the ledger does.
-    found: dict[str, list[Entry]] = {key: [] for key in differing}
-    for life in lives:
-        of_flavor = usage.gpus_of(life.flavor, demands)
-        before = None if is_first else had.get(life.id, {})
-        found[life.id] = list(entries(life, of_flavor, before, billed.get(life.id, {}), start, end))
+    servers += history.read_some(calls, sorted(differing - {server.id for server in servers}))
+    # A server that Nova has already archived keeps an empty list, so its bill ends at ``start``.
+    found: dict[str, list[LedgerEntry]] = {key: [] for key in differing}
+    for server in servers:
+        of_flavor = usage.gpus_of(server.flavor, demands)
+        before = None if is_first else had.get(server.id, {})
+        found[server.id] = list(
+            entries(server, of_flavor, before, billed.get(server.id, {}), start, end)
+        )
     return found
 
 
 def holdings(snapshot: Snapshot) -> dict[str, Gpus]:
     """By server, the GPUs that it holds in Placement.
 
-    Until a resize is confirmed, that is those of both flavors. An operator's move or evacuation
-    holds two sets too, of which the project pays for one.
+    Until a resize is confirmed, a server holds the GPUs of both flavors. An operator's move or
+    evacuation holds two sets too, but the project pays for only one set.
     """
     found: dict[str, collections.Counter[str]] = {}
     for server in snapshot.servers:
@@ -181,25 +185,25 @@ def holdings(snapshot: Snapshot) -> dict[str, Gpus]:
     return {key: dict(gpus) for key, gpus in found.items()}
 
 
-def _events(life: ServerHistory) -> Iterator[tuple[float, bool]]:
+def _events(server: ServerHistory) -> Iterator[tuple[float, bool]]:
     """In order, each time at which a server's GPUs changed, and whether it had any from then."""
-    resizes = [each.at for each in life.actions if each.name in _RESIZES]
-    for held in life.held(_FAR):
+    resizes = [each.at for each in server.actions if each.name in _RESIZES]
+    for held in server.held(_FAR_FUTURE):
         for at in (held.start, *(at for at in resizes if held.start <= at <= held.end)):
             yield at.timestamp(), True
-        if held.end < _FAR:
+        if held.end < _FAR_FUTURE:
             yield held.end.timestamp(), False
 
 
 def entries(
-    life: ServerHistory, of_flavor: Gpus, before: Gpus | None, now: Gpus, start: float, end: float
-) -> Iterator[Entry]:
-    """A server's entries within a period. What happened after its end is left to the next.
+    server: ServerHistory, of_flavor: Gpus, before: Gpus | None, now: Gpus, start: float, end: float
+) -> Iterator[LedgerEntry]:
+    """A server's entries within a period. Later events are left to the next period.
 
-    :param before: what it was billed for at the start; None where the ledger begins there.
-    :param now: what it is billed for at the end.
+    :param before: what the server was billed for at the start; None where the ledger begins there.
+    :param now: what the server is billed for at the end.
     """
-    events = list(_events(life))
+    events = list(_events(server))
     changes = [
         (max(at, start), of_flavor if has_gpus else {})
         for at, has_gpus in events
@@ -219,11 +223,11 @@ def entries(
     for (began, gpus), following in zip(merged, [*merged[1:], None]):
         if following is None or began < following[0]:
             for model, count in sorted(gpus.items()):
-                yield Entry(
-                    server_id=life.id,
-                    server_name=life.name,
-                    project_id=life.project_id,
-                    user_id=life.user_id,
+                yield LedgerEntry(
+                    server_id=server.id,
+                    server_name=server.name,
+                    project_id=server.project_id,
+                    user_id=server.user_id,
                     model=model,
                     gpus=count,
                     began=began,

@@ -1,7 +1,7 @@
 """Keep the queue's promises on a GPU whose slices Placement only counts.
 
 The queue promises a job or a reservation certain slices. Which server has which is our own choice
-(see ``fleet.units``), so each cycle seats the servers in a way that agrees with those promises.
+(see ``fleet.slice_units``), so each cycle assigns slices to servers in line with those promises.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from nvlink_sched.queue.watcher import View
 def arranged(
     view: View, jobs: Sequence[JobRecord], reservations: Sequence[ReservationRecord]
 ) -> View:
-    """A job's servers sit on what was promised to it, and others keep off all that is promised."""
+    """The view with each job's servers on its promised slices, and other servers kept off those."""
     booked = {
         each.id: _ids(each.devices) for each in reservations if each.phase in records.LIVE_BOOKINGS
     }
@@ -35,9 +35,9 @@ def arranged(
 
 
 def occupants(snapshot: Snapshot, owners: Iterable[JobRecord]) -> dict[str, str]:
-    """The server that has each slice which some jobs use, by unit.
+    """By slice, the id of the server that uses it, for the servers of these jobs.
 
-    An ordinary hold on a slice that its owner has would close another one.
+    An ordinary hold on a slice that the hold's owner already uses would close a second slice.
     """
     return {
         gpu.id: server

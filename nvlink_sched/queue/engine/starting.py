@@ -53,7 +53,8 @@ def ask(
 ) -> Transition | None:
     """The step of the phase ``asking``.
 
-    :param unheld_hosts: the ids of the hosts whose holds could not be written; None if no hold was.
+    :param unheld_hosts: the ids of the hosts whose holds could not be written; None if the cycle
+        wrote no holds.
     """
     progress, attempt = job.progress, job.progress.attempt
     assert attempt is not None
@@ -74,7 +75,10 @@ def ask(
 
 @contextlib.contextmanager
 def _as_tenant(context: Context, job: JobRecord) -> Iterator[Connection]:
-    """Any error but those that fail the start leaves it open whether Nova did as asked."""
+    """Connect as the job's owner, and turn a definite refusal into ``_StartFailed``.
+
+    Any other error leaves it unknown whether Nova did as asked.
+    """
     assert job.trust_id is not None
     try:
         with context.logins.as_tenant(job.trust_id) as cloud:
@@ -87,13 +91,13 @@ def _as_tenant(context: Context, job: JobRecord) -> Iterator[Connection]:
         status = connection.status(error) or 503
         if status in (401, 408, 429) or status > 500:
             raise
-        # A conflict is about a server that its owner has changed since it was looked at.
+        # A conflict is about a server that its owner has changed since it was read.
         setback = {500: Setback.CLOUD, 409: Setback.BUILD}.get(status, Setback.INVALID)
         raise _StartFailed(setback, f"Nova refused: {connection.detail(error)}") from None
 
 
 def _create(context: Context, job: JobRecord, attempt: StartAttempt, now: float) -> bool:
-    """Whether each of its create calls has made its servers."""
+    """Send the job's create calls, and return whether each has made its servers."""
     assert attempt.tag is not None
     with context.database.reading() as database:
         body = dict(rows.create_body(database, job.id))
@@ -123,14 +127,14 @@ def _adopt_tagged(context: Context, job: JobRecord, tag: str) -> None:
 
 
 def _unshelve(context: Context, job: JobRecord, attempt: StartAttempt, now: float) -> None:
-    """Asking twice does no harm."""
+    """Unshelve the job's servers. Unlike a create, this is safe to repeat."""
     left = job.progress.servers[attempt.sent :]
     found = servers.read(context.logins.own, left)
     with _as_tenant(context, job) as cloud:
         for server in map(found.get, left):
             if server and server.status == servers.SHELVED and not server.task:
                 context.check_lease()
-                # The queue shelved it in spite of its lock, and so puts it back too.
+                # The queue shelved the server in spite of its lock, and so unshelves it too.
                 login = context.logins.own if server.locked else cloud
                 jobs.send(login, f"/servers/{server.id}/action", {"unshelve": None})
             attempt.sent, attempt.sent_at = attempt.sent + 1, now
@@ -160,7 +164,7 @@ def watch(context: Context, job: JobRecord, snapshot: Snapshot | None) -> Transi
 
 
 def _is_coming(server: ServerStatus) -> bool:
-    # The fault comes a moment after the status. One that never comes ends in the timeout.
+    # The fault comes a moment after the status. If it never comes, the start times out.
     is_failing = server.status == "ERROR" and not (server.launched_at and server.host)
     is_unshelving = server.status == servers.SHELVED and bool(server.task)
     return server.status in ("BUILD", "UNKNOWN") or is_unshelving or is_failing
@@ -169,7 +173,7 @@ def _is_coming(server: ServerStatus) -> bool:
 def _check(
     server: ServerStatus, job: JobRecord, attempt: StartAttempt, snapshot: Snapshot | None
 ) -> None:
-    """:raises _StartFailed:"""
+    """Raise ``_StartFailed`` if the server will not come up."""
     if not _is_coming(server):
         if attempt.tag is None and server.status == servers.SHELVED:
             # Nova leaves no fault on a server whose unshelve found no host.
@@ -187,7 +191,7 @@ def _check(
 
 
 def _why_refused(job: JobRecord, attempt: StartAttempt, snapshot: Snapshot | None) -> Setback:
-    """A launch that was under way before the holds were written can have been first."""
+    """Tell a refusal from a race: a launch that began before the holds may have taken the GPUs."""
     if snapshot is None:
         return Setback.CLOUD
     planned = {each for ids in attempt.devices.values() for each in ids}

@@ -1,4 +1,4 @@
-"""Tell the API's readers what the last decision came to."""
+"""Store the outcome of the last decision, for the API to show."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def post(
     shelved = collections.Counter(
         each.project_id for each in view.snapshot.servers if each.status == servers.SHELVED
     )
-    news = records.LastCycle(
+    last_cycle = records.LastCycle(
         status=status,
         outlooks={
             job.id: _outlook(job, outlooks.get(job.id), shelved[job.project_id]) for job in waiting
@@ -57,10 +57,10 @@ def post(
         open_holds_since=decision.open_holds_since,
     )
     with context.writing() as connection:
-        rows.save_last_cycle(connection, news)
+        rows.save_last_cycle(connection, last_cycle)
 
 
-def _outlook(job: JobRecord, found: Outlook | None, shelved: int) -> records.Outlook:
+def _outlook(job: JobRecord, found: Outlook | None, shelved: int) -> records.StoredOutlook:
     """:param shelved: how many shelved servers its project has."""
     progress, place = job.progress, found.place if found else None
     if job.awaits_cleanup:
@@ -72,11 +72,11 @@ def _outlook(job: JobRecord, found: Outlook | None, shelved: int) -> records.Out
     elif found.reason is Reason.RETRY and progress.last_setback is Setback.QUOTA:
         reason = Reason.QUOTA
     elif found.reason is not Reason.QUOTA:
-        return records.Outlook(place, found.reason.value, found.start)
+        return records.StoredOutlook(place, found.reason.value, found.start)
     else:
         reason = Reason.QUOTA
     others_shelved = max(0, shelved - len(progress.servers)) if reason is Reason.QUOTA else 0
-    return records.Outlook(place, reason.value, None, others_shelved)
+    return records.StoredOutlook(place, reason.value, None, others_shelved)
 
 
 def _waits(

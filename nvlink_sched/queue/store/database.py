@@ -52,9 +52,9 @@ class Database:
 
     @contextlib.contextmanager
     def writing(self, decider: str | None = None) -> Iterator[sa.Connection]:
-        """Writers take turns, so that what one reads still holds when it commits.
+        """Writers take turns, so that what a writer reads still holds when it commits.
 
-        :param decider: write only if this copy has the lease. One that was stalled, and has been
+        :param decider: write only if this copy has the lease. A copy that was stalled, and has been
             replaced meanwhile, can then do no harm.
         """
         with self._engine.begin() as connection:

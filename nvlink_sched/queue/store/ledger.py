@@ -1,4 +1,4 @@
-"""The ledger's rows. Nothing before the time up to which it is recorded is ever changed."""
+"""The ledger's rows. What has been recorded for a past time is never changed."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ GROUPINGS = {
 _ROW, _QUEUE = tables.ledger.c, tables.queue.c
 
 
-class Entry(NamedTuple):
+class LedgerEntry(NamedTuple):
     server_id: str
     server_name: str
     project_id: str
@@ -32,22 +32,25 @@ class Entry(NamedTuple):
 
 
 def span(connection: sa.Connection) -> tuple[float, float] | None:
-    """From when and until when it is recorded."""
+    """The start and the end of the time that the ledger covers."""
     since, until = connection.execute(sa.select(_QUEUE.ledger_since, _QUEUE.ledger_until)).one()
     return None if since is None else (since, until)
 
 
-def open_entries(connection: sa.Connection) -> dict[str, list[Entry]]:
-    """By server."""
-    query = sa.select(*(_ROW[name] for name in Entry._fields)).where(_ROW.ended.is_(None))
-    found: dict[str, list[Entry]] = {}
-    for entry in map(Entry._make, connection.execute(query.order_by(_ROW.model))):
+def open_entries(connection: sa.Connection) -> dict[str, list[LedgerEntry]]:
+    """The entries that have not ended, by server id."""
+    query = sa.select(*(_ROW[name] for name in LedgerEntry._fields)).where(_ROW.ended.is_(None))
+    found: dict[str, list[LedgerEntry]] = {}
+    for entry in map(LedgerEntry._make, connection.execute(query.order_by(_ROW.model))):
         found.setdefault(entry.server_id, []).append(entry)
     return found
 
 
 def extend(
-    connection: sa.Connection, start: float, end: float, changed: Mapping[str, Sequence[Entry]]
+    connection: sa.Connection,
+    start: float,
+    end: float,
+    changed: Mapping[str, Sequence[LedgerEntry]],
 ) -> None:
     """Record a period that begins where the ledger ends.
 
@@ -76,7 +79,7 @@ def _touches(start: float, end: float) -> Any:
 def totals(
     connection: sa.Connection, start: float, end: float, by: str, project_id: str | None
 ) -> list[schema.Use]:
-    """:param end: no later than the ledger's."""
+    """Sum up a period, whose ``end`` must be no later than the ledger's end."""
     keys = [_ROW[name] for name in GROUPINGS[by]]
     now = sa.func.sum(sa.case((_ROW.ended.is_(None), _ROW.gpus), else_=0))
     query = sa.select(_seconds(start, end), now, sa.func.max(_ROW.server_name), *keys)
@@ -101,7 +104,7 @@ def gpu_seconds(
     at_half_price: Collection[str],
     slices_per_gpu: Mapping[str, int],
 ) -> dict[str, float]:
-    """By project. ``at_half_price`` are server ids. A slice counts as its part of a GPU."""
+    """Usage by project. A slice counts as its part of a GPU. ``at_half_price`` has server ids."""
     keys = (_ROW.project_id, _ROW.server_id, _ROW.model)
     query = sa.select(*keys, _seconds(start, end)).where(_touches(start, end)).group_by(*keys)
     rows: Iterable[Any] = connection.execute(query)
@@ -113,7 +116,7 @@ def gpu_seconds(
 
 
 def decayed_usage(connection: sa.Connection) -> dict[str, float]:
-    """By project, as of the ledger's end."""
+    """Each project's usage for fair share, as of the ledger's end."""
     return dict(json.loads(connection.scalar(sa.select(_QUEUE.decayed_usage)) or "{}"))
 
 

@@ -1,6 +1,7 @@
 """Jobs and reservations as the database keeps them. Times are Unix times.
 
-The API writes a record once, and afterwards only its wishes. All else is the deciding copy's.
+The API writes a record once, and afterwards only the tenant's requests: the ``wants_`` fields and
+``resume_trust_id``, which also set ``is_open``. Only the deciding copy changes the other fields.
 """
 
 # msgspec evaluates the fields' annotations, which Python 3.8 can only do in this spelling.
@@ -20,7 +21,7 @@ Devices = Dict[str, List[str]]
 
 
 class Phase(enum.Enum):
-    """``queue.lifecycle`` says what each means, and how a job leaves it."""
+    """``queue.lifecycle`` says what each phase means, and how a job leaves it."""
 
     WAITING = "waiting"
     PREEMPTED = "preempted"
@@ -66,14 +67,14 @@ class Problem(enum.Enum):
 
     HOST_DOWN = "host-down"
     STUCK = "stuck"
-    """It does not power off, or Nova does not finish what it is doing with it."""
+    """The server does not power off, or Nova does not finish a task on it."""
     FAILING = "failing"
     """A call to Nova or Glance, or the upload of its disk, has failed."""
     UNSHELVABLE = "unshelvable"
     """Shelving would destroy its ephemeral disk, or Nova does not shelve such a server."""
 
 
-class Group(msgspec.Struct):
+class GroupPolicy(msgspec.Struct):
     id: str
     policy: str
     max_per_host: int = 1
@@ -87,7 +88,7 @@ class Ask(msgspec.Struct):
     zone: Optional[str] = None
     segment_size: Optional[int] = None
     volume_backed: bool = False
-    group: Optional[Group] = None
+    group: Optional[GroupPolicy] = None
     image_traits: List[str] = []
     """The traits that the image requires of a host."""
 
@@ -95,7 +96,7 @@ class Ask(msgspec.Struct):
 class Terms(msgspec.Struct):
     ask: Ask
     hint: str
-    """Its servers' value of the scheduler hint that opens a hold."""
+    """The value of the scheduler hint with which the job's servers open its holds."""
     priority: schema.Priority = "normal"
     preemptible: bool = False
     delete_servers: bool = False
@@ -104,18 +105,18 @@ class Terms(msgspec.Struct):
     reservation_id: Optional[str] = None
     not_before: float = 0
     not_after: Optional[float] = None
-    """When its reservation ends."""
+    """When the job's reservation ends."""
     discard_ephemeral: bool = False
 
 
 class StartAttempt(msgspec.Struct):
-    """One start."""
+    """One try at starting a job's servers."""
 
     flavor_id: str
     devices: Devices
     began: float
     tag: Optional[str] = None
-    """On the servers that it creates. None where it unshelves the job's servers."""
+    """The tag on the servers that the attempt creates; None where it unshelves servers."""
     sent: int = 0
     """Calls to Nova that may have been made. A create is noted before it is sent."""
     sent_at: float = 0
@@ -123,7 +124,7 @@ class StartAttempt(msgspec.Struct):
     setback: Optional[Setback] = None
     has_preempted: bool = False
     circumstances: str = ""
-    """A digest of the job's flavors and of these hosts. While it is the same, so is a refusal."""
+    """A digest of the job's flavors and these hosts. A refusal stands until the digest changes."""
     quota_left: Dict[str, int] = {}
 
 
@@ -135,15 +136,15 @@ class Cleanup(msgspec.Struct):
     is_off: bool = False
     problem: Optional[Problem] = None
     asked_at: float = 0
-    """When Nova was last asked to do something with it."""
+    """When Nova was last asked to do something with the server."""
     launched_at: str = ""
-    """Nova's, as it was when the shelve was sent. A later one shows an unshelve."""
+    """The server's ``launched_at`` when the shelve was sent. A later value shows an unshelve."""
     is_shelving: bool = False
     """A shelve may have been sent, and has not been seen to fail."""
     failures: int = 0
     next_try: float = 0
     was_kept_in_use: bool = False
-    """It was still running or busy when it should have stopped."""
+    """The server was still running or busy when it should have stopped."""
     has_queue_lock: bool = False
     had_owner_lock: bool = False
 
@@ -168,22 +169,22 @@ class Progress(msgspec.Struct):
     time_limit_s: Optional[float] = None
     message: str = ""
     queued_at: Optional[float] = None
-    """When it was last resumed."""
+    """When the job was last resumed."""
     ended_at: Optional[float] = None
 
     # Its servers.
     servers: List[str] = []
     flavor_id: Optional[str] = None
     leftovers: List[str] = []
-    """Servers that it does not go on with, such as those that ran in a start that failed."""
+    """Servers that the job will not use again, such as those that ran in a failed start."""
     released: List[str] = []
     """Servers that their owner has taken back into use, and that the queue leaves alone."""
     lost_tags: List[str] = []
-    """Of the creates of failed starts. Servers that turn up with one are leftovers."""
+    """The tags of failed starts' unanswered creates. Servers that appear with one are leftovers."""
     watched_until: float = 0
     """Until then, the queue looks for servers that others have made on the job's hold."""
     cleanups: Dict[str, Cleanup] = {}
-    """By server."""
+    """By server id."""
     is_deleting: bool = False
     """A cancellation has asked for the deletion of its servers."""
     fate: str = ""
@@ -192,38 +193,38 @@ class Progress(msgspec.Struct):
     # Starting.
     attempt: Optional[StartAttempt] = None
     failed_attempt: Optional[StartAttempt] = None
-    """The last one that was the job's own doing, until its cause may have changed."""
+    """The last failed start that the job itself caused. Kept until the cause may have changed."""
     failed_tries: int = 0
     setbacks: int = 0
-    """Failed starts in a row, those that count as no try too."""
+    """Failed starts in a row, including those that do not count in ``failed_tries``."""
     last_setback: Optional[Setback] = None
     pause: Optional[Pause] = None
     paused_until: float = 0
     avoid: List[str] = []
-    """Hosts on which it could not start."""
+    """Hosts on which the job could not start."""
     has_preempted: bool = False
 
     # Running.
     running_since: float = 0
     ran_s: float = 0
-    """Before it was last preempted."""
+    """How long the job had run before it was last preempted."""
     size: int = 0
-    """How many servers it was started with."""
+    """How many servers the job was started with."""
     off_since: Optional[float] = None
     """Since when all its servers have been powered off."""
     broken_since: Optional[float] = None
     """Since when one of its servers has been deleted, in ERROR or on a dead host."""
     preempted_for: Optional[str] = None
     notice_for: Optional[float] = None
-    """The time at which its servers have been told that they stop."""
+    """The stop time that the job's servers have been given in their notice."""
     stopping_since: float = 0
 
     # Extensions.
     ranked_limit_s: Optional[float] = None
-    """The time limit with which it won its turn."""
+    """The time limit with which the job won its turn."""
     extensions: int = 0
     extension_refused: str = ""
-    """Why the last extension was."""
+    """Why the last extension was refused."""
 
 
 class JobRecord(msgspec.Struct):
@@ -241,12 +242,12 @@ class JobRecord(msgspec.Struct):
     started_at: Optional[float] = None
     preemptions: int = 0
     is_open: bool = True
-    """The deciding copy looks at it: it is not over, is being tidied up, or has a wish."""
+    """Whether cycles read the job: it is not over, is being cleaned up, or has a request."""
     wants_cancel: bool = False
     wants_deletion: bool = False
     wants_limit_s: Optional[float] = None
     resume_trust_id: Optional[str] = None
-    """The wish to resume the job, with this trust."""
+    """A request to resume the job, with this trust."""
 
     @property
     def deletes_servers(self) -> bool:
@@ -254,7 +255,7 @@ class JobRecord(msgspec.Struct):
 
     @property
     def is_over(self) -> bool:
-        """As its owner sees it, who may have asked to resume it."""
+        """Whether the job is over, and its owner has not asked to resume it."""
         return self.phase in OVER and self.resume_trust_id is None
 
     @property
@@ -267,23 +268,23 @@ class JobRecord(msgspec.Struct):
 
     @property
     def has_lost_its_servers(self) -> bool:
-        """It is to go on with the servers that it had, and none is left."""
+        """Whether the job has to continue with the servers that it had, and none is left."""
         goes_on = self.started_at is not None or self.progress.queued_at is not None
         return goes_on and not (self.progress.servers or self.terms.delete_servers)
 
     @property
     def awaits_cleanup(self) -> bool:
-        """Whether a server that it would go on with has not reached the shelf."""
+        """Whether a server that the job would continue with is not shelved yet."""
         return not self.progress.cleanups.keys().isdisjoint(self.progress.servers)
 
     @property
     def time_left_s(self) -> float | None:
-        """Not counting the run that is under way."""
+        """What is left of the time limit, not counting the run that is under way."""
         limit = self.progress.time_limit_s
         return None if limit is None else max(0, limit - self.progress.ran_s)
 
     def deadline(self, running_since: float, stop_s: float) -> float | None:
-        """When its time is up. A reservation's end comes early enough to stop it by then."""
+        """When the job's time is up: at the latest, ``stop_s`` before its reservation ends."""
         left, booked = self.time_left_s, self.terms.not_after
         ends = [] if left is None else [running_since + left]
         return min(ends + ([] if booked is None else [booked - stop_s]), default=None)
@@ -317,18 +318,18 @@ class ReservationRecord(msgspec.Struct):
     wants_cancel: bool = False
 
 
-class Outlook(msgspec.Struct, array_like=True):
+class StoredOutlook(msgspec.Struct, array_like=True):
     place: Optional[int]
     reason: str
     start: Optional[float]
     shelved: int = 0
-    """For a job that waits for quota: its project's shelved servers, which take some of that."""
+    """For a job that waits for quota: its project's shelved servers, which use some quota."""
 
 
 class LastCycle(msgspec.Struct):
-    """What the last decision has to tell. It is one value, since one start moves every place."""
+    """The outcome of the last decision. It is one value, since one start changes every place."""
 
     status: schema.Status = msgspec.field(default_factory=schema.Status)
-    outlooks: Dict[str, Outlook] = {}
+    outlooks: Dict[str, StoredOutlook] = {}
     open_holds_since: Optional[float] = None
     """See ``policy.backfill``."""

@@ -1,4 +1,4 @@
-"""Read and write jobs, reservations and the bulletin, within a caller's transaction."""
+"""Read and write jobs, reservations and the last cycle's outcome, in a caller's transaction."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Rows(Generic[Record]):
     def find(
         self, connection: sa.Connection, *where: Any, limit: int | None = None
     ) -> list[Record]:
-        """Oldest first."""
+        """The records that match, oldest first."""
         query = sa.select(*(self.c[name] for name in self._kind.__struct_fields__)).where(*where)
         rows = connection.execute(query.order_by(self.c.submitted_at, self.c.id).limit(limit))
         plain = (
@@ -57,7 +57,7 @@ class Rows(Generic[Record]):
         return connection.execute(sa.delete(self._table).where(*where)).rowcount
 
     def save(self, connection: sa.Connection, record: Record, *where: Any) -> bool:
-        """Leaves the tenant's wishes as they are, which may be newer than the record's."""
+        """Write the deciding copy's fields, and keep the tenant's requests, which may be newer."""
         values = _values(record)
         return self.change(connection, record.id, *where, **{k: values[k] for k in self._saved})
 
@@ -84,7 +84,7 @@ RESERVATION_IS_WANTED = RESERVATION_IS_LIVE & RESERVATIONS.c.wants_cancel.is_(Fa
 
 
 def create_body(connection: sa.Connection, job_id: str) -> Mapping[str, Any]:
-    """Apart from the job, because its user data can be large."""
+    """The body of a job's create call. It is not in the record, since user data can be large."""
     text = connection.scalar(sa.select(JOBS.c.create_body).where(JOBS.c.id == job_id))
     return dict(json.loads(text or "{}"))
 
@@ -94,8 +94,10 @@ def last_cycle(connection: sa.Connection) -> records.LastCycle:
     return msgspec.json.decode(text or "{}", type=records.LastCycle)
 
 
-def save_last_cycle(connection: sa.Connection, news: records.LastCycle) -> None:
-    connection.execute(sa.update(tables.queue).values(bulletin=msgspec.json.encode(news).decode()))
+def save_last_cycle(connection: sa.Connection, last_cycle: records.LastCycle) -> None:
+    connection.execute(
+        sa.update(tables.queue).values(bulletin=msgspec.json.encode(last_cycle).decode())
+    )
 
 
 def job_totals(connection: sa.Connection) -> Sequence[Any]:

@@ -62,10 +62,10 @@ class Versions(Case):
         self.assertEqual(before, after)
         settings = conf.load([]).queue
         with self.database.reading() as connection:
-            news, jobs = rows.last_cycle(connection), rows.JOBS.find(connection)
+            last_cycle, jobs = rows.last_cycle(connection), rows.JOBS.find(connection)
             self.assertEqual(6, sum(each.started for each in rows.job_totals(connection)))
             self.assertEqual(1, len(rows.RESERVATIONS.find(connection, rows.RESERVATION_IS_WANTED)))
-        shown = {job.name: job_view.of(job, news, settings) for job in jobs}
+        shown = {job.name: job_view.of(job, last_cycle, settings) for job in jobs}
         self.assertEqual("Its time is up. Its servers are shelved.", shown["ended"].message)
         self.assertEqual([job.phase.value for job in jobs], [job.state for job in shown.values()])
 
@@ -159,7 +159,9 @@ class Ledger(Case):
     def test_a_slice_counts_towards_fair_share_as_its_part_of_a_gpu(self):
         self.database.upgrade()
         models = {"whole": "h100", "part": "h100-1g-10gb"}
-        entries = {key: [ledger.Entry(key, "", key, "u", models[key], 1, 0)] for key in models}
+        entries = {
+            key: [ledger.LedgerEntry(key, "", key, "u", models[key], 1, 0)] for key in models
+        }
         with self.database.writing() as connection:
             ledger.extend(connection, 0, 700, entries)
             used = ledger.gpu_seconds(connection, 0, 700, (), {"h100-1g-10gb": 7})

@@ -35,7 +35,7 @@ def promise(kind, gpus=None, clique=None, extra=None):
     """Of all a host's devices, or of some of its GPUs."""
     host = clouds.host("h1", kind, clique)
     devices = host.devices if gpus is None else [host.gpus[index] for index in gpus]
-    return results.Promise(snapshot.Flavor("f", "f", 1, 1, extra_specs=extra or {}), host, devices)
+    return results.Expected(snapshot.Flavor("f", "f", 1, 1, extra_specs=extra or {}), host, devices)
 
 
 def nvidia(machine):
