@@ -67,48 +67,35 @@ class Up(_InDirectory):
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
-        parser.add_argument(
+        add = parser.add_argument
+        add(
             "--topology",
             metavar="FILE",
             action="append",
             help="the hosts to simulate; may be repeated (default: two HGX H100)",
         )
-        parser.add_argument(
-            "--cpu-hosts", metavar="N", type=int, default=0, help="add N hosts without GPUs"
-        )
-        parser.add_argument(
-            "--stock", action="store_true", help="run Nova without this project, on plain aliases"
-        )
-        parser.add_argument(
+        add("--cpu-hosts", metavar="N", type=int, default=0, help="add N hosts without GPUs")
+        add("--stock", action="store_true", help="run Nova without this project, on plain aliases")
+        add(
             "--plain-compute",
             metavar="HOST",
             help="turn [nvlink] compute_plugin off on this host; may be repeated",
             **REPEATED,
         )
-        parser.add_argument(
-            "--no-middleware", action="store_true", help="leave our middleware out of nova-api"
-        )
-        parser.add_argument("--no-queue", action="store_true", help="do not run nvlink-queue")
-        parser.add_argument("--queue-conf", metavar="FILE", help="more text for its configuration")
-        parser.add_argument(
-            "--neutron", action="store_true", help="add Neutron, with the shared network `sandbox`"
-        )
-        parser.add_argument(
-            "--horizon", action="store_true", help="add Horizon with the GPU panels, and Neutron"
-        )
-        parser.add_argument(
+        add("--no-middleware", action="store_true", help="leave our middleware out of nova-api")
+        add("--no-queue", action="store_true", help="do not run nvlink-queue")
+        add("--queue-conf", metavar="FILE", help="more text for its configuration")
+        add("--neutron", action="store_true", help="add Neutron, with the shared network `sandbox`")
+        add("--horizon", action="store_true", help="add Horizon with the GPU panels, and Neutron")
+        add(
             "--second-cell",
             metavar="HOST",
             help="put this host in a second cell, cell2; may be repeated",
             **REPEATED,
         )
-        parser.add_argument(
-            "--controller-conf", metavar="FILE", help="more nova.conf text for the controllers"
-        )
-        parser.add_argument(
-            "--compute-conf", metavar="FILE", help="more nova.conf text for every compute"
-        )
-        parser.add_argument(
+        add("--controller-conf", metavar="FILE", help="more nova.conf text for the controllers")
+        add("--compute-conf", metavar="FILE", help="more nova.conf text for every compute")
+        add(
             "--production",
             action="store_true",
             help="use MariaDB, RabbitMQ and two scheduler workers; both must be installed",

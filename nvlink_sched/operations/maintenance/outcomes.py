@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 from nvlink_sched.fleet import server_summary
-
-if TYPE_CHECKING:
-    from nvlink_sched.fleet.fleet import Fleet
-    from nvlink_sched.fleet.moves import Move
+from nvlink_sched.fleet.fleet import Fleet
+from nvlink_sched.fleet.moves import Move
 
 REBOOTS = "A cold migration shuts its guest down and boots it on the new host."
 

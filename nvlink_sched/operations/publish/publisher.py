@@ -23,10 +23,6 @@ class Publisher:
     def __init__(self, cloud: Connection) -> None:
         self._cloud = cloud
 
-    @property
-    def _nova(self) -> Any:
-        return self._cloud.compute
-
     def custom_traits(self) -> frozenset[str]:
         listed = Calls(self._cloud).get("placement", "/traits", name="startswith:CUSTOM_")
         return frozenset(listed["traits"])
@@ -79,7 +75,7 @@ class Publisher:
 
     def _aggregate(self, have: Aggregate | None, want: Aggregate | None) -> None:
         name = next(filter(None, (have, want))).name
-        nova = self._nova
+        nova: Any = self._cloud.compute
         aggregate = nova.get_aggregate(have.id) if have else nova.create_aggregate(name=name)
         old, new = (set(each.hosts if each else ()) for each in (have, want))
         if want is not None:
@@ -93,7 +89,7 @@ class Publisher:
 
     def _flavor(self, have: Flavor | None, want: Flavor | None) -> None:
         flavor_id = next(filter(None, (have, want))).id
-        nova = self._nova
+        nova: Any = self._cloud.compute
         if want is None:
             nova.delete_flavor(flavor_id)
             return
@@ -112,7 +108,8 @@ class Publisher:
             nova.flavor_add_tenant_access(flavor_id, project)
 
     def _create(self, flavor: Flavor) -> Flavor:
-        self._nova.create_flavor(
+        nova: Any = self._cloud.compute
+        nova.create_flavor(
             id=flavor.id,
             name=flavor.name,
             description=flavor.description,
