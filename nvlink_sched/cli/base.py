@@ -10,7 +10,7 @@ import io
 import logging
 import sys
 import warnings
-from typing import TYPE_CHECKING, Any, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Iterable, List, Sequence, Tuple
 
 from cliff import command, lister, show
 
@@ -20,7 +20,10 @@ from nvlink_sched.cli.common import escaping
 if TYPE_CHECKING:
     from openstack.connection import Connection
 
-_TALKATIVE = ("keystoneauth", "openstack", "urllib3")
+Table = Tuple[Sequence[str], List[Any]]
+"""The names of the columns, and the rows."""
+
+_SDK_LOGGERS = ("keystoneauth", "openstack", "urllib3")
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
@@ -57,7 +60,11 @@ class Command(command.Command):
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
         parser.formatter_class = argparse.RawDescriptionHelpFormatter
+        self.add_options(parser)
         return parser
+
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        """Add the command's own arguments to the parser."""
 
     def connect(self, cloud: str | None = None, region: str | None = None) -> Connection:
         """The cloud given, or else the one that the global options and the environment name."""
@@ -82,24 +89,24 @@ class Command(command.Command):
         options: Any = self.app.options
         if not options.debug and options.verbose_level < 2:
             warnings.filterwarnings("ignore", module="openstack|keystoneauth1")
-            for name in _TALKATIVE:
+            for name in _SDK_LOGGERS:
                 logging.getLogger(name).setLevel(logging.CRITICAL)
-            # Except that it skips a clouds.yaml which it cannot read, and says so only here.
+            # But only this logger says that the SDK has skipped an unreadable clouds.yaml.
             logging.getLogger("openstack.config").setLevel(logging.WARNING)
 
     def note(self, message: str) -> None:
-        """Tell the person something without disturbing ``-f json``."""
+        """Print a message to standard error, where it does not disturb ``-f json``."""
         print(escaping.printable(message), file=self.app.stderr)
 
-    def run(self, parsed_args: argparse.Namespace) -> int:
+    def run(self, args: argparse.Namespace) -> int:
         if isinstance(self.app.stdout, io.TextIOWrapper):
-            # A name that the locale cannot spell must not cost the whole table.
+            # A name that the locale cannot spell must not make the whole table fail.
             self.app.stdout.reconfigure(errors="backslashreplace")
         # A large fleet is millions of objects that live to the end. At Python's own threshold,
         # looking for garbage among them takes as long as the command's work.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         try:
-            return super().run(parsed_args) or self.exit_code
+            return super().run(args) or self.exit_code
         except BrokenPipeError:
             raise
         except Exception as error:
@@ -112,7 +119,7 @@ class Command(command.Command):
 
 def describe(error: Exception) -> str:
     """The one line that a person is shown for an error."""
-    # The second is how `openstack` says that it has no password.
+    # An error of osc_lib is how `openstack` says that it has no password.
     if isinstance(error, exceptions.Error) or type(error).__module__ == "osc_lib.exceptions":
         return str(error)
     if isinstance(error, MemoryError):
@@ -132,17 +139,17 @@ class Lister(Command, lister.Lister):
     """A command that prints rows. Give it plain values: it escapes them for each format."""
 
     def produce_output(
-        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
+        self, args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
     ) -> int:
-        rows = [[escaping.show(value, parsed_args.formatter) for value in row] for row in data]
-        return super().produce_output(parsed_args, column_names, rows)
+        rows = [[escaping.show(value, args.formatter) for value in row] for row in data]
+        return super().produce_output(args, column_names, rows)
 
 
 class ShowOne(Command, show.ShowOne):
     """A command that prints one record."""
 
     def produce_output(
-        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
+        self, args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
     ) -> int:
-        values = [escaping.show(value, parsed_args.formatter) for value in data]
-        return super().produce_output(parsed_args, column_names, values)
+        values = [escaping.show(value, args.formatter) for value in data]
+        return super().produce_output(args, column_names, values)

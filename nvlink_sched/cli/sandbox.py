@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
+from nvlink_sched.cli.common.arguments import REPEATED
+from nvlink_sched.files import text
+from nvlink_sched.topology import examples, file
 
 if TYPE_CHECKING:
     from nvlink_sched.sandbox.cloud import Sandbox
@@ -44,8 +47,7 @@ def start(sandbox: Sandbox, options: Options, note: Callable[[str], None]) -> No
 class _InDirectory(base.Command):
     audience = base.Audience.NO_CLOUD
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         state_home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         parser.add_argument(
             "--dir",
@@ -53,7 +55,6 @@ class _InDirectory(base.Command):
             default=Path(state_home, "nvlink-sched", "sandbox"),
             help="the sandbox's own directory (default: $XDG_STATE_HOME/nvlink-sched/sandbox)",
         )
-        return parser
 
 
 class Up(_InDirectory):
@@ -64,62 +65,44 @@ class Up(_InDirectory):
         sandbox up --topology rack1.yaml --dir /tmp/rack1
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
-        parser.add_argument(
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
+        add = parser.add_argument
+        add(
             "--topology",
             metavar="FILE",
             action="append",
             help="the hosts to simulate; may be repeated (default: two HGX H100)",
         )
-        parser.add_argument(
-            "--cpu-hosts", metavar="N", type=int, default=0, help="add N hosts without GPUs"
-        )
-        parser.add_argument(
-            "--stock", action="store_true", help="run Nova without this project, on plain aliases"
-        )
-        parser.add_argument(
+        add("--cpu-hosts", metavar="N", type=int, default=0, help="add N hosts without GPUs")
+        add("--stock", action="store_true", help="run Nova without this project, on plain aliases")
+        add(
             "--plain-compute",
             metavar="HOST",
-            action="append",
-            default=[],
             help="turn [nvlink] compute_plugin off on this host; may be repeated",
+            **REPEATED,
         )
-        parser.add_argument(
-            "--no-middleware", action="store_true", help="leave our middleware out of nova-api"
-        )
-        parser.add_argument("--no-queue", action="store_true", help="do not run nvlink-queue")
-        parser.add_argument("--queue-conf", metavar="FILE", help="more text for its configuration")
-        parser.add_argument(
-            "--neutron", action="store_true", help="add Neutron, with the shared network `sandbox`"
-        )
-        parser.add_argument(
-            "--horizon", action="store_true", help="add Horizon with the GPU panels, and Neutron"
-        )
-        parser.add_argument(
+        add("--no-middleware", action="store_true", help="leave our middleware out of nova-api")
+        add("--no-queue", action="store_true", help="do not run nvlink-queue")
+        add("--queue-conf", metavar="FILE", help="more text for its configuration")
+        add("--neutron", action="store_true", help="add Neutron, with the shared network `sandbox`")
+        add("--horizon", action="store_true", help="add Horizon with the GPU panels, and Neutron")
+        add(
             "--second-cell",
             metavar="HOST",
-            action="append",
-            default=[],
             help="put this host in a second cell, cell2; may be repeated",
+            **REPEATED,
         )
-        parser.add_argument(
-            "--controller-conf", metavar="FILE", help="more nova.conf text for the controllers"
-        )
-        parser.add_argument(
-            "--compute-conf", metavar="FILE", help="more nova.conf text for every compute"
-        )
-        parser.add_argument(
+        add("--controller-conf", metavar="FILE", help="more nova.conf text for the controllers")
+        add("--compute-conf", metavar="FILE", help="more nova.conf text for every compute")
+        add(
             "--production",
             action="store_true",
             help="use MariaDB, RabbitMQ and two scheduler workers; both must be installed",
         )
-        return parser
 
     def take_action(self, args: argparse.Namespace) -> None:
-        from nvlink_sched.files import text
         from nvlink_sched.sandbox import options
-        from nvlink_sched.topology import examples, file
 
         sandbox = open_sandbox(args.dir)
         topology = file.load(*args.topology) if args.topology else examples.hgx()
@@ -176,12 +159,11 @@ class Stop(_InDirectory):
         sandbox stop cell2
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         parser.add_argument(
             "services", metavar="SERVICE", nargs="+", help="as `sandbox status` names it, or cell2"
         )
-        return parser
 
     def take_action(self, args: argparse.Namespace) -> None:
         open_sandbox(args.dir).stop(*args.services)
@@ -196,15 +178,14 @@ class Restart(_InDirectory):
         sandbox restart nova-scheduler nova-compute@hgx-1
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
         parser.add_argument(
             "services",
             metavar="SERVICE",
             nargs="*",
             help="as `sandbox status` names it, or cell2 (default: all of Nova)",
         )
-        return parser
 
     def take_action(self, args: argparse.Namespace) -> None:
         open_sandbox(args.dir).restart(*args.services)

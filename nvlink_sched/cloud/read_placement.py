@@ -21,21 +21,18 @@ _ON_EVERY_DEVICE = "COMPUTE_MANAGED_PCI_DEVICE"
 _INVENTORY = ("total", "reserved", "allocation_ratio", "min_unit", "max_unit", "step_size")
 
 
-def _get(calls: Calls, path: str, **query: object) -> Any:
-    return calls.get("placement", path, **query)
-
-
 def _detail(calls: Calls, provider: str, part: str) -> Any:
     body = calls.find("placement", f"/resource_providers/{provider}/{part}")
     return body[part] if body else {}
 
 
 def hosts(calls: Calls, earlier: Iterable[snapshot.Host] = ()) -> list[snapshot.Host]:
-    """The trees that have PCI devices, and others with vCPUs to spare. Nova knows more of them.
+    """The provider trees that have PCI devices or free vCPUs, without what only Nova knows.
 
-    :param earlier: the hosts of an earlier read. Their inventories serve again where they agree.
+    :param earlier: the hosts of an earlier read, whose inventories are reused where the capacities
+        are unchanged.
     """
-    providers = _get(calls, "/resource_providers")["resource_providers"]
+    providers = calls.get("placement", "/resource_providers")["resource_providers"]
     names = {each["uuid"]: each["name"] for each in providers}
     trees: dict[str, dict[str, str]] = {}
     for each in providers:
@@ -106,10 +103,10 @@ def _devices(addresses: Mapping[str, str], summaries: Any) -> tuple[snapshot.Dev
 def _summaries(calls: Calls, trees: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     missed = list(trees)
-    # A host answers if it has one unit left of any of these.
+    # A host is in the answer to a query if it has one unit of that resource left.
     for name in ("VCPU", "MEMORY_MB", "DISK_GB", "PCPU"):
         if missed:
-            answer = _get(calls, "/allocation_candidates", resources=f"{name}:1")
+            answer = calls.get("placement", "/allocation_candidates", resources=f"{name}:1")
             found.update(answer["provider_summaries"])
             missed = [root for root in missed if root not in found]
     if missed:
@@ -120,12 +117,12 @@ def _summaries(calls: Calls, trees: Mapping[str, Mapping[str, str]]) -> dict[str
         for root, usage in zip(missed, usages):
             resources = {name: {"used": used} for name, used in usage.items()}
             found[root] = {"traits": traits[root], "resources": resources}
-        for device, resources in zip(devices, calls.each(lambda d: _stock(calls, d), devices)):
+        for device, resources in zip(devices, calls.each(lambda d: _resources(calls, d), devices)):
             found[device] = {"traits": traits[device], "resources": resources}
     return found
 
 
-def _stock(calls: Calls, device: str) -> dict[str, dict[str, int]]:
+def _resources(calls: Calls, device: str) -> dict[str, dict[str, int]]:
     usages = _detail(calls, device, "usages")
     return {
         name: {"capacity": record["total"] - record["reserved"], "used": usages.get(name, 0)}
@@ -135,11 +132,13 @@ def _stock(calls: Calls, device: str) -> dict[str, dict[str, int]]:
 
 def _device_traits(calls: Calls, devices: list[str]) -> dict[str, list[str]]:
     """Asks by device or by trait, whichever takes fewer calls."""
-    names = _get(calls, "/traits", associated="true")["traits"]
+    names = calls.get("placement", "/traits", associated="true")["traits"]
     if len(devices) <= len(names):
         return dict(zip(devices, calls.each(lambda d: _detail(calls, d, "traits"), devices)))
     found: dict[str, list[str]] = {device: [] for device in devices}
-    answers = calls.each(lambda name: _get(calls, "/resource_providers", required=name), names)
+    answers = calls.each(
+        lambda name: calls.get("placement", "/resource_providers", required=name), names
+    )
     for name, answer in zip(names, answers):
         for provider in answer["resource_providers"]:
             found.get(provider["uuid"], []).append(name)
@@ -147,9 +146,9 @@ def _device_traits(calls: Calls, devices: list[str]) -> dict[str, list[str]]:
 
 
 def consumers(calls: Calls, ids: Iterable[str]) -> dict[str, snapshot.Consumer]:
-    """Those of ``ids`` that hold anything."""
+    """The consumers among ``ids`` that have any allocation."""
     wanted = sorted(set(ids))
-    bodies = calls.each(lambda consumer: _get(calls, f"/allocations/{consumer}"), wanted)
+    bodies = calls.each(lambda consumer: calls.get("placement", f"/allocations/{consumer}"), wanted)
     return {
         consumer: snapshot.Consumer(
             consumer,
@@ -168,7 +167,7 @@ def holders(calls: Calls, providers: Iterable[str]) -> set[str]:
 
 
 def with_holders(host: snapshot.Host, by_provider: Mapping[str, list[str]]) -> snapshot.Host:
-    """Name each GPU's consumer. Allocations were read after usage, so they decide."""
+    """Fill in each GPU's consumer. The allocations override the usage, which was read earlier."""
     gpus = {}
     for gpu in host.gpus:
         found = by_provider.get(gpu.id, [])

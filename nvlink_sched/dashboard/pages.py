@@ -1,11 +1,14 @@
-"""What the pages of both panels share: tabs, paged tables and forms."""
+"""What the pages of both panels share: tabs, paged tables, forms and their text fields."""
 
 from __future__ import annotations
 
+import html
 from typing import Any, Iterable, Mapping, Sequence
 
 from django import shortcuts, urls
 from django.core.paginator import Paginator
+from django.utils.html import format_html
+from django.utils.safestring import mark_safe
 from django.utils.translation import gettext_lazy as _
 from horizon import forms, messages, tables
 from horizon.utils import functions
@@ -19,8 +22,15 @@ class Search(tables.FilterAction):
     filter_choices = (("text", _("Contains"), True),)
 
 
+class SearchableMeta:
+    """A base for the ``Meta`` of a table that has a search box and no checkboxes."""
+
+    table_actions: tuple[type, ...] = (Search,)
+    multi_select = False
+
+
 class Table(tables.DataTable):
-    """Its rows come one page at a time, by number: a marker's row may be gone by the next page."""
+    """A table that is paged by number, since a marker's row may be gone by the next page."""
 
     page: Any = None
     searched: Sequence[str] = ()
@@ -45,7 +55,7 @@ class Tabbed(times.UserTimeZoneMixin):
         super().__init__(**options)
         self.notes: list[str] = []
         self.extra: dict[str, Any] = {}
-        """More for the template."""
+        """More variables for the template."""
 
     def get_context_data(self, **given: Any) -> dict[str, Any]:
         context: dict[str, Any] = super().get_context_data(**given)  # type: ignore[misc]
@@ -66,7 +76,7 @@ class Listing(Tabbed, tables.DataTableView):
         return rows
 
     def post(self, request: Any, *args: Any, **kwargs: Any) -> Any:
-        # Actions come first: Horizon drops one whose post also holds a changed filter.
+        # Actions come first: Horizon drops an action whose POST also holds a changed filter.
         return self.get_table().maybe_preempt() or super().post(request, *args, **kwargs)
 
     def get_data(self) -> list[Any]:
@@ -133,10 +143,10 @@ class Change(tables.BatchAction):
 
 
 class Form(forms.SelfHandlingForm):
-    """Where the cloud refuses, it stays open with the reason. ``initial`` has the URL's parts."""
+    """A form that stays open with the reason if the cloud refuses. ``initial`` has URL parts."""
 
     subject = ""
-    """The name of what it acts on."""
+    """The name of what the form acts on."""
 
     def __init__(self, request: Any, *args: Any, **options: Any) -> None:
         super().__init__(request, *args, **options)
@@ -173,3 +183,27 @@ class Dialog(times.UserTimeZoneMixin, forms.ModalFormView):
             "submit_url": self.request.get_full_path(),
             "description": self.description,
         }
+
+
+class _VerbatimMixin:
+    """Keeps ``{$`` and ``$}`` in a value.
+
+    Horizon's escaping replaces them, so that AngularJS does not evaluate what is between them. A
+    script in a refused form would come back changed. Here AngularJS is told to skip the field.
+    """
+
+    def format_value(self, value: Any) -> Any:
+        text = super().format_value(value)  # type: ignore[misc]
+        return text and mark_safe(html.escape(text))
+
+    def render(self, *args: Any, **options: Any) -> Any:
+        field = super().render(*args, **options)  # type: ignore[misc]
+        return format_html("<div ng-non-bindable>{}</div>", field)
+
+
+class TextInput(_VerbatimMixin, forms.TextInput):
+    pass
+
+
+class Textarea(_VerbatimMixin, forms.Textarea):
+    pass

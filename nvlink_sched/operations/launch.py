@@ -13,7 +13,7 @@ from nvlink_sched.cloud import fanout
 from nvlink_sched.fleet import selectors
 from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model.refusals import QUEUE_ONLY
-from nvlink_sched.operations import allowance, jobs, offers
+from nvlink_sched.operations import jobs, offers
 
 FIRST_PAUSE_S = 5
 LONGEST_PAUSE_S = 120
@@ -31,7 +31,7 @@ class NoSuchFlavor(exceptions.DoesNotFit):
 
 class Started(NamedTuple):
     servers: list[Any]
-    """Nova's records of them, all active."""
+    """Nova's records of the servers, all active."""
     gpu_flavor: selectors.GpuFlavor
     target: fanout.Target
     tag: str
@@ -95,7 +95,7 @@ def start(
 
 
 def _shortage(offer: offers.FlavorOffer, job: jobs.Job) -> str | None:
-    """What the cloud's forecast has against a job."""
+    """Why the job does not fit according to the cloud's forecast, or None."""
     together = job.segments[0]
     if offer.fits(together) is False:
         where = " of a segment" if together < job.count else ""
@@ -108,13 +108,13 @@ def _shortage(offer: offers.FlavorOffer, job: jobs.Job) -> str | None:
 def _offers(
     job: jobs.Job, selector: selectors.Selector, ask_clouds: AskClouds, tell: Callable[[str], None]
 ) -> list[_Option]:
-    """Best first."""
+    """The flavors of all clouds that meet the need, best first."""
     visible: list[Flavor] = []
 
     def question(cloud: Connection) -> tuple[list[offers.FlavorOffer], dict[str, Any]]:
         flavors = offers.flavors(cloud)
         visible.extend(flavors)
-        return offers.read(cloud, selector, job.zone, flavors), jobs.request(cloud, job)
+        return offers.of(cloud, selector.select(flavors), job.zone), jobs.request(cloud, job)
 
     found = [_Option(answer, offer) for answer in ask_clouds(question) for offer in answer.value[0]]
     for sentence in selector.unknown_models(visible):
@@ -131,7 +131,7 @@ def _check_worth_waiting(job: jobs.Job, options: Sequence[_Option]) -> None:
     refusals = []
     for each in options:
         cloud, flavor = each.answer.connection, each.offer.gpu_flavor
-        never = allowance.why_never(cloud, flavor, job.count, job.segments[0])
+        never = offers.why_never(cloud, flavor, job.count, job.segments[0])
         if never is None:
             return
         refusals.append(f"{each.label}: {never}")
@@ -146,7 +146,7 @@ def _try_each(job: jobs.Job, options: Sequence[_Option], tell: Callable[[str], N
             refusals.append(f"{label}: {offer.reason or short}")
             continue
         attempt = jobs.LaunchAttempt(answer.connection, job, tell)
-        # Before any server exists, so that those of a killed run can be found.
+        # Show the tag before any server exists, so that a killed run's servers can be found.
         tell(f"Starting {job.count} x {label}, with the tag {attempt.tag}.")
         try:
             servers = attempt.run(answer.value[1], offer.gpu_flavor.flavor.id)

@@ -1,4 +1,4 @@
-"""A job's life, as one table. The engine follows it, the API words it, and docs/jobs.md shows it.
+"""A job's phases as one table, which the engine and the API follow, and docs/tenants.md shows.
 
 The rule is to stop first and tidy later. A job leaves ``stopping`` once its guests are off or their
 host is dead. Shelving or deleting its servers is a cleanup with its own retries, which goes on in
@@ -17,7 +17,7 @@ CANCELLED = "Cancelled."
 TIME_IS_UP = "Its time is up."
 RESERVATION_IS_OVER = "Its reservation was over before it could start."
 MOST_SETBACKS = 24
-"""Failed starts in a row that end a job even if none was its own doing. They take about a day."""
+"""Failed starts in a row that end a job even if it caused none of them. They take about a day."""
 
 
 class Transition(NamedTuple):
@@ -34,14 +34,14 @@ class Deadline(NamedTuple):
 
 class Stage(NamedTuple):
     state: schema.JobState
-    """What the API calls it."""
+    """The API's name for the phase."""
     sentence: str
     """What the tenant reads, after the job's own message on how it got here."""
     deadlines: Callable[[JobRecord, Any], list[Deadline]]
     """Takes the job, and the options of ``[queue]``."""
-    way_out: Callable[[JobRecord, Any], Transition] | None
-    """Where a phase that stops servers leads, once they are off."""
-    on_cancel: Phase | None
+    way_out: Callable[[JobRecord, Any], Transition] | None = None
+    """For a phase that stops servers: the transition once they are off."""
+    on_cancel: Phase | None = None
     """None where a cancel changes only where the way out leads, or the job is over."""
 
 
@@ -85,7 +85,7 @@ def _building(job: JobRecord, _settings: Any) -> list[Deadline]:
 
 
 def _running(job: JobRecord, settings: Any) -> list[Deadline]:
-    """The time limit, a preemption and a broken server all act through the notice."""
+    """The time limit, a preemption and a broken server all stop the job when its notice ends."""
     progress, found = job.progress, []
     if progress.notice_for is not None:
         limit = job.deadline(progress.running_since, settings.stop_seconds)
@@ -143,28 +143,24 @@ LIFE: Mapping[Phase, Stage] = {
         state="waiting",
         sentence="It waits for its turn.",
         deadlines=_in_line,
-        way_out=None,
         on_cancel=Phase.CANCELLED,
     ),
     Phase.PREEMPTED: Stage(
         state="preempted",
         sentence="It was preempted, and waits for its turn.",
         deadlines=_in_line,
-        way_out=None,
         on_cancel=Phase.CANCELLED,
     ),
     Phase.ASKING: Stage(
         state="starting",
         sentence="Nova is being asked for its servers.",
         deadlines=_asking,
-        way_out=None,
         on_cancel=Phase.UNDOING,
     ),
     Phase.BUILDING: Stage(
         state="starting",
         sentence="Its servers are starting.",
         deadlines=_building,
-        way_out=None,
         on_cancel=Phase.UNDOING,
     ),
     Phase.UNDOING: Stage(
@@ -172,25 +168,17 @@ LIFE: Mapping[Phase, Stage] = {
         sentence="The servers of this start are being stopped.",
         deadlines=_stopping,
         way_out=_after_a_failed_start,
-        on_cancel=None,
     ),
-    Phase.RUNNING: Stage(
-        state="running",
-        sentence="",
-        deadlines=_running,
-        way_out=None,
-        on_cancel=Phase.STOPPING,
-    ),
+    Phase.RUNNING: Stage("running", sentence="", deadlines=_running, on_cancel=Phase.STOPPING),
     Phase.STOPPING: Stage(
         state="running",
         sentence="Its servers are being stopped.",
         deadlines=_stopping,
         way_out=_after_a_run,
-        on_cancel=None,
     ),
-    Phase.ENDED: Stage("ended", sentence="", deadlines=_over, way_out=None, on_cancel=None),
-    Phase.FAILED: Stage("failed", sentence="", deadlines=_over, way_out=None, on_cancel=None),
-    Phase.CANCELLED: Stage("cancelled", sentence="", deadlines=_over, way_out=None, on_cancel=None),
+    Phase.ENDED: Stage("ended", sentence="", deadlines=_over),
+    Phase.FAILED: Stage("failed", sentence="", deadlines=_over),
+    Phase.CANCELLED: Stage("cancelled", sentence="", deadlines=_over),
 }
 
 
@@ -199,10 +187,10 @@ def next_deadline(job: JobRecord, settings: Any) -> Deadline | None:
 
 
 def last_start(job: JobRecord, settings: Any) -> float:
-    """Of a job in a reservation: the time after which it could not start and stop within that."""
+    """The time after which a job could not start and stop within its reservation."""
     return float((job.terms.not_after or 0) - settings.start_seconds - settings.stop_seconds)
 
 
 def retry_pause_s(failures: int, settings: Any) -> float:
-    """After some failures in a row, of a start or of a cleanup."""
+    """How long to back off after so many failures in a row, of a start or of a cleanup."""
     return float(min(settings.retry_seconds * 2 ** min(failures - 1, 20), 3600))

@@ -41,7 +41,7 @@ def connect(conf: cfg.ConfigOpts) -> tuple[Database, Logins, Watcher]:
 
 
 def serve(conf: cfg.ConfigOpts, has_started: Callable[[], object] = lambda: None) -> None:
-    """Until SIGTERM or Ctrl-C, which let the cycle that is under way end."""
+    """Run until SIGTERM or Ctrl-C, and then finish the cycle that is under way."""
     from nvlink_sched.queue.engine.context import Context
     from nvlink_sched.queue.engine.loop import Engine
 
@@ -52,10 +52,9 @@ def serve(conf: cfg.ConfigOpts, has_started: Callable[[], object] = lambda: None
     server = _listen(conf, database, logins, watcher) if conf.serve_api else None
     has_started()
     copy = f"{socket.gethostname()[:200]}:{os.getpid()}:{secrets.token_hex(2)}"
+    context = Context(conf.queue, database, logins, copy)
     try:
-        Engine(
-            Context(conf.queue, database, logins, copy), options.policy_settings(conf), watcher
-        ).run(stop)
+        Engine(context, options.policy_settings(conf), watcher).run(stop)
     finally:
         if server:
             server.stop()

@@ -9,8 +9,12 @@ from typing import TYPE_CHECKING, Any
 from urllib import parse
 
 from nvlink_sched import exceptions
-from nvlink_sched.cli.common import arguments, snapshots
+from nvlink_sched.cli.common import snapshots
+from nvlink_sched.cli.common.arguments import DURATION, NAME_LIST, REPEATED
 from nvlink_sched.files import atomic
+from nvlink_sched.files.lists import listed
+from nvlink_sched.fleet import fleet
+from nvlink_sched.model import specs
 from nvlink_sched.operations import signals
 
 if TYPE_CHECKING:
@@ -31,32 +35,24 @@ class Verify(snapshots.GpuLister):
         verify --image ubuntu-cuda --host gpu-01
     """
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
         add("--image", required=True, help="name or id; it needs cloud-init and the GPU driver")
-        several: dict[str, Any] = {"action": "extend", "default": [], "type": arguments.names}
-        add("--flavor", metavar="NAME,...", help="use only these (default: all)", **several)
+        add("--flavor", metavar="NAME,...", help="use only these (default: all)", **NAME_LIST)
         add("--host", help="try each group of this host, instead of each flavor")
-        add("--network", action="append", default=[], help="for an image that waits for one")
+        add("--network", help="for an image that waits for one", **REPEATED)
         add(
             "--timeout",
-            metavar="DURATION",
-            type=arguments.seconds,
             default=1800,
             help="for a server to start, and again for it to report (default: 30m)",
+            **DURATION,
         )
         add("--save-consoles", metavar="DIR", help="keep each server's console log here")
         snapshots.add_options(parser, offline=False)
-        return parser
 
-    def take_action(self, parsed_args: argparse.Namespace) -> Any:
-        from nvlink_sched.files.lists import listed
-        from nvlink_sched.fleet import fleet
-        from nvlink_sched.model import specs
+    def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.operations.verify import results, run, servers
 
-        args = parsed_args
         # cliff would refuse a misspelt --column only after the whole run.
         self._generate_columns_and_selector(args, results.Result._fields)
         if args.save_consoles is not None and not pathlib.Path(args.save_consoles).is_dir():
@@ -74,14 +70,16 @@ class Verify(snapshots.GpuLister):
             )
         host = None if args.host is None else fleet.find_host(snapshot, args.host)
 
-        made = servers.Servers(cloud, snapshot, args.image, args.network, args.timeout)
+        made = servers.VerifyServers(
+            cloud, snapshot, args.image, args.network, timeout_s=args.timeout
+        )
         self.note(f"The servers of this run have the tag {made.tag}.")
         if others := made.of_other_runs():
             self.note(
                 f"Servers of another run exist: {others}. If that run is over, delete those that "
                 f"'openstack server list --tags {servers.TAG}' shows."
             )
-        checks = run.Run(made, self.note, functools.partial(_save, args.save_consoles))
+        checks = run.Verifier(made, self.note, functools.partial(_save, args.save_consoles))
         with signals.interrupting():
             rows = checks.each_group(host, flavors) if host else checks.each_flavor(flavors)
 

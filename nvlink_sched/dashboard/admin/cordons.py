@@ -10,7 +10,7 @@ from django.utils.translation import ngettext_lazy
 from horizon import forms, tables
 
 from nvlink_sched.cloud import cordons
-from nvlink_sched.dashboard import pages, session, widgets
+from nvlink_sched.dashboard import pages, session
 from nvlink_sched.dashboard.admin import snapshots
 from nvlink_sched.fleet import fleet
 from nvlink_sched.operations.maintenance import cordon
@@ -25,17 +25,19 @@ def _address_in(row_id: str) -> str:
     return row_id.partition("-")[2]
 
 
-def _change(request: Any, host_id: str, address: str, cordons_it: bool, reason: str) -> cordon.Step:
+def _change(
+    request: Any, host_id: str, address: str, cordons_it: bool, reason: str
+) -> cordon.CordonStep:
     snapshot = snapshots.current(request)
     host = fleet.find_host(snapshot, host_id, snapshot.hosts)
     (step,) = cordon.plan(snapshot, host, [address], cordons_it, reason=reason)
-    # Also where the snapshot says that it is so already: that may have changed since.
+    # Write even if the snapshot shows nothing to change, since the snapshot may be out of date.
     cordons.write(session.cloud(request), host.id, [step.address], cordons_it, reason)
     return step
 
 
 class Form(pages.Form):
-    reason = forms.CharField(label=_("Reason"), widget=widgets.TextInput)
+    reason = forms.CharField(label=_("Reason"), widget=pages.TextInput)
 
     def prepare(self, request: Any) -> None:
         self.subject = self.initial["address"]

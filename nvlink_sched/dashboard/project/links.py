@@ -17,13 +17,9 @@ class _Point(NamedTuple):
     y: int
 
 
-def gpus(devices: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-    """:param devices: as the middleware gives them."""
-    return [each for each in devices if each["name"].startswith(("gpu", "slice"))]
-
-
 def draw(devices: Sequence[Mapping[str, Any]]) -> str | None:
-    own = gpus(devices)
+    """:param devices: as the middleware gives them."""
+    own = [each for each in devices if each["name"].startswith(("gpu", "slice"))]
     if not own:
         return None
     points = {gpu["name"]: _on_ring(number, len(own)) for number, gpu in enumerate(own)}
@@ -40,6 +36,6 @@ def draw(devices: Sequence[Mapping[str, Any]]) -> str | None:
 
 
 def _on_ring(number: int, count: int) -> _Point:
-    """The first is at the left, so that a pair lies flat."""
+    """The first GPU is at the left, so that a pair is drawn horizontally."""
     angle = 2 * math.pi * number / count
     return _Point(round(-_RADIUS * math.cos(angle)), round(-_RADIUS * math.sin(angle)))

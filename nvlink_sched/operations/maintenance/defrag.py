@@ -1,15 +1,17 @@
 """Find the fewest cold migrations after which a flavor fits.
 
 A move takes one server off one host, so a host that needs n servers gone needs n moves at least.
-The search first tries to move just those, and then asks ``chains`` for a plan that also moves
-other servers to make room for them. Last it looks, with iterative deepening, for any shorter plan.
-On a small fleet that last pass ends, which proves the plan to be the shortest.
+The search first tries to move just those n servers, and then asks ``defrag_chains`` for a plan that
+also moves other servers to make room for them. Last it looks, with iterative deepening, for any
+shorter plan. On a small fleet that last pass ends, which proves the plan to be the shortest.
 """
 
 from __future__ import annotations
 
+import time
 from typing import Hashable, Iterator, Mapping, NamedTuple, Sequence
 
+from nvlink_sched import exceptions
 from nvlink_sched.fleet import freeing
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.moves import (
@@ -20,7 +22,7 @@ from nvlink_sched.fleet.moves import (
     MovePermissions,
     MoveRules,
 )
-from nvlink_sched.fleet.snapshot import Host
+from nvlink_sched.fleet.snapshot import Flavor, Host, Snapshot
 from nvlink_sched.model import fit, holds
 from nvlink_sched.model.demand import Demand
 from nvlink_sched.model.inventory import HostInventory, Occupant
@@ -28,20 +30,23 @@ from nvlink_sched.operations.maintenance import defrag_chains
 
 MAX_MOVES = 8
 MAX_STEPS = 10000
-"""Moves tried in each of the two passes. Small fleets are searched in full within it."""
+"""Moves tried in each of the two passes. Small fleets are searched in full within this limit."""
+
+
+LONGEST_HOLD_S = 7 * 86400
 
 
 class DefragPlan(NamedTuple):
     moves: tuple[Move, ...] | None
     """None where no plan was found."""
     hosts: tuple[str, ...]
-    """Where the flavor then fits."""
+    """The hosts on which the flavor fits after the moves."""
     proven: bool
-    """That no plan is shorter, or that there is none within the limit on moves."""
+    """Whether it is certain that no plan is shorter, or that none is within the limit on moves."""
     devices: Mapping[str, frozenset[str]] = {}
     """What the new servers would get: provider UUIDs, by host id."""
     only_stopped: bool = False
-    """It moves no running server, and so was taken whether or not another is shorter."""
+    """The plan moves no running server, and so was preferred even to a shorter plan."""
 
 
 class _OutOfSteps(Exception):
@@ -56,27 +61,24 @@ def plan(
     max_moves: int = MAX_MOVES,
     permissions: MovePermissions = DEFAULT_PERMISSIONS,
 ) -> DefragPlan:
-    """A plan that moves only stopped servers, or else the one with the fewest moves.
+    """A plan that moves only stopped servers, or else the plan with the fewest moves.
 
-    For several servers it makes room for one after another, which may not be the fewest.
+    Room for several servers is made one server at a time, which may not take the fewest moves.
 
-    What the queue keeps for its first job can be made room on, since that job may be who the room
-    is for. Nothing moves to such a host.
+    Devices that the queue holds for its first job count as usable, since the room may be meant for
+    that job. No server is moved to a host with such a hold.
     """
     if kept := kept_for_a_job(fleet):
         fleet = Fleet(fleet.snapshot.without_holds(lambda hold: hold.kind is holds.Kind.WAITING))
     for name, each in demand.gpus.items():
-        free = (
-            inventory.groups(name).among(inventory.free_gpu_ids)
-            for inventory in fleet.inventories.values()
-        )
+        free = (host.groups(name).among(host.free_gpu_ids) for host in fleet.inventories.values())
         if sum(map(len, free)) < count * each:
             return DefragPlan(None, (), proven=True)  # Moves only gather free GPUs.
     if any(server.status == "SHUTOFF" for server in fleet.snapshot.servers):
         rules = MoveRules(fleet, kept, permissions._replace(running=False))
-        gentle = _plan_in_any_scope(rules, demand, count, zone, max_moves)
-        if gentle.moves:
-            return gentle._replace(proven=False, only_stopped=True)
+        stopped_only = _plan_in_any_scope(rules, demand, count, zone, max_moves)
+        if stopped_only.moves:
+            return stopped_only._replace(proven=False, only_stopped=True)
     best = _plan_in_any_scope(MoveRules(fleet, kept, permissions), demand, count, zone, max_moves)
     return best._replace(proven=False) if kept and best.moves != () else best
 
@@ -84,7 +86,7 @@ def plan(
 def _plan_in_any_scope(
     rules: MoveRules, demand: Demand, count: int, zone: str | None, max_moves: int
 ) -> DefragPlan:
-    """A job in one clique is planned for each clique. Any other has the fleet as its one scope."""
+    """Plan for each clique if the job must share one, and otherwise once for the whole fleet."""
     scopes: dict[str | None, list[Host]] = {}
     for inventory in rules.fleet.open_to(demand):
         if zone in (None, inventory.zone):
@@ -168,10 +170,10 @@ class _Search:
             chained = defrag_chains.Chains(self._rules, start).best(self._demand, self._hosts)
             if chained and (length := len(chained[0].moves) - len(start.moves)) <= longest:
                 found, longest = chained, length - 1
-        roundabout = [
+        indirect = [
             (moves, host) for moves in range(longest + 1) for need, host in direct if need < moves
         ]
-        found = self._first(start, roundabout) or found
+        found = self._first(start, indirect) or found
         if found and len(found[0].moves) - len(start.moves) == direct[0][0]:
             self.complete = True
         return found
@@ -192,7 +194,7 @@ class _Search:
         return freeing.least(inventory, self._demand, self._rules.may_leave)
 
     def _clear(self, state: FleetAfterMoves, target: Host, left: int) -> FleetAfterMoves | None:
-        """The state in which the flavor fits on ``target``, at most ``left`` moves on."""
+        """The state in which the flavor fits on ``target`` after at most ``left`` more moves."""
         need = self._need(self._rules.inventory(state, target))
         if need is None or len(need) > left:
             return None
@@ -215,15 +217,16 @@ class _Search:
         self, state: FleetAfterMoves, target: Host, left: int, spare: bool
     ) -> Iterator[tuple[Host, Occupant]]:
         inventory = self._rules.inventory(state, target)
-        for occupant in sorted(
-            inventory.occupants, key=lambda each: (each.is_running, -len(each.gpus))
-        ):
+        in_order = sorted(inventory.occupants, key=lambda each: (each.is_running, -len(each.gpus)))
+        for occupant in in_order:
             self._step(state)
             if self._rules.may_leave(occupant) and self._rules.has_way_out(state, occupant, target):
                 need = self._need(inventory.without(occupant))
                 if need is not None and len(need) < left:
                     yield target, occupant
-        for other in self._rules.fleet.hosts if spare else ():
+        if not spare:
+            return
+        for other in self._rules.fleet.hosts:
             if other is not target and other.zone == target.zone:
                 occupants = self._rules.inventory(state, other).occupants
                 yield from ((other, each) for each in occupants if self._rules.may_leave(each))
@@ -239,3 +242,16 @@ def _placements(state: FleetAfterMoves) -> Iterator[tuple[str, str, frozenset[st
     for host_id, inventory in state.changed.items():
         moved = (each for each in inventory.occupants if each.id in state.whereabouts)
         yield from ((each.id, host_id, each.gpus) for each in moved)
+
+
+def new_hold(project_id: str, flavor: Flavor, seconds: float) -> holds.Hold:
+    """The hold that keeps the room which a defrag makes for one project's use of a flavor."""
+    if not 0 < seconds <= LONGEST_HOLD_S:
+        raise exceptions.Error("A hold lasts from 1s to 7d. For longer, make a reservation.")
+    key = holds.key_for_flavor(project_id, flavor.id)
+    return holds.Hold(holds.Kind.DEFRAG, key, round(time.time() + seconds))
+
+
+def without_earlier_hold(snapshot: Snapshot, hold: holds.Hold) -> Snapshot:
+    """The snapshot without the devices that an earlier run held for this project and flavor."""
+    return snapshot.without_holds(lambda each: each.key == hold.key)

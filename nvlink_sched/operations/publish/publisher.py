@@ -22,14 +22,9 @@ from nvlink_sched.operations.publish import guest, plan
 class Publisher:
     def __init__(self, cloud: Connection) -> None:
         self._cloud = cloud
-        self._calls = Calls(cloud)
-
-    @property
-    def _nova(self) -> Any:
-        return self._cloud.compute
 
     def custom_traits(self) -> frozenset[str]:
-        listed = self._calls.get("placement", "/traits", name="startswith:CUSTOM_")
+        listed = Calls(self._cloud).get("placement", "/traits", name="startswith:CUSTOM_")
         return frozenset(listed["traits"])
 
     def apply(self, steps: Sequence[plan.Step]) -> Iterator[plan.Step]:
@@ -55,8 +50,8 @@ class Publisher:
     def _check_specs(self, flavor: Flavor) -> None:
         """Nova validates specs before it looks the flavor up, so a made-up id is a dry run.
 
-        It validates from microversion 2.86 on, and the SDK's flavor calls use an earlier one. That
-        is as well, for the validator rejects the address specs that Nova's own driver reads.
+        Nova validates from microversion 2.86 on, and the SDK's flavor calls use an earlier version.
+        That helps: the validator rejects the address specs that Nova's own driver reads.
         """
         known = {k: v for k, v in flavor.extra_specs.items() if k not in guest.ADDRESS_SPECS}
         path = f"/flavors/{uuid.uuid4()}/os-extra_specs"
@@ -70,7 +65,7 @@ class Publisher:
             ) from error
 
     def _trait(self, have: None, want: str) -> None:
-        writes.send(self._cloud, "placement", "PUT", f"/traits/{want}")
+        host_traits.create(self._cloud, [want])
 
     def _host_trait(self, have: plan.HostTrait | None, want: plan.HostTrait | None) -> None:
         if have:
@@ -80,7 +75,7 @@ class Publisher:
 
     def _aggregate(self, have: Aggregate | None, want: Aggregate | None) -> None:
         name = next(filter(None, (have, want))).name
-        nova = self._nova
+        nova: Any = self._cloud.compute
         aggregate = nova.get_aggregate(have.id) if have else nova.create_aggregate(name=name)
         old, new = (set(each.hosts if each else ()) for each in (have, want))
         if want is not None:
@@ -94,7 +89,7 @@ class Publisher:
 
     def _flavor(self, have: Flavor | None, want: Flavor | None) -> None:
         flavor_id = next(filter(None, (have, want))).id
-        nova = self._nova
+        nova: Any = self._cloud.compute
         if want is None:
             nova.delete_flavor(flavor_id)
             return
@@ -113,7 +108,8 @@ class Publisher:
             nova.flavor_add_tenant_access(flavor_id, project)
 
     def _create(self, flavor: Flavor) -> Flavor:
-        self._nova.create_flavor(
+        nova: Any = self._cloud.compute
+        nova.create_flavor(
             id=flavor.id,
             name=flavor.name,
             description=flavor.description,

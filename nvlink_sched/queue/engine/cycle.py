@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import time
-from typing import Mapping
+from typing import Collection, Mapping, NamedTuple
 
 import msgspec
 
+from nvlink_sched.cloud import quotas
+from nvlink_sched.cloud.calls import Calls
+from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model import holds
-from nvlink_sched.queue import lifecycle
-from nvlink_sched.queue.engine import (
-    job_controller,
-    move_tags,
-    project_quotas,
-    slice_assignment,
-    starting,
-    status,
-)
+from nvlink_sched.queue import job_needs, lifecycle
+from nvlink_sched.queue.engine import job_controller, slice_assignment, starting, status
 from nvlink_sched.queue.engine.bookings import Bookings
-from nvlink_sched.queue.engine.context import Context
-from nvlink_sched.queue.engine.hold_writer import Holds
+from nvlink_sched.queue.engine.context import Context, surviving
+from nvlink_sched.queue.engine.hold_writer import Holds, write_move_tags
 from nvlink_sched.queue.engine.readiness import Readiness
 from nvlink_sched.queue.engine.snapshot import QueueSnapshot, waiting_key
 from nvlink_sched.queue.lifecycle import Transition
@@ -36,8 +32,14 @@ from nvlink_sched.queue.store.records import (
 from nvlink_sched.queue.watcher import View
 
 _MOST_RECHECKS = 50
-"""Paused jobs that one cycle checks again."""
+"""The most paused jobs that one cycle checks again."""
 _FREE_EXTENSION_S = 3600
+
+
+class _ProjectQuota(NamedTuple):
+    left: dict[str, int]
+    counts_shelved: bool = True
+    """Whether shelved servers still take their cores and RAM."""
 
 
 class Cycle:
@@ -57,14 +59,14 @@ class Cycle:
         self._view, self._now = view, time.time()
         self._jobs = {job.id: job for job in jobs}
         self._snapshot = QueueSnapshot(view, jobs, context.settings, self._now)
-        self._bookings = Bookings(context, self._snapshot, view.fleet, reservations, self._now)
-        self._quotas: Mapping[str, project_quotas.ProjectQuota] = {}
+        self._bookings = Bookings(context, self._snapshot, view.fleet, reservations, now=self._now)
+        self._quotas: Mapping[str, _ProjectQuota] = {}
         self._without_gpus: set[str] = set()
         """The ids of the jobs for whose flavors no host has GPUs now."""
         self.holds = Holds()
 
     def run(self) -> None:
-        """The jobs' steps that follow a cycle go by what it has written down."""
+        """Decide, and store the decision. The jobs' steps afterwards use only what is stored."""
         jobs = list(self._jobs.values())
         # 1. Keep the promises to reservations.
         self._bookings.keep(jobs)
@@ -74,7 +76,7 @@ class Cycle:
             if job.wants_limit_s is not None:
                 self._extend_waiting(job, job.wants_limit_s)
         self._recheck_paused()
-        self._quotas = project_quotas.read(self._context, self._view.fleet, self._candidates())
+        self._quotas = _read_quotas(self._context, self._view.fleet, self._candidates())
         self._forget_refusals_whose_cause_has_changed()
         # 3. Decide, and take out of the decision each job that turns out unable to start.
         decision = self._decide()
@@ -88,7 +90,7 @@ class Cycle:
                 self._extend_running(job, job.wants_limit_s, decision)
         # 5. Tell the scheduler, and the API's readers.
         self._write_holds(decision)
-        move_tags.write(self._context, self._snapshot, jobs, self._bookings.live)
+        write_move_tags(self._context, self._snapshot, jobs, self._bookings.live)
         outlooks = outlook.of(self._snapshot.state, decision, self._policy.weights)
         unserved = outlook.Outlook(place=None, reason=outlook.Reason.MAINTENANCE, start=None)
         outlooks.update(dict.fromkeys(self._without_gpus, unserved))
@@ -119,9 +121,8 @@ class Cycle:
             if job.progress.pause and not (job.awaits_cleanup or job.has_lost_its_servers)
         ]
         paused.sort(key=lambda job: job.progress.paused_until)
-        self._not_ready(
-            [j for j in paused[:_MOST_RECHECKS] if j.progress.paused_until <= self._now]
-        )
+        due = [job for job in paused[:_MOST_RECHECKS] if job.progress.paused_until <= self._now]
+        self._not_ready(due)
 
     def _not_ready(
         self, jobs: list[JobRecord], chosen: Mapping[str, str] | None = None, afresh: bool = False
@@ -173,7 +174,7 @@ class Cycle:
     def _drop_unready(self, decision: decide.Decision) -> None:
         chosen = {each.job.id: each.need.flavor_id for each in decision.planned_starts}
         chosen.update((each.job.id, each.need.flavor_id) for each in decision.starts)
-        # Victims are not stopped on the word of an old check.
+        # A job that starts or preempts now needs a new check, so that nobody is stopped in vain.
         acting = {each.job.id for each in decision.planned_starts if each.plan.victims}
         acting.update(each.job.id for each in decision.starts)
         unready = self._not_ready([self._jobs[key] for key in acting], chosen, afresh=True)
@@ -204,16 +205,14 @@ class Cycle:
 
     def _choose_victims(self, decision: decide.Decision) -> None:
         preemptors = {each.job.id: each.plan for each in decision.planned_starts if each.preempts}
-        victims = {
-            running_job.id: key for key, plan in preemptors.items() for running_job in plan.victims
-        }
+        victims = {victim.id: key for key, plan in preemptors.items() for victim in plan.victims}
         with self._context.writing() as database:
             for job in self._jobs.values():
                 progress = job.progress
                 before = (progress.has_preempted, progress.preempted_for)
                 progress.has_preempted = job.id in preemptors
-                # A victim whose preemptor has gone, or has found other GPUs, runs on. But one that
-                # has powered off at its notice is still owed its next turn.
+                # A victim whose preemptor has gone, or has found other GPUs, runs on. But a victim
+                # that has powered off at its notice stays preempted, so that it gets another turn.
                 is_undecided = job.phase is Phase.RUNNING and not (
                     progress.preempted_for and progress.off_since
                 )
@@ -223,7 +222,7 @@ class Cycle:
                     rows.JOBS.save(database, job)
 
     def _extend_waiting(self, job: JobRecord, limit_s: float) -> None:
-        """It is ranked anew, for the place that it has was won with its shorter limit."""
+        """Grant the extension, and rank the job anew: it won its place with the shorter limit."""
         job.progress.has_preempted = False
         self._answer_extension(job, limit_s, refusal="")
 
@@ -281,3 +280,24 @@ class Cycle:
             hold = holds.Hold(holds.Kind.WAITING, waiting_key(self._jobs[planned.job.id]))
             self.holds.add(hold, self._snapshot.devices(planned.plan.masks))
         self.holds.write(self._context, snapshot)
+
+
+def _read_quotas(
+    context: Context, fleet: Fleet, jobs: Collection[JobRecord]
+) -> dict[str, _ProjectQuota]:
+    """What is left of the jobs' projects' quotas. A quota that cannot be read is left out."""
+    cloud = context.logins.own
+    unshelving = {job.project_id for job in jobs if job.progress.servers}
+
+    def of(project_id: str) -> _ProjectQuota | None:
+        with surviving(f"The jobs of project {project_id} wait until its quota can be read"):
+            quota = job_needs.quota(cloud, fleet, project_id)
+            if project_id not in unshelving:
+                return _ProjectQuota(quota.left)
+            return _ProjectQuota(
+                quota.left, quotas.counts_shelved_servers(cloud, project_id, quota)
+            )
+        return None
+
+    projects = sorted({job.project_id for job in jobs})
+    return {key: found for key, found in zip(projects, Calls(cloud).each(of, projects)) if found}
