@@ -1,7 +1,7 @@
 """Boots the XML that Nova wrote under real libvirt and QEMU, and reads the guest's sysfs.
 
-``emulated`` makes every change that the XML needs for that; docs/passthrough.md lists them. The guest is
-Debian's kernel with a busybox initramfs, which prints its PCI devices whenever they change.
+``emulated`` makes every change that the XML needs for that; docs/passthrough.md lists them. The
+guest is Debian's kernel with a busybox initramfs, which prints its PCI devices when they change.
 """
 
 import collections

@@ -38,12 +38,6 @@ class Design(NamedTuple):
     notes: list[str]
 
 
-def flavors(
-    snapshot: Snapshot, entries: Sequence[Entry], set_aside: Mapping[str, Sequence[str]]
-) -> list[Flavor]:
-    return make(snapshot, entries, set_aside, {}).flavors
-
-
 def make(
     snapshot: Snapshot,
     entries: Sequence[Entry],

@@ -27,7 +27,9 @@ class TestSlices(base.TestCase):
             sizes = {"VCPU": 112, "MEMORY_MB": 1 << 20, "DISK_GB": 5600}
             stock = {name: snapshot.Inventory(total) for name, total in sizes.items()}
             self.cloud.host(kind.hosts[0], kind, inventories=stock)
-        self.cloud.flavors = tuple(design.flavors(self.cloud.snapshot(), [catalog.Entry()], {}))
+        self.cloud.flavors = tuple(
+            design.make(self.cloud.snapshot(), [catalog.Entry()], {}, {}).flavors
+        )
         self.flavors = {each.name: each for each in self.cloud.flavors}
 
     def run_slices(self, *names):
@@ -53,7 +55,8 @@ class TestSlices(base.TestCase):
 
         entry = catalog.Entry(name="s-{model}-{gpus}", sizes={"vcpus_per_gpu": 3}, gpus=(1,))
         made = {
-            each.name: each.vcpus for each in design.flavors(self.cloud.snapshot(), [entry], {})
+            each.name: each.vcpus
+            for each in design.make(self.cloud.snapshot(), [entry], {}, {}).flavors
         }
         self.assertEqual((3, 1), (made["s-h100-1"], made["s-h100.1g.10gb-1"]))
 
