@@ -10,6 +10,7 @@ from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service
 from nvlink_sched.files.lists import listed
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import GpuSpec
+from nvlink_sched.novaconf import pcialiases
 from nvlink_sched.novaconf.pci_entries import IDS, Entry, rejected_aliases
 
 
@@ -92,13 +93,12 @@ def _needed(service: Service, evidence: Evidence) -> Sequence[GpuSpec]:
 
 
 def _missing(service: Service, evidence: Evidence) -> Iterator[Finding]:
-    if any(alias.fault for alias in service.aliases):
+    if evidence.topology is None or any(alias.fault for alias in service.aliases):
         return
     have = {alias.alias_class for alias in service.aliases}
     for name, gpu in {gpu.placement_class: gpu for gpu in _needed(service, evidence)}.items():
         if name not in have:
-            fields = {"name": gpu.model, "resource_class": name, "traits": traits.MANAGED}
-            line = json.dumps({**fields, "device_type": gpu.device_type})
+            line = json.dumps(pcialiases.new_alias(evidence.topology, gpu))
             problem = f"No alias asks for {name}, the class of the {gpu.model} GPUs."
             yield Finding("alias-missing", service.source, problem, f"In [pci]: alias = {line}")
 

@@ -64,11 +64,11 @@ def entries(
     # The output turns PCI in Placement on, under which Nova rejects aliases that it took before.
     if rejection := next(rejected_aliases(kept), None):
         raise rejection.alias.setting.error(f"{rejection.problem} {rejection.remedy}")
-    new = [_new(topology, device) for name, device in models.items() if name not in taken]
+    new = [new_alias(topology, device) for name, device in models.items() if name not in taken]
     return [*(each.fields for each in kept), *new], unmarked
 
 
-def _new(topology: model.Topology, device: _Device) -> pci_entries.Fields:
+def new_alias(topology: model.Topology, device: _Device) -> pci_entries.Fields:
     return {
         "name": device.model,
         "resource_class": device.placement_class,

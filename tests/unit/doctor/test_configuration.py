@@ -58,7 +58,9 @@ class Aliases(base.TestCase):
         self.edit('"name": "h100"', '"name": "other"', "h1")
         self.finding("alias-differs", "hosts/h1.conf", "missing")
         self.edit("alias = ", "# alias = ", "h1")
-        self.finding("alias-missing", 'alias = {"name": "h100"')
+        remedy = self.finding("alias-missing", 'alias = {"name": "h100"')["remedy"]
+        # It is the line that `config render` wrote, with the ids that keep NICs out of it.
+        self.assertIn(remedy.partition("In [pci]: ")[2], self.controller.splitlines())
 
     def test_twice_and_without_class(self):
         self.controller += pci("alias", name="nic", **IDS) + pci("alias", name=" nic", **IDS)
