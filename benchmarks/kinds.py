@@ -104,9 +104,9 @@ class Bench(bench.Bench):
             one()
             worker = candidate_cache.of_worker(self.ours.host_manager)
             (answer,) = worker._kept.values()
-            worker.amend(answer)
+            worker.bring_up_to_date(answer)
             demand = next(iter(answer.hosts.values())).demand
-            for hint in answer.hints(demand)[:32]:
+            for hint in answer.estimates(demand)[:32]:
                 name = self.fleet.names.get(hint.root, self.fleet.template)
                 service = objects.Service.get_by_compute_host(self.ctxt, name)
                 service.forced_down = True

@@ -223,7 +223,7 @@ class Scheduler(Counted, base.TestCase):
         with contextlib.ExitStack() as my_turn:
             with Stall(host_manager.HostManager, "get_weighed_hosts") as stall:
                 slow = stall.run(lambda: self.select(spec))
-                ((model, line),) = claim_lock._lines.items()
+                ((model, line),) = claim_lock._locks.items()
                 my_turn.enter_context(claim_lock.held(model))
                 line._patience = 3600
             while slow.is_alive() and not line._waiting:

@@ -30,7 +30,7 @@ class Turns(testtools.TestCase):
         self.assertFalse(thread.is_alive())
 
     def until_waiting(self, count):
-        while len(claim_lock._lines[self.model]._waiting) < count:
+        while len(claim_lock._locks[self.model]._waiting) < count:
             time.sleep(0.001)
 
     def test_requests_go_in_the_order_of_arrival(self):
@@ -59,7 +59,7 @@ class Turns(testtools.TestCase):
         inside = threading.Event()
 
         def passer():
-            claim_lock._lines[self.model]._patience = 600
+            claim_lock._locks[self.model]._patience = 600
             inside.set()
             self.until_waiting(1)
             self.events.append("passer")
