@@ -24,3 +24,7 @@ class InputError(Error):
         self.problem = problem
         where = self.source if line is None else f"{self.source}:{line}"
         super().__init__(f"{where}: {problem}")
+
+    @classmethod
+    def unreadable(cls, source: object, error: OSError) -> InputError:
+        return cls(source, None, f"cannot read: {error.strerror}.")

@@ -89,7 +89,7 @@ def _text(path: str) -> str:
         problem = "no hook here. Run `nvlink-sched fabric install`, or name it with --hook."
         raise exceptions.InputError(path, None, problem) from None
     except OSError as error:
-        raise exceptions.InputError(path, None, f"cannot read: {error.strerror}.") from error
+        raise exceptions.InputError.unreadable(path, error) from error
     if _MARK not in text.splitlines():
         problem = "is not the hook of nvlink-sched, and is left alone. Name another --hook."
         raise exceptions.InputError(path, None, problem)

@@ -51,7 +51,7 @@ def read(folder: str) -> dict[int, Claim]:
     except FileNotFoundError:
         return {}
     except OSError as error:
-        raise exceptions.InputError(path, None, f"cannot read: {error.strerror}.") from error
+        raise exceptions.InputError.unreadable(path, error) from error
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise Damaged(f"{path}: is damaged. Run `nvlink-sched fabric sync --apply`.") from error
 

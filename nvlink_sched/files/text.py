@@ -24,7 +24,7 @@ def read(path: str | os.PathLike[str], max_bytes: int = MAX_BYTES) -> str:
             with open(path, "rb") as stream:
                 data = stream.read(max_bytes + 1)
     except OSError as error:
-        raise exceptions.InputError(path, None, f"cannot read: {error.strerror}.") from error
+        raise exceptions.InputError.unreadable(path, error) from error
     if len(data) > max_bytes:
         raise exceptions.InputError(
             path, None, f"larger than the limit of {max_bytes >> 10} KiB. Is it the right file?"

@@ -256,19 +256,17 @@ class _Request:
     def _log_placed(self, selections: Selections) -> None:
         names = {first.compute_node_uuid: first.service_host for first, *_ in _listed(selections)}
         for granted in self._attempts[-1].claims.granted:
-            lost = (
-                ", ".join(f"{count} of {size}" for size, count in granted.choice.groups_lost)
-                or "none"
-            )
+            lost = ", ".join(f"{count} of {size}" for size, count in granted.choice.groups_lost)
             LOG.info(
                 "Placed server %s of request %s on %s with %s; free groups lost: %s; "
                 "attempt %d, claim %d.",
-                *(
-                    granted.server,
-                    self._request_id,
-                    names.get(granted.host.root, granted.host.root),
-                ),
-                *(granted.devices, lost, len(self._attempts), granted.tries),
+                granted.server,
+                self._request_id,
+                names.get(granted.host.root, granted.host.root),
+                granted.devices,
+                lost or "none",
+                len(self._attempts),
+                granted.tries,
             )
 
 

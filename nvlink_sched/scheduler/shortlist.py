@@ -187,10 +187,8 @@ class Shortlist:
         for estimate in self._withheld:
             if missing <= 0 or one_host:
                 break
-            count, missing = (
-                count + 1,
-                missing - server_groups.allowed(self._spec, estimate.servers),
-            )
+            count += 1
+            missing -= server_groups.allowed(self._spec, estimate.servers)
         return max(count, self._next_step())
 
     def _take(self, count: int, in_cells: Collection[str] | None = None) -> list[HostState]:

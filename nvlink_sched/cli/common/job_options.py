@@ -114,7 +114,7 @@ def _user_data(path: str) -> bytes:
         with open(path, "rb") as stream:
             data = stream.read(_MAX_USER_DATA + 1)
     except OSError as error:
-        raise exceptions.InputError(path, None, f"cannot read: {error.strerror}.") from error
+        raise exceptions.InputError.unreadable(path, error) from error
     if len(data) > _MAX_USER_DATA:
         raise exceptions.InputError(
             path, None, f"Nova takes at most {_MAX_USER_DATA} bytes of user data. Compress it."

@@ -190,7 +190,7 @@ def _nodes(host: Host, known: processors.Processors | None, cpu_class: str) -> _
 
 
 def _even_span(draft: FlavorDraft, nodes: _Nodes) -> int:
-    """The number of nodes that every group of the offer's size lies on in equal parts, or 0."""
+    """The number of nodes that every group of the draft's size lies on in equal parts, or 0."""
     if nodes.number == 1:
         return 1
     node_of = _gpu_nodes(nodes.host)

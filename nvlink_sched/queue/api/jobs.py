@@ -251,12 +251,14 @@ def resume(call: Call, body: schema.Resumption, key: str) -> schema.Job:
         _check_resumable(call.visible(connection, rows.JOBS, "job", key))
         _check_trust_is_unused(connection, body.trust_id)
         _check_room_for_one_more(call, connection)
-        request = {
-            "resume_trust_id": body.trust_id,
-            "wants_limit_s": limit_s,
-            "wants_cancel": False,
-        }
-        rows.JOBS.change(connection, job.id, is_open=True, **request)
+        rows.JOBS.change(
+            connection,
+            job.id,
+            is_open=True,
+            resume_trust_id=body.trust_id,
+            wants_limit_s=limit_s,
+            wants_cancel=False,
+        )
     return _shown(call, key)
 
 

@@ -52,7 +52,7 @@ class _FairLock:
             return 0
         return max(0, self._alive_at + self._patience - time.monotonic())
 
-    def apply_updates(self, ticket: object) -> None:
+    def keep_alive(self, ticket: object) -> None:
         if self._holder is ticket:
             self._alive_at = time.monotonic()
 
@@ -86,7 +86,7 @@ def keep_alive() -> None:
     """Say that this request has not stalled."""
     if mine := _mine.get():
         lock, ticket = mine
-        lock.apply_updates(ticket)
+        lock.keep_alive(ticket)
 
 
 def reacquire() -> None:

@@ -61,7 +61,7 @@ def _entries(folder: str) -> list[str]:
     try:
         listed = sorted(os.listdir(folder))
     except OSError as error:
-        raise exceptions.InputError(folder, None, f"cannot read: {error.strerror}.") from error
+        raise exceptions.InputError.unreadable(folder, error) from error
     return [os.path.join(folder, name) for name in listed if not name.startswith((".", "__"))]
 
 
