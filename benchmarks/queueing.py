@@ -16,12 +16,13 @@ import msgspec
 
 from benchmarks import timing
 from nvlink_sched.queue import conf, watcher
+from nvlink_sched.queue.engine.run_history import RunHistory
 from nvlink_sched.queue.engine.snapshot import QueueSnapshot
-from nvlink_sched.queue.policy import decide, order, outlook
-from nvlink_sched.queue.simulate import policies, replay, summary
+from nvlink_sched.queue.policy import decide, outlook
+from nvlink_sched.queue.policy.settings import Project, Weights
+from nvlink_sched.queue.simulate import replay, summary
 from nvlink_sched.queue.store import records, rows
 from nvlink_sched.queue.store.database import Database
-from nvlink_sched.topology import examples
 from tests.unit.fleet import fleets
 from tests.unit.queue import clusters
 from tests.unit.queue.clusters import NOW
@@ -54,11 +55,11 @@ def jobs_of(snapshot, waiting, preemptible):
     ]
 
 
-def decision(snapshot, jobs, settings):
-    queue = QueueSnapshot(watcher.View(snapshot, (), 0), jobs, settings, NOW)
+def decision(snapshot, jobs, settings, history):
+    queue = QueueSnapshot(watcher.View(snapshot, (), 0), jobs, settings, NOW, history)
     waiting = [queue.waiting(job) for job in jobs if job.phase in records.IN_LINE]
-    made = decide.decide(queue.state, waiting, {f"p{n}": n for n in range(50)}, {})
-    told = outlook.of(queue.state, made, order.Weights())
+    made = decide.decide(queue.state, waiting, {f"p{n}": Project(usage=n) for n in range(50)})
+    told = outlook.of(queue.state, made, Weights())
     victims = sum(len(each.plan.victims) for each in made.planned_starts)
     return f"{len(made.starts)} start, {len(told)} wait, {victims} are preempted"
 
@@ -77,7 +78,9 @@ def time_decisions(hosts, waiting, repeats):
             fleets.scatter(cloud.host(f"h{number}"), f"h{number}", rng, load)
         snapshot = cloud.snapshot()
         jobs = jobs_of(snapshot, waiting, preemptible)
-        call = functools.partial(decision, snapshot, jobs, settings.queue)
+        history = RunHistory(settings.queue)
+        history.follow(jobs)
+        call = functools.partial(decision, snapshot, jobs, settings.queue, history)
         report(f"{hosts} hosts, {label}", call, repeats)
 
     with tempfile.TemporaryDirectory() as folder:
@@ -104,12 +107,18 @@ def time_decisions(hosts, waiting, repeats):
 
 
 def follow_shares(hosts=8, days=14):
-    cluster = replay.Cluster(examples.hgx().kinds[0], hosts)
+    cluster = clusters.hgx(hosts)
     entries = clusters.saturating("ab", cluster.gpus, days, seed=1)
+    without_limits = [each._replace(limit=None) for each in entries]
     for share in (1, 2, 3, 9):
-        result = replay.Replay(cluster, policies.queue, {"a": share}).run(entries)
-        had = summary.by_team("queue", result)[0].contended_percent
-        print(f"Shares {share}:1. Owed {share / (share + 1):.1%}, had {had}%.", flush=True)
+        teams = {"a": Project(weight=share)}
+        results = (
+            replay.Replay(cluster, decide.decide, teams).run(each)
+            for each in (entries, without_limits)
+        )
+        had, unlimited = (summary.by_team("", each)[0].contended_percent for each in results)
+        owed = f"Shares {share}:1. Owed {share / (share + 1):.1%}"
+        print(f"{owed}, had {had}%, and {unlimited}% without time limits.", flush=True)
 
 
 def main():

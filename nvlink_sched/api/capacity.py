@@ -53,8 +53,8 @@ class GpuRequest(NamedTuple):
     demand: Demand
     member_of: tuple[str, ...]
     """The aggregates that the server may go to, as values of Placement's parameter of that name."""
-    hold_key: str | None = None
-    """The server may take the devices that are held under this key."""
+    hold_keys: frozenset[str] = frozenset()
+    """The server may take the devices that are held under these keys."""
 
 
 def gpu_request(
@@ -101,7 +101,8 @@ def gpu_request(
         # Nova counts the aliases' traits too.
         spec.image.properties.traits_required = [*of_image, *demand.alias_traits]
     member_of = _member_of(context, spec, isolate=record is not None)
-    return GpuRequest(demand, member_of, holds.key_for_flavor(context.project_id, flavor.flavorid))
+    keys = holds.keys_without_hint(context.project_id, flavor.flavorid, demand.queue_only)
+    return GpuRequest(demand, member_of, keys)
 
 
 def _of_the_host(resources: Mapping[str, int], flavor: Flavor) -> dict[str, int]:
@@ -172,9 +173,9 @@ class PlacementReader:
             answer = survey.hosts(self.get, gpus, wanted.member_of, only)
             found = summaries.inventories(answer, classes, time.time(), self.tree, self.get)
             self._inventories[key] = list(found.values())
-        if wanted.hold_key is None:
+        if not wanted.hold_keys:
             return self._inventories[key]
-        return [each.opened([wanted.hold_key]) for each in self._inventories[key]]
+        return [each.opened(wanted.hold_keys) for each in self._inventories[key]]
 
     def checked_inventories(self, wanted: GpuRequest) -> list[HostInventory]:
         """As ``inventories``, with the hosts marked that are down or too small."""
@@ -236,11 +237,11 @@ class FleetRead:
         self._hold_keys = {key for each in inventories for key in each.hold_by_key}
 
     def has_hold_for(self, wanted: GpuRequest) -> bool:
-        return wanted.hold_key in self._hold_keys
+        return not wanted.hold_keys.isdisjoint(self._hold_keys)
 
     def _shared_form(self, wanted: GpuRequest) -> GpuRequest:
         """Projects for which nothing is held get the same answers."""
-        return wanted if self.has_hold_for(wanted) else wanted._replace(hold_key=None)
+        return wanted if self.has_hold_for(wanted) else wanted._replace(hold_keys=frozenset())
 
     def _once(self, key: Hashable, work: Callable[[], T]) -> T:
         return cast(T, self._worked_out.get(key, work, lambda _read: True).value)

@@ -40,6 +40,7 @@ class Kind(enum.Enum):
     """For the first job in the queue."""
     STARTING = "starting"
     RESERVATION = "reservation"
+    """For a reservation, or for a project's guaranteed GPUs."""
     DEFRAG = "defrag"
     """The only kind that is not the queue's."""
 
@@ -89,6 +90,17 @@ def key_for_hint(project_id: str, hint: str) -> str:
 def key_for_flavor(project_id: str, flavor_id: str) -> str:
     """Opens a hold to all of the project's requests for a flavor."""
     return _digest(f"{project_id} flavor {flavor_id}", 24)
+
+
+def key_for_project(project_id: str) -> str:
+    """Opens a hold to all of the project's requests, except those for a queue-only flavor."""
+    return _digest(f"{project_id} guarantee", 24)
+
+
+def keys_without_hint(project_id: str, flavor_id: str, is_queue_only: bool) -> frozenset[str]:
+    """The keys that a request has whatever its hints."""
+    of_project = () if is_queue_only else (key_for_project(project_id),)
+    return frozenset((key_for_flavor(project_id, flavor_id), *of_project))
 
 
 def closed_key(owner_id: str) -> str:

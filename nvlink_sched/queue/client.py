@@ -182,6 +182,9 @@ class Client:
         request = schema.Cancellation(delete_servers)
         return self.call("POST", f"/jobs/{job_id}/cancel", schema.Job, request)
 
+    def change(self, job_id: str, change: schema.JobChange) -> schema.Job:
+        return self.call("PATCH", f"/jobs/{job_id}", schema.Job, change)
+
     def extend(self, job_id: str, by_s: float) -> schema.Job:
         """Ask for more time. The next decision answers, and clears ``pending_time_limit_s``."""
         return self.call("POST", f"/jobs/{job_id}/extend", schema.Job, schema.Extension(by_s))
@@ -207,11 +210,11 @@ class Client:
                 return
             query["marker"] = page.next
 
-    def job(self, key: str) -> schema.Job:
+    def job(self, key: str, **query: str) -> schema.Job:
         """By id or name."""
         if _UUID.fullmatch(key):
             return self.call("GET", f"/jobs/{key}", schema.Job)
-        return _the_one("job", key, list(self.jobs(name=key, all="true")))
+        return _the_one("job", key, list(self.jobs(name=key, all="true", **query)))
 
     def reservation(self, key: str) -> schema.Reservation:
         if _UUID.fullmatch(key):

@@ -7,12 +7,12 @@ from typing import Any, Sequence
 from keystoneauth1 import loading
 from oslo_config import cfg, types
 
-from nvlink_sched.queue.policy import decide, order, usage
+from nvlink_sched.queue.policy import fair_share, settings
 
 PROJECT = "nvlink-queue"
 LOGIN = "service_auth"
 _DAY = 86400
-_RULES = decide.PolicySettings()
+_RULES = settings.PolicySettings()
 
 _API: list[cfg.Opt] = [
     cfg.HostAddressOpt("bind_host", default="127.0.0.1", help="Where the API listens."),
@@ -37,7 +37,9 @@ _QUEUE: list[cfg.Opt] = [
     _seconds("interval_seconds", 10, "The pause between two decisions.", 0.1),
     _seconds("lease_seconds", 60, "How long the deciding copy may be silent.", 1),
     _seconds("notice_seconds", 120, "From a server's notice until it is shut down."),
-    _seconds("start_seconds", 120, "What plans allow for a job's servers to become active."),
+    _seconds(
+        "start_seconds", _RULES.start_s, "What plans allow for a job's servers to become active."
+    ),
     _seconds("stop_seconds", 120, "What plans allow for servers to be shut down and shelved."),
     _seconds(
         "upload_seconds",
@@ -64,8 +66,14 @@ _QUEUE: list[cfg.Opt] = [
     _seconds(
         "open_hold_seconds",
         _RULES.open_hold_s,
-        "How long GPUs are held for jobs whose start is not known to be within a day. Then such "
-        "holds are lifted for three times as long.",
+        "How long holds may keep all GPUs of a model idle. Then they rest for three times as long. "
+        "Holds that keep a quarter of the GPUs idle, or less, never rest.",
+    ),
+    _seconds(
+        "overdue_seconds",
+        _RULES.overdue_s,
+        "A project's oldest job goes first in its class after this long for each project that "
+        "waits.",
     ),
     _seconds("min_run_seconds", _RULES.min_run_s, "How long a job runs before any preemption."),
     _seconds(
@@ -106,12 +114,16 @@ _QUEUE: list[cfg.Opt] = [
         "shares",
         type=types.Dict(types.Float(min=0.001)),
         default={},
-        help="Each project's share, as ID:NUMBER,ID:NUMBER. A project that is not listed has 1.",
+        help="Each project's weight, as ID:NUMBER,ID:NUMBER, until `share set` gives it one. A "
+        "project that is not listed has 1.",
     ),
-    _seconds("half_life_seconds", usage.HALF_LIFE_S, "When past usage counts half.", 1),
+    _seconds("half_life_seconds", fair_share.HALF_LIFE_S, "When past usage counts half.", 1),
     _weight("size_weight", _RULES.weights.size, 4, "Urgency grows with GPUs to this power."),
     _weight(
-        "brevity_weight", _RULES.weights.brevity, 4, "Urgency falls with time limit to this power."
+        "brevity_weight",
+        _RULES.weights.brevity,
+        4,
+        "Urgency falls with expected length to this power.",
     ),
     _weight(
         "fair_share_weight",
@@ -156,12 +168,14 @@ def load(argv: Sequence[str], conf: cfg.ConfigOpts | None = None) -> cfg.ConfigO
     return conf
 
 
-def policy_settings(conf: cfg.ConfigOpts) -> decide.PolicySettings:
+def policy_settings(conf: cfg.ConfigOpts) -> settings.PolicySettings:
     own = conf.queue
-    weights = order.Weights(own.size_weight, own.brevity_weight, own.fair_share_weight)
-    return decide.PolicySettings(
+    weights = settings.Weights(own.size_weight, own.brevity_weight, own.fair_share_weight)
+    return settings.PolicySettings(
         weights=weights,
+        start_s=own.start_seconds,
         min_run_s=own.min_run_seconds,
         preemption_s=own.notice_seconds + own.stop_seconds,
         open_hold_s=own.open_hold_seconds,
+        overdue_s=own.overdue_seconds,
     )

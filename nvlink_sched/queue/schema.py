@@ -80,7 +80,8 @@ class NewJob(msgspec.Struct, forbid_unknown_fields=True):
 class Job(msgspec.Struct):
     """cleanup is set while servers that it has stopped are still to be shelved or deleted.
 
-    kept_servers have run, and the job does not go on with them.
+    kept_servers have run, and the job does not go on with them. estimated_start is no promise.
+    ran_s is how long the job had run when it last stopped.
     """
 
     id: str
@@ -111,6 +112,8 @@ class Job(msgspec.Struct):
     preemptions: int
     cleanup: Optional[Literal["pending", "failing"]] = None
     kept_servers: List[str] = []
+    held: bool = False
+    ran_s: float = 0
 
 
 class Jobs(msgspec.Struct):
@@ -118,6 +121,13 @@ class Jobs(msgspec.Struct):
 
     jobs: List[Job]
     next: Optional[str] = None
+
+
+class JobChange(msgspec.Struct, forbid_unknown_fields=True):
+    """What is not named stays as it is."""
+
+    held: Optional[bool] = None
+    priority: Optional[Priority] = None
 
 
 class Cancellation(msgspec.Struct, forbid_unknown_fields=True):
@@ -147,17 +157,27 @@ class Purged(msgspec.Struct):
 
 
 class ShareChange(msgspec.Struct, forbid_unknown_fields=True):
-    """GPUs by model. Models that are not named stay as they are."""
+    """GPUs are by model, and what is not named stays as it is.
 
-    booking_allowance: Dict[Name, Gpus]
+    0 takes a guarantee or an allowance away. user_caps is by user id, and null lifts a cap.
+    """
+
+    weight: Optional[Annotated[float, msgspec.Meta(ge=0.001, le=1_000_000)]] = None
+    guaranteed: Dict[Name, Gpus] = {}
+    booking_allowance: Dict[Name, Gpus] = {}
+    user_caps: Dict[Name, Dict[Name, Optional[Gpus]]] = {}
 
 
 class Share(msgspec.Struct):
-    """GPUs by model: what a project's reservations may add up to, and what they do."""
+    """GPUs are by model. booked is what the project's reservations add up to."""
 
     project_id: str
+    weight: float
+    guaranteed: Dict[str, int]
+    in_use: Dict[str, int]
     booking_allowance: Dict[str, int]
     booked: Dict[str, int]
+    user_caps: Dict[str, Dict[str, int]]
 
 
 class Shares(msgspec.Struct):

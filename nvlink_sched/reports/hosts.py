@@ -14,7 +14,7 @@ from nvlink_sched.reports import picture
 _HOLDERS = {
     Kind.WAITING: "a waiting job",
     Kind.STARTING: "a starting job",
-    Kind.RESERVATION: "a reservation",
+    Kind.RESERVATION: "a reservation or a guarantee",
     Kind.DEFRAG: "a project, by defrag,",
 }
 

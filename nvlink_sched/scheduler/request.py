@@ -103,11 +103,12 @@ class _Request:
 
     def settle(self) -> Selections:
         outcome = self._try_its_hold_first()
-        # Looking for this hold only now keeps it from costing other requests their shared reads.
-        key, access = hold_access.flavor_key(self._spec), self._placement.access
-        is_closed = not isinstance(outcome, retry.Placed) and key not in access.keys
-        if is_closed and self._attempts[-1].source.shows_hold(key):
-            self._placement.access = access._replace(keys=access.keys | {key})
+        # Looking for these holds only now lets other requests keep their shared reads.
+        access = self._placement.access
+        keys = hold_access.keys_without_hint(self._spec) - access.keys
+        is_refused = not isinstance(outcome, retry.Placed)
+        if is_refused and any(map(self._attempts[-1].source.shows_hold, keys)):
+            self._placement.access = access._replace(keys=access.keys | keys)
             outcome = self._try()
         if isinstance(outcome, retry.Placed):
             self._log_placed(outcome.selections)

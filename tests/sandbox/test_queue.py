@@ -4,6 +4,7 @@ from tests.sandbox.queueing import (
     admitting,
     booking,
     giving_back,
+    granting,
     keeping,
     recovering,
     sharing,
@@ -26,6 +27,10 @@ class TestNothingIsLost(keeping.Keeping, steps.Steps, base.SandboxTestCase):
 
 
 class TestGpusComeBack(recovering.Recovering, steps.Steps, base.SandboxTestCase):
+    options = steps.with_queue(examples.hgx(), steps.IMPATIENT)
+
+
+class TestShares(granting.Granting, steps.Steps, base.SandboxTestCase):
     options = steps.with_queue(examples.hgx(), steps.IMPATIENT)
 
 

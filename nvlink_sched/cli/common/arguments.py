@@ -37,6 +37,13 @@ def count(text: str) -> int:
     return int(text)
 
 
+def number(text: str) -> float:
+    """A number above 0, such as ``3`` or ``0.5``."""
+    if not re.fullmatch(_NUMBER, text.strip()) or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0, such as 3 or 0.5")
+    return float(text)
+
+
 def counts(text: str) -> list[int]:
     return [count(item) for item in names(text)]
 

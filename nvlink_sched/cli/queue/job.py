@@ -140,7 +140,7 @@ class _OfNamedJob(_OfOneJob):
 class Show(_OfNamedJob):
     """Show a job. One that waits has a place, a reason and an estimated start.
 
-    There is no estimate while a server without a time limit is in the way.
+    The estimate comes from time limits and earlier run times, and is no promise.
     """
 
     example = "job show train"
@@ -256,7 +256,7 @@ class Resume(_OfNamedJob):
 class Extend(_OfNamedJob):
     """Raise a job's time limit.
 
-    Exits 1 if its GPUs are promised to a waiting job or a reservation by then.
+    Exits 1 if its GPUs are promised to someone else by then.
     """
 
     example = "job extend train --by 2h"

@@ -1,21 +1,15 @@
-"""``queue show``, ``release`` and ``simulate``."""
+"""``queue show``, ``purge`` and ``release``; ``job hold``, ``release`` and ``prioritize``."""
 
 from __future__ import annotations
 
 import argparse
-import re
 from typing import Any
 
-from nvlink_sched import exceptions
 from nvlink_sched.cli import base
-from nvlink_sched.cli.common import arguments, queue_commands
-from nvlink_sched.cli.common.arguments import COUNT, DURATION, REPEATED
+from nvlink_sched.cli.common import queue_commands
+from nvlink_sched.cli.common.arguments import DURATION
 from nvlink_sched.model.holds import Hold, Kind
-from nvlink_sched.topology import examples
-from nvlink_sched.topology import file as topology_file
 
-_POLICIES = ("retry", "fifo", "fifo-backfill", "queue")
-_MOST_HOSTS = 10_000
 _SHOWN = (
     *("place", "id", "name", "project", "state", "flavor", "count", "gpus", "priority"),
     *("reason", "submitted_at", "estimated_start", "stops_at", "fair_share", "kept_hosts"),
@@ -130,85 +124,46 @@ class Release(base.Lister):
         return ("host", "held_for", "devices"), rows
 
 
-def _factors(text: str) -> tuple[float, float] | None:
-    if text == "none":
-        return None
-    match = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,3})?)-([0-9]{1,3}(?:\.[0-9]{1,3})?)", text)
-    if not match or not 1 <= float(match[1]) <= float(match[2]):
-        raise argparse.ArgumentTypeError(f"{text!r} is not none, or a range from 1 such as 1-3")
-    return float(match[1]), float(match[2])
-
-
-def _share(text: str) -> tuple[str, float]:
-    team, number = arguments.pair(text)
-    return team, arguments.count(number)
-
-
-class Simulate(base.Lister):
-    """Replay a trace through the queue's policy, and through simpler ones.
-
-    TRACE is CSV with the columns arrival_s, duration_s and gpus, and optionally team
-    and limit_s. A server takes two minutes to boot. A job gets the smallest group
-    that is enough, or several of the largest. It needs no cloud.
-    """
-
-    audience = base.Audience.NO_CLOUD
-    example = """
-        queue simulate jobs.csv --hosts 96
-        queue simulate jobs.csv --hosts 80 --limits none --policy retry,queue
-        queue simulate jobs.csv --hosts 16 --share vision=3 --by team
-    """
-
+class _ChangeJob(base.ShowOne):
     def add_options(self, parser: argparse.ArgumentParser) -> None:
-        add = parser.add_argument
-        add("trace", metavar="TRACE")
-        add("--hosts", required=True, help="all of one kind", **COUNT)
-        add("--topology", metavar="FILE", help="its first kind is that one (default: HGX H100)")
-        add(
-            "--policy",
-            metavar="NAME,...",
-            type=arguments.names,
-            default=_POLICIES,
-            help=f"of {', '.join(_POLICIES)} (default: all)",
-        )
-        add(
-            "--limits",
-            metavar="LOW-HIGH",
-            type=_factors,
-            default=(1, 3),
-            help="a job without limit_s gets this many times its length, or none (default: 1-3)",
-        )
-        add("--seed", type=arguments.whole, default=1, help="for those limits (default: 1)")
-        add("--share", metavar="TEAM=N", type=_share, help="default: 1", **REPEATED)
-        add("--by", choices=("policy", "team"), default="policy", help="a row for each")
+        parser.add_argument("job", metavar="JOB", help="its id, or its name in any project")
+
+    def change(self, args: argparse.Namespace, **fields: Any) -> Any:
+        from nvlink_sched.queue import schema
+
+        queue = queue_commands.client(self)
+        job = queue.job(args.job, all_projects="true")
+        return queue_commands.shown(queue.change(job.id, schema.JobChange(**fields)))
+
+
+class HoldJob(_ChangeJob):
+    """Keep a waiting job from starting until `job release`. Exits 1 if it does not wait."""
+
+    example = "job hold train"
 
     def take_action(self, args: argparse.Namespace) -> Any:
-        from nvlink_sched.queue.simulate import policies, replay, summary, trace
+        return self.change(args, held=True)
 
-        if unknown := set(args.policy) - set(_POLICIES):
-            raise exceptions.Error(
-                f"There is no policy {min(unknown)}. Use {', '.join(_POLICIES)}."
-            )
-        if args.hosts > _MOST_HOSTS:
-            raise exceptions.Error(f"--hosts can be {_MOST_HOSTS} at most.")
-        topology = topology_file.load(args.topology) if args.topology else examples.hgx()
-        cluster = replay.Cluster(topology.kinds[0], args.hosts)
-        entries = trace.load(args.trace)
-        if unknown_teams := dict(args.share).keys() - {each.team for each in entries}:
-            raise exceptions.Error(f"--share: the trace has no team {min(unknown_teams)}.")
-        possible = [each for each in entries if cluster.need(each.gpus)]
-        if not possible:
-            raise exceptions.DoesNotFit(f"No job of the trace fits {args.hosts} hosts.")
-        if len(possible) < len(entries):
-            self.note(f"Left out, as too large for the fleet: {len(entries) - len(possible)} jobs.")
-        if args.limits:
-            possible = replay.with_limits(possible, args.limits, args.seed)
 
-        rows: list[Any] = []
-        for name in args.policy:
-            result = replay.Replay(cluster, policies.BY_NAME[name], dict(args.share)).run(possible)
-            if args.by == "team":
-                rows += summary.by_team(name, result)
-            else:
-                rows.append(summary.of(name, result))
-        return (summary.TeamRow if args.by == "team" else summary.PolicyRow)._fields, rows
+class ReleaseJob(_ChangeJob):
+    """Let a held job go on waiting for its turn. It keeps its age."""
+
+    example = "job release train"
+
+    def take_action(self, args: argparse.Namespace) -> Any:
+        return self.change(args, held=False)
+
+
+class PrioritizeJob(_ChangeJob):
+    """Move a waiting job to another class. Exits 1 if it does not wait."""
+
+    example = "job prioritize train --priority high"
+
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
+        parser.add_argument(
+            "--priority", choices=("low", "normal", "high"), required=True, help="its new class"
+        )
+
+    def take_action(self, args: argparse.Namespace) -> Any:
+        return self.change(args, priority=args.priority)

@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any, Iterable, Mapping
+import contextlib
+from typing import TYPE_CHECKING, Any, Iterable
 
+from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments
+from nvlink_sched.cli.common.arguments import REPEATED
 from nvlink_sched.cloud import projects
 
 if TYPE_CHECKING:
+    from openstack.connection import Connection
+
     from nvlink_sched.queue import schema
 
-_COLUMNS = ("project_id", "project", "model", "booking_allowance", "booked")
+_COLUMNS = (
+    *("project_id", "project", "weight", "model", "guaranteed", "in_use"),
+    *("booking_allowance", "booked", "user_caps"),
+)
 
 
 def _gpus_of_model(text: str) -> tuple[str, int]:
@@ -20,63 +28,130 @@ def _gpus_of_model(text: str) -> tuple[str, int]:
     return model, arguments.whole(amount)
 
 
-def _rows(shares: Iterable[schema.Share], names: Mapping[str, str]) -> list[tuple[object, ...]]:
-    return [
-        (
-            share.project_id,
-            names.get(share.project_id, ""),
-            model,
-            share.booking_allowance.get(model, 0),
-            share.booked.get(model, 0),
-        )
-        for share in shares
-        for model in sorted({*share.booking_allowance, *share.booked})
-    ]
+def _cap(text: str) -> tuple[str, int | None]:
+    model, amount = arguments.pair(text.lower())
+    return model, None if amount == "none" else arguments.whole(amount)
+
+
+def _table(cloud: Connection, shares: Iterable[schema.Share]) -> base.Table:
+    """A row for each model of each project."""
+    from nvlink_sched.cloud import read_nova
+
+    names, rows = read_nova.project_names(cloud), []
+    for share in shares:
+        caps = {_user_name(cloud, user_id): own for user_id, own in share.user_caps.items()}
+        models = {*share.guaranteed, *share.booking_allowance, *share.booked}.union(*caps.values())
+        for model in sorted(models) or [""]:
+            rows.append(
+                (
+                    share.project_id,
+                    names.get(share.project_id, ""),
+                    share.weight,
+                    model,
+                    share.guaranteed.get(model, 0),
+                    share.in_use.get(model, 0) if model else sum(share.in_use.values()),
+                    share.booking_allowance.get(model, 0),
+                    share.booked.get(model, 0),
+                    [f"{user}={own[model]}" for user, own in sorted(caps.items()) if model in own],
+                )
+            )
+    return _COLUMNS, rows
+
+
+def _user_name(cloud: Connection, user_id: str) -> str:
+    """The id where the user is gone, or where Keystone does not show the user to the caller."""
+    from openstack import exceptions as sdk
+
+    with contextlib.suppress(sdk.ForbiddenException, sdk.NotFoundException):
+        return str(cloud.get_user_by_id(user_id).name)
+    return user_id
+
+
+def _user_id(cloud: Connection, given: str, must_exist: bool) -> str:
+    from openstack import exceptions as sdk
+
+    identity: Any = cloud.identity
+    try:
+        return str(identity.find_user(given, ignore_missing=False).id)
+    except sdk.DuplicateResource:
+        raise exceptions.Error(f"Several domains have a user named {given}. Give an id.") from None
+    except sdk.NotFoundException:
+        if must_exist:
+            raise exceptions.Error(
+                f"There is no user {given}. See 'openstack user list'."
+            ) from None
+        return given
 
 
 class Set(base.Lister):
-    """Let a project's members book GPUs.
+    """Set a project's weight, guaranteed GPUs and booking allowance, or cap one of its users.
 
-    The allowance is how many GPUs the project's reservations may add up to,
-    whatever their times. It takes effect at once. Bookings that exist stay.
+    What is not named stays as it is. A change counts from the queue's next decision.
+    It ends no job or booking that exists.
     """
 
     example = """
+        share set research --weight 3 --guaranteed h100=16
         share set research --booking-allowance h100=16
-        share set research --booking-allowance h100=0
+        share set research --user ada --cap h100=8
     """
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("project", metavar="PROJECT", help="its name or id")
-        parser.add_argument(
-            "--booking-allowance",
-            metavar="MODEL=GPUS",
+        add = parser.add_argument
+        add("project", metavar="PROJECT", help="its name or id")
+        add("--weight", type=arguments.number, help="its part in fair share; a new project has 1")
+        gpus: dict[str, Any] = {"metavar": "MODEL=GPUS", **REPEATED}
+        add(
+            "--guaranteed",
             type=_gpus_of_model,
-            action="append",
-            required=True,
-            help="0 takes it away (repeatable)",
+            help="GPUs that others may only borrow; 0 takes them away (repeatable)",
+            **gpus,
+        )
+        add(
+            "--booking-allowance",
+            type=_gpus_of_model,
+            help="what its reservations may add up to; 0 takes it away (repeatable)",
+            **gpus,
+        )
+        add("--user", help="whom --cap is for, by name or id")
+        add(
+            "--cap",
+            type=_cap,
+            help="the most that the user's jobs may have at once; none lifts it (repeatable)",
+            **gpus,
         )
 
     def take_action(self, args: argparse.Namespace) -> Any:
         from nvlink_sched.cloud import read_nova
         from nvlink_sched.queue import client, schema
 
-        cloud = self.connect()
-        names = read_nova.project_names(cloud)
-        change = schema.ShareChange(booking_allowance=dict(args.booking_allowance))
-        share = client.Client(cloud).set_share(projects.id_of(names, args.project), change)
-        return _COLUMNS, _rows([share], names)
+        if bool(args.user) != bool(args.cap):
+            raise exceptions.Error("Give --user and --cap together.")
+        if args.weight is None and not (args.guaranteed or args.booking_allowance or args.cap):
+            raise exceptions.Error("Give --weight, --guaranteed, --booking-allowance or --cap.")
+        cloud, caps = self.connect(), dict(args.cap)
+        project_id = projects.id_of(read_nova.project_names(cloud), args.project)
+        is_capped = any(gpus is not None for gpus in caps.values())
+        change = schema.ShareChange(
+            weight=args.weight,
+            guaranteed=dict(args.guaranteed),
+            booking_allowance=dict(args.booking_allowance),
+            user_caps={_user_id(cloud, args.user, must_exist=is_capped): caps} if caps else {},
+        )
+        return _table(cloud, [client.Client(cloud).set_share(project_id, change)])
 
 
 class List(base.Lister):
-    """List how many GPUs each project may book, and has booked. A member sees their own."""
+    """List each project's weight, guaranteed GPUs, booking allowance and caps.
+
+    A member sees their own project's.
+    """
 
     audience = base.Audience.TENANTS
     example = "share list"
 
     def take_action(self, args: argparse.Namespace) -> Any:
-        from nvlink_sched.cloud import read_nova
         from nvlink_sched.queue import client
 
         cloud = self.connect()
-        return _COLUMNS, _rows(client.Client(cloud).shares(), read_nova.project_names(cloud))
+        return _table(cloud, client.Client(cloud).shares())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from typing import Any, Mapping, Sequence
 
 import msgspec
@@ -19,8 +20,10 @@ from nvlink_sched.queue import job_needs, prerequisites, servers
 from nvlink_sched.queue.api.calls import Call
 from nvlink_sched.queue.policy import host_masks
 from nvlink_sched.queue.policy.cluster_state import ClusterState
-from nvlink_sched.queue.store.records import Ask, JobRecord, Problem, Terms
+from nvlink_sched.queue.store import rows
+from nvlink_sched.queue.store.records import Ask, Grants, JobRecord, Problem, Terms
 from nvlink_sched.queue.watcher import View
+from nvlink_sched.reports import usage
 
 RECENT_S = 900
 """A read of the fleet this old may admit a request. A refusal needs a new read."""
@@ -61,7 +64,9 @@ def admit_job(call: Call, cloud: Connection, body: Mapping[str, Any], terms: Ter
     if not usable:
         raise http.BadRequest(reasons[0])
     terms.ask.flavors, terms.ask.image_traits = usable, image.required_traits
-    terms.ask, gpus = admit(call, terms.ask)
+    with call.service.database.reading() as connection:
+        grants = rows.grants(connection).get(call.project_id, Grants())
+    terms.ask, gpus = admit(call, terms.ask, grants.user_caps.get(call.caller.user_id or "", {}))
     quota = quotas.without_gpus(call.service.logins.own, call.project_id)
     try:
         with contextlib.suppress(prerequisites.QuotaFull):
@@ -88,8 +93,11 @@ def admit_resumption(call: Call, job: JobRecord) -> None:
         raise http.Conflict(str(cause)) from None
 
 
-def admit(call: Call, ask: Ask) -> tuple[Ask, int]:
-    """The request with only those flavors that could serve it, and the GPUs of the first."""
+def admit(call: Call, ask: Ask, caps: Mapping[str, int]) -> tuple[Ask, int]:
+    """The request with only those flavors that could serve it, and the GPUs of the first.
+
+    :param caps: by model, the most GPUs that the caller may have.
+    """
     most = call.service.settings.max_servers
     if ask.count > most:
         raise http.BadRequest(f"The queue takes at most {most} servers at once. Split the work.")
@@ -97,7 +105,7 @@ def admit(call: Call, ask: Ask) -> tuple[Ask, int]:
         raise http.BadRequest("Segments need a flavor that keeps its servers in one clique.")
     for max_age_s in (RECENT_S, 0):
         view = call.service.watcher.view(max_age_s)
-        reasons = [_why_never(call, view, ask, flavor) for flavor in ask.flavors]
+        reasons = [_why_never(call, view, ask, flavor, caps) for flavor in ask.flavors]
         if not any(reasons):
             break
     possible = [flavor for flavor, reason in zip(ask.flavors, reasons) if reason is None]
@@ -108,11 +116,13 @@ def admit(call: Call, ask: Ask) -> tuple[Ask, int]:
     return msgspec.structs.replace(ask, flavors=possible), gpus
 
 
-def _why_never(call: Call, view: View, ask: Ask, flavor: Flavor) -> str | None:
+def _why_never(
+    call: Call, view: View, ask: Ask, flavor: Flavor, caps: Mapping[str, int]
+) -> str | None:
     need = job_needs.job_need(view.fleet, ask, flavor)
     if not need.demand.gpus:
         return "No host that the queue may use has GPUs for this flavor."
-    state = ClusterState(host_masks.of_fleet(view.fleet, lambda _: None), (), 0)
+    state = ClusterState(host_masks.of_fleet(view.fleet, lambda _: None), 0)
     # Members of a server group may leave, so their hosts rule nothing out for ever.
     need = need._replace(hosts=None, avoid=frozenset())
     if not state.fits_when_empty(need, all_in_service=True):
@@ -122,6 +132,9 @@ def _why_never(call: Call, view: View, ask: Ask, flavor: Flavor) -> str | None:
         if ask.image_traits:
             count += f" whose image requires {', '.join(ask.image_traits)}"
         return f"Even the empty {where} would not hold {count}. Ask for less."
+    for model, gpus in usage.gpus_of(flavor, view.fleet.demands).items():
+        if gpus * ask.count > caps.get(model, math.inf):
+            return f"It takes {gpus * ask.count} {model} GPUs, and your cap is {caps[model]}."
     limits = job_needs.quota(call.service.logins.own, view.fleet, call.project_id).limits
     too_much = excess(view.fleet, job_needs.quota_cost(need, flavor), limits)
     return too_much and f"It takes {too_much}."

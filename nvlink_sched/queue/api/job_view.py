@@ -13,13 +13,15 @@ _SENTENCES = {
     Reason.GPUS: "Too few GPUs are free.",
     Reason.FRAGMENTATION: "Enough GPUs are free, but not in the groups that the job needs.",
     Reason.QUOTA: "The project's quota has no room for it.",
+    Reason.USER_CAP: "Its user's jobs have as many GPUs as the operator allows that user.",
     Reason.FAIR_SHARE: "Projects that have had less of their share go first.",
-    Reason.RESERVATION: "The GPUs are reserved.",
+    Reason.RESERVATION: "The GPUs are reserved, or guaranteed to another project.",
     Reason.MAINTENANCE: "It needs GPUs that are out of service.",
     Reason.TURN: "The free GPUs are kept for a job that is ahead of it.",
     Reason.PREEMPTING: "Preemptible work is being stopped to make room for it.",
     Reason.RETRY: "It will be tried again.",
     Reason.PAUSED: "It is paused.",
+    Reason.HELD: "The operator has put it on hold.",
     Reason.CLEANUP: "It goes on once its servers are shelved.",
 }
 _PROBLEMS = {
@@ -36,6 +38,10 @@ _PROBLEMS = {
 def of(job: JobRecord, last_cycle: records.LastCycle, settings: Any) -> schema.Job:
     terms, progress = job.terms, job.progress
     outlook = last_cycle.outlooks.get(job.id) if job.phase in records.IN_LINE else None
+    if job.is_held and job.phase in records.IN_LINE:
+        outlook = records.StoredOutlook(place=None, reason=Reason.HELD.value, start=None)
+    elif outlook and outlook.reason == Reason.HELD.value:
+        outlook = None
     if job.wants_cancel and (job.phase in records.IN_LINE or job.resume_trust_id):
         # The job cannot start any more, even if the deciding copy has not seen the cancel yet.
         stage, sentences, outlook = lifecycle.LIFE[Phase.CANCELLED], [lifecycle.CANCELLED], None
@@ -59,7 +65,7 @@ def of(job: JobRecord, last_cycle: records.LastCycle, settings: Any) -> schema.J
         flavor=",".join(each.name for each in terms.ask.flavors if chosen in (None, each.id)),
         count=terms.ask.count,
         gpus=job.gpus,
-        priority=terms.priority,
+        priority=job.priority,
         preemptible=terms.preemptible,
         delete_servers=job.deletes_servers,
         reservation_id=terms.reservation_id,
@@ -79,6 +85,8 @@ def of(job: JobRecord, last_cycle: records.LastCycle, settings: Any) -> schema.J
         preemptions=job.preemptions,
         cleanup=_cleanup(job),
         kept_servers=progress.leftovers,
+        held=job.is_held and not job.is_over,
+        ran_s=round(progress.ran_s),
     )
 
 
@@ -103,6 +111,8 @@ def _why_it_waits(job: JobRecord, outlook: records.StoredOutlook) -> str:
             f"Shelved servers count in it, and the project has {outlook.shelved}. To delete those "
             "of jobs that are over: job cancel --ended --delete-servers."
         )
+    if outlook.start and reason not in (Reason.RETRY, Reason.RESERVATION):
+        sentences.append("Its start time is an estimate, and no promise.")
     if progress.failed_attempt and progress.failed_attempt.setback in records.REFUSALS:
         sentences.append("Since Nova refused it, it only takes GPUs that are free.")
     return " ".join(sentences)

@@ -206,6 +206,24 @@ def _shown(call: Call, key: str) -> schema.Job:
         return job_view.of(job, rows.last_cycle(connection), call.service.settings)
 
 
+@BLUEPRINT.patch("/jobs/<key>")
+@endpoint()
+def change(call: Call, body: schema.JobChange, key: str) -> schema.Job:
+    """Hold or release a job that waits, or change its class. A held job gets no GPUs."""
+    with call.service.database.writing() as connection:
+        job = call.visible(connection, rows.JOBS, "job", key)
+        call.require("job:change", job.project_id)
+        if not (job.phase in records.IN_LINE or job.resume_trust_id) or job.wants_cancel:
+            raise http.Conflict("Only a job that waits can be held, released or given a class.")
+        rows.JOBS.change(
+            connection,
+            job.id,
+            is_held=job.is_held if body.held is None else body.held,
+            given_priority=body.priority or job.given_priority,
+        )
+    return _shown(call, key)
+
+
 @BLUEPRINT.post("/jobs/<key>/cancel")
 @endpoint(status=202)
 def cancel(call: Call, body: schema.Cancellation, key: str) -> schema.Job:
@@ -258,6 +276,7 @@ def resume(call: Call, body: schema.Resumption, key: str) -> schema.Job:
             resume_trust_id=body.trust_id,
             wants_limit_s=limit_s,
             wants_cancel=False,
+            given_priority=None,
         )
     return _shown(call, key)
 

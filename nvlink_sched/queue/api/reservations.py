@@ -36,7 +36,7 @@ def create(call: Call, body: schema.NewReservation) -> schema.Reservation:
     with call.service.logins.as_caller(call.token) as cloud:
         flavors = admission.flavors(cloud, [body.flavor])
     ask = records.Ask(flavors, body.count, body.availability_zone, body.segment_size)
-    ask, _ = admission.admit(call, ask)
+    ask, _ = admission.admit(call, ask, caps={})
     booking = ReservationRecord(
         id=str(uuid.uuid4()),
         name=body.name,
@@ -57,8 +57,8 @@ def create(call: Call, body: schema.NewReservation) -> schema.Reservation:
         if len(others) >= most:
             raise http.Conflict(f"A project has at most {most} reservations. Delete one.")
         if not call.may("reservation:unlimited"):
-            allowance = rows.booking_allowances(connection).get(call.project_id, {})
-            _check_allowance(fleet, booking, others, allowance)
+            grants = rows.grants(connection).get(call.project_id, records.Grants())
+            _check_allowance(fleet, booking, others, grants.booking_allowance)
         _check_quota(fleet, [booking, *others], quota.limits)
         rows.RESERVATIONS.add(connection, booking)
     return _view(booking)

@@ -10,17 +10,17 @@ from typing import Sequence
 
 import msgspec
 
-from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.queue import job_needs
 from nvlink_sched.queue.engine.context import LOG, Context
 from nvlink_sched.queue.engine.snapshot import QueueSnapshot
-from nvlink_sched.queue.policy import needs, plans
+from nvlink_sched.queue.policy import guarantees, needs, reservations
+from nvlink_sched.queue.policy.settings import PolicySettings
 from nvlink_sched.queue.store import records, rows
 from nvlink_sched.queue.store.records import Booking, Devices, JobRecord, ReservationRecord
 
 _NO_ROOM = (
-    "Too few GPUs are sure to be free for all of that time. Servers without a time limit are never "
-    "counted on to leave. Try a later time or fewer servers."
+    "Too few GPUs are sure to be free for all of that time. A server without a time limit is only "
+    "counted on to leave if it is preemptible. Try a later time or fewer servers."
 )
 _AT_RISK = (
     "At risk: some of its GPUs are out of service or late, and no others are sure to be free."
@@ -31,14 +31,13 @@ class Bookings:
     def __init__(
         self,
         context: Context,
+        policy: PolicySettings,
         snapshot: QueueSnapshot,
-        fleet: Fleet,
         live: Sequence[ReservationRecord],
-        now: float,
     ) -> None:
-        self._context, self._snapshot, self._fleet, self._now = context, snapshot, fleet, now
+        self._context, self._policy, self._snapshot = context, policy, snapshot
+        self._fleet, self._now = snapshot.view.fleet, snapshot.state.now
         self._all = live
-        self._jobs: Sequence[JobRecord] = ()
 
     @property
     def live(self) -> list[ReservationRecord]:
@@ -46,7 +45,6 @@ class Bookings:
 
     def keep(self, jobs: Sequence[JobRecord]) -> None:
         """Before the decision: end the reservations that are over, and promise the rest devices."""
-        self._jobs = jobs
         used = {job.terms.reservation_id for job in jobs if not job.wants_cancel}
         grace = self._context.settings.reservation_grace_seconds
         for each in self._all:
@@ -92,21 +90,24 @@ class Bookings:
         need = job_needs.job_need(self._fleet, booking.ask, booking.ask.flavors[0])
         if not need.demand.gpus:
             return None
-        # A job that is starting has a promise of its own, on top of its reservation's.
-        own = frozenset(job.id for job in self._jobs if job.terms.reservation_id == booking.id)
-        slots = plans.for_booking(
+        own = frozenset([guarantees.owner(booking.project_id)])
+        slots = reservations.find(
             self._snapshot.state,
             need._replace(reservation=booking.id, keys=own),
             max(booking.starts_at, self._now),
             booking.ends_at,
             self._snapshot.masks(booking.devices),
+            self._policy,
         )
         return self._snapshot.devices(needs.masks(slots)) if slots else None
 
     def _promise(self, booking: ReservationRecord) -> None:
         snapshot, start, end = self._snapshot, booking.starts_at, booking.ends_at
         snapshot.state.withdraw(booking.id)
-        snapshot.state.add_promises(snapshot.promises(booking.devices, start, end, booking.id))
+        masks = snapshot.masks(booking.devices)
+        snapshot.state.add_promise(
+            reservations.promise(masks, start, end, booking.id, self._policy)
+        )
 
     def _update(self, booking: ReservationRecord, **fields: object) -> None:
         if msgspec.structs.replace(booking, **fields) != booking:

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import time
-from typing import Collection, Mapping, NamedTuple
+from typing import Mapping
 
 import msgspec
 
-from nvlink_sched.cloud import quotas
-from nvlink_sched.cloud.calls import Calls
-from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model import holds
-from nvlink_sched.queue import job_needs, lifecycle
-from nvlink_sched.queue.engine import job_controller, slice_assignment, starting, status
+from nvlink_sched.queue import lifecycle
+from nvlink_sched.queue.engine import job_controller, projects, slice_assignment, starting, status
 from nvlink_sched.queue.engine.bookings import Bookings
-from nvlink_sched.queue.engine.context import Context, surviving
+from nvlink_sched.queue.engine.context import Context
 from nvlink_sched.queue.engine.hold_writer import Holds, write_move_tags
 from nvlink_sched.queue.engine.readiness import Readiness
+from nvlink_sched.queue.engine.run_history import RunHistory
 from nvlink_sched.queue.engine.snapshot import QueueSnapshot, waiting_key
 from nvlink_sched.queue.lifecycle import Transition
-from nvlink_sched.queue.policy import decide, needs, outlook
-from nvlink_sched.queue.store import ledger, records, rows
+from nvlink_sched.queue.policy import decide, guarantees, needs, outlook
+from nvlink_sched.queue.policy.decision import Decision, Memory
+from nvlink_sched.queue.policy.settings import PolicySettings
+from nvlink_sched.queue.store import records, rows
 from nvlink_sched.queue.store.records import (
     JobRecord,
     Phase,
@@ -36,31 +36,27 @@ _MOST_RECHECKS = 50
 _FREE_EXTENSION_S = 3600
 
 
-class _ProjectQuota(NamedTuple):
-    left: dict[str, int]
-    counts_shelved: bool = True
-    """Whether shelved servers still take their cores and RAM."""
-
-
 class Cycle:
     """Jobs and reservations are read before the cloud, so the cloud shows all that they say."""
 
     def __init__(
         self,
         context: Context,
-        policy: decide.PolicySettings,
+        policy: PolicySettings,
         readiness: Readiness,
         jobs: list[JobRecord],
         reservations: list[ReservationRecord],
         view: View,
+        history: RunHistory,
     ) -> None:
         view = slice_assignment.arranged(view, jobs, reservations)
         self._context, self._policy, self._readiness = context, policy, readiness
         self._view, self._now = view, time.time()
         self._jobs = {job.id: job for job in jobs}
-        self._snapshot = QueueSnapshot(view, jobs, context.settings, self._now)
-        self._bookings = Bookings(context, self._snapshot, view.fleet, reservations, now=self._now)
-        self._quotas: Mapping[str, _ProjectQuota] = {}
+        self._quotas = projects.read_quotas(context, view.fleet, self._in_line())
+        freeing = {key for key, quota in self._quotas.items() if not quota.counts_shelved}
+        self._snapshot = QueueSnapshot(view, jobs, context.settings, self._now, history, freeing)
+        self._bookings = Bookings(context, policy, self._snapshot, reservations)
         self._without_gpus: set[str] = set()
         """The ids of the jobs for whose flavors no host has GPUs now."""
         self.holds = Holds()
@@ -76,7 +72,6 @@ class Cycle:
             if job.wants_limit_s is not None:
                 self._extend_waiting(job, job.wants_limit_s)
         self._recheck_paused()
-        self._quotas = _read_quotas(self._context, self._view.fleet, self._candidates())
         self._forget_refusals_whose_cause_has_changed()
         # 3. Decide, and take out of the decision each job that turns out unable to start.
         decision = self._decide()
@@ -105,6 +100,7 @@ class Cycle:
             job
             for job in self._in_line()
             if not (job.progress.pause or job.awaits_cleanup or job.has_lost_its_servers)
+            and not job.is_held
         ]
 
     def _fail_jobs_of_past_reservations(self) -> None:
@@ -152,26 +148,22 @@ class Cycle:
                 job.progress.failed_attempt = None
                 self._context.save(job)
 
-    def _decide(self) -> decide.Decision:
+    def _decide(self) -> Decision:
+        snapshot = self._snapshot
         candidates = (job for job in self._candidates() if job.project_id in self._quotas)
-        waiting = {
-            job.id: self._snapshot.waiting(job, self._quotas[job.project_id].counts_shelved)
-            for job in candidates
-        }
+        waiting = {job.id: snapshot.waiting(job) for job in candidates}
         self._without_gpus = {key for key, found in waiting.items() if found is None}
         with self._context.database.reading() as database:
-            usage, last = ledger.decayed_usage(database), rows.last_cycle(database)
+            last = rows.last_cycle(database)
         return decide.decide(
-            state=self._snapshot.state,
+            state=snapshot.state,
             jobs=list(filter(None, waiting.values())),
-            usage=usage,
-            shares=self._context.settings.shares,
+            projects=projects.read(self._context, snapshot, self._quotas),
             settings=self._policy,
-            quotas={project: quota.left for project, quota in self._quotas.items()},
-            open_holds_since=last.open_holds_since,
+            memory=Memory(last.oldest_since, last.idle),
         )
 
-    def _drop_unready(self, decision: decide.Decision) -> None:
+    def _drop_unready(self, decision: Decision) -> None:
         chosen = {each.job.id: each.need.flavor_id for each in decision.planned_starts}
         chosen.update((each.job.id, each.need.flavor_id) for each in decision.starts)
         # A job that starts or preempts now needs a new check, so that nobody is stopped in vain.
@@ -185,15 +177,15 @@ class Cycle:
             each for each in decision.planned_starts if each.job.id not in dropped
         ]
         # A project's other jobs often share the cause, and each would be first for one cycle.
-        projects = {j.project_id for j in unready if j.progress.pause or j.phase is Phase.FAILED}
-        others = (j for j in self._candidates() if j.project_id in projects and j.id not in chosen)
+        owners = {j.project_id for j in unready if j.progress.pause or j.phase is Phase.FAILED}
+        others = (j for j in self._candidates() if j.project_id in owners and j.id not in chosen)
         self._not_ready([job for job in others if job.progress.paused_until <= self._now])
 
-    def _begin_starts(self, decision: decide.Decision) -> None:
+    def _begin_starts(self, decision: Decision) -> None:
         for start in decision.starts:
             job = self._jobs[start.job.id]
             devices = self._snapshot.devices(needs.masks(start.slots))
-            job.gpus = start.need.gpus
+            job.gpus, job.progress.expected_s = start.need.gpus, start.job.expected_s
             attempt = StartAttempt(
                 flavor_id=start.need.flavor_id,
                 devices=devices,
@@ -203,9 +195,9 @@ class Cycle:
             )
             starting.begin(self._context, job, attempt)
 
-    def _choose_victims(self, decision: decide.Decision) -> None:
-        preemptors = {each.job.id: each.plan for each in decision.planned_starts if each.preempts}
-        victims = {victim.id: key for key, plan in preemptors.items() for victim in plan.victims}
+    def _choose_victims(self, decision: Decision) -> None:
+        preemptors = {each.job.id for each in decision.planned_starts if each.preempts}
+        victims = decision.victims
         with self._context.writing() as database:
             for job in self._jobs.values():
                 progress = job.progress
@@ -216,7 +208,7 @@ class Cycle:
                 is_undecided = job.phase is Phase.RUNNING and not (
                     progress.preempted_for and progress.off_since
                 )
-                if is_undecided and progress.preempted_for not in preemptors:
+                if is_undecided:
                     progress.preempted_for = victims.get(job.id)
                 if before != (progress.has_preempted, progress.preempted_for):
                     rows.JOBS.save(database, job)
@@ -226,7 +218,7 @@ class Cycle:
         job.progress.has_preempted = False
         self._answer_extension(job, limit_s, refusal="")
 
-    def _extend_running(self, job: JobRecord, limit_s: float, decision: decide.Decision) -> None:
+    def _extend_running(self, job: JobRecord, limit_s: float, decision: Decision) -> None:
         progress, refusal = job.progress, ""
         longer = msgspec.structs.replace(
             job, progress=msgspec.structs.replace(progress, time_limit_s=limit_s)
@@ -234,10 +226,11 @@ class Cycle:
         ends = self._snapshot.ends(longer, progress.running_since)
         ranked_s = progress.ranked_limit_s = progress.ranked_limit_s or progress.time_limit_s or 0
         longest_s = ranked_s + max(ranked_s, _FREE_EXTENSION_S)
+        own_promises = (job.terms.reservation_id, guarantees.owner(job.project_id))
         if job.phase is Phase.STOPPING:
             refusal = "Its servers are already being stopped."
-        elif self._snapshot.state.is_promised(job.id, job.terms.reservation_id, ends):
-            refusal = "Its GPUs are promised to a waiting job or a reservation."
+        elif self._snapshot.state.is_promised(job.id, own_promises, ends):
+            refusal = "Its GPUs are promised to a waiting job, a reservation or another project."
         elif limit_s > longest_s and self._others_wait_for_its_gpus(job, decision):
             refusal = (
                 "Other jobs wait for such GPUs, and this one got its turn with a shorter limit. "
@@ -245,7 +238,7 @@ class Cycle:
             )
         self._answer_extension(job, limit_s, refusal)
 
-    def _others_wait_for_its_gpus(self, job: JobRecord, decision: decide.Decision) -> bool:
+    def _others_wait_for_its_gpus(self, job: JobRecord, decision: Decision) -> bool:
         own = {name for f in self._snapshot.flavors(job) for name in self._snapshot.classes(f)}
         return not job.terms.reservation_id and any(
             own.intersection(need.demand.gpus)
@@ -263,7 +256,7 @@ class Cycle:
             rows.JOBS.save(database, job)
             rows.JOBS.change(database, job.id, wants_limit_s=None)
 
-    def _write_holds(self, decision: decide.Decision) -> None:
+    def _write_holds(self, decision: Decision) -> None:
         snapshot, jobs = self._view.snapshot, self._jobs.values()
         for job in jobs:
             if job.phase in records.STARTING and job.progress.attempt:
@@ -279,25 +272,7 @@ class Cycle:
         for planned in decision.planned_starts:
             hold = holds.Hold(holds.Kind.WAITING, waiting_key(self._jobs[planned.job.id]))
             self.holds.add(hold, self._snapshot.devices(planned.plan.masks))
+        for project_id, masks in decision.guaranteed.items():
+            hold = holds.Hold(holds.Kind.RESERVATION, holds.key_for_project(project_id))
+            self.holds.add(hold, self._snapshot.devices(masks))
         self.holds.write(self._context, snapshot)
-
-
-def _read_quotas(
-    context: Context, fleet: Fleet, jobs: Collection[JobRecord]
-) -> dict[str, _ProjectQuota]:
-    """What is left of the jobs' projects' quotas. A quota that cannot be read is left out."""
-    cloud = context.logins.own
-    unshelving = {job.project_id for job in jobs if job.progress.servers}
-
-    def of(project_id: str) -> _ProjectQuota | None:
-        with surviving(f"The jobs of project {project_id} wait until its quota can be read"):
-            quota = job_needs.quota(cloud, fleet, project_id)
-            if project_id not in unshelving:
-                return _ProjectQuota(quota.left)
-            return _ProjectQuota(
-                quota.left, quotas.counts_shelved_servers(cloud, project_id, quota)
-            )
-        return None
-
-    projects = sorted({job.project_id for job in jobs})
-    return {key: found for key, found in zip(projects, Calls(cloud).each(of, projects)) if found}

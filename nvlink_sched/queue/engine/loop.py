@@ -12,7 +12,8 @@ from nvlink_sched.queue.engine.context import LOG, SLOW_WORK_S, Context, survivi
 from nvlink_sched.queue.engine.cycle import Cycle
 from nvlink_sched.queue.engine.hold_writer import Holds
 from nvlink_sched.queue.engine.readiness import Readiness
-from nvlink_sched.queue.policy import decide
+from nvlink_sched.queue.engine.run_history import RunHistory
+from nvlink_sched.queue.policy.settings import PolicySettings
 from nvlink_sched.queue.store import rows
 from nvlink_sched.queue.store.database import NotTheDecider
 from nvlink_sched.queue.store.records import JobRecord
@@ -23,9 +24,10 @@ _IDLE_CYCLES = 6
 
 
 class Engine:
-    def __init__(self, context: Context, policy: decide.PolicySettings, watcher: Watcher) -> None:
+    def __init__(self, context: Context, policy: PolicySettings, watcher: Watcher) -> None:
         self._context, self._policy, self._watcher = context, policy, watcher
         self._readiness = Readiness(context)
+        self._history: RunHistory | None = None
         self._is_decider = False
         self._may_have_holds = True
         self._next_periodic = 0.0
@@ -43,7 +45,7 @@ class Engine:
                 with contextlib.suppress(NotTheDecider), surviving("The jobs were not read"):
                     self.run_once()
             else:
-                self._may_have_holds = True
+                self._may_have_holds, self._history = True, None
             stop.wait(settings.interval_seconds)
         done.set()
         renewer.join()
@@ -68,15 +70,17 @@ class Engine:
         with context.database.reading() as connection:
             jobs = rows.JOBS.find(connection, rows.JOB_IS_OPEN)
             reservations = rows.RESERVATIONS.find(connection, rows.RESERVATION_IS_LIVE)
+        history = self._history = self._history or RunHistory.read(context)
         view = holds = None
         with surviving("No decision in this cycle"):
             view = self._read_fleet(has_work=bool(jobs or reservations))
             with surviving("Deleted projects were not looked for"):
                 periodic.cancel_work_of_deleted_projects(context, view, jobs, reservations)
-            cycle = Cycle(context, self._policy, self._readiness, jobs, reservations, view=view)
+            cycle = Cycle(context, self._policy, self._readiness, jobs, reservations, view, history)
             cycle.run()
             holds = cycle.holds
         self._step_jobs(jobs, view, holds)
+        history.follow(jobs)
         if view:
             with surviving("The ledger waits"):
                 recording.carry_forward(context, view, jobs, reservations)

@@ -20,7 +20,7 @@ from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.model import holds
 from nvlink_sched.queue import schema
 from nvlink_sched.queue.engine.context import Context
-from nvlink_sched.queue.policy import usage as fair_share
+from nvlink_sched.queue.policy import fair_share
 from nvlink_sched.queue.store import ledger
 from nvlink_sched.queue.store.ledger import LedgerEntry
 from nvlink_sched.queue.store.records import Booking, JobRecord, ReservationRecord

@@ -34,7 +34,7 @@ class _StartFailed(Exception):
 
 
 def begin(context: Context, job: JobRecord, attempt: StartAttempt) -> None:
-    """Give a job its attempt, unless it has been cancelled since it was read."""
+    """Give a job its attempt, unless it has been cancelled or held since it was read."""
     progress, before = job.progress, job.phase
     attempt.tag = None if progress.servers else jobs.new_tag()
     attempt.has_preempted, progress.has_preempted = progress.has_preempted, False
@@ -42,7 +42,7 @@ def begin(context: Context, job: JobRecord, attempt: StartAttempt) -> None:
     progress.message = progress.fate = ""
     progress.ranked_limit_s = progress.time_limit_s
     progress.watched_until = attempt.began + context.settings.lost_seconds
-    if context.save(job, rows.JOBS.c.wants_cancel.is_(False)):
+    if context.save(job, rows.JOBS.c.wants_cancel.is_(False), rows.JOBS.c.is_held.is_(False)):
         LOG.info("Job %s starts on %s.", job.id, ", ".join(attempt.devices))
     else:
         job.phase, progress.attempt = before, None

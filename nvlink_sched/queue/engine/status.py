@@ -9,7 +9,7 @@ from typing import Iterable, Mapping, Sequence
 from nvlink_sched.queue import schema, servers
 from nvlink_sched.queue.engine.context import Context
 from nvlink_sched.queue.engine.hold_writer import Holds
-from nvlink_sched.queue.policy.decide import Decision
+from nvlink_sched.queue.policy.decision import Decision
 from nvlink_sched.queue.policy.outlook import Outlook, Reason
 from nvlink_sched.queue.store import records, rows
 from nvlink_sched.queue.store.records import JobRecord, Setback
@@ -38,7 +38,7 @@ def post(
         kept_hosts={
             k.job.id: sorted(map(names.__getitem__, k.plan.masks)) for k in decision.planned_starts
         },
-        fair_share=dict(decision.fair),
+        fair_share={key: each.factor for key, each in decision.standings.items()},
         failing_cleanups=[
             schema.FailingCleanup(job.id, server, each.problem.value, schema.time_of(each.since))
             for job in jobs
@@ -54,7 +54,8 @@ def post(
         outlooks={
             job.id: _outlook(job, outlooks.get(job.id), shelved[job.project_id]) for job in waiting
         },
-        open_holds_since=decision.open_holds_since,
+        oldest_since=dict(decision.memory.oldest_since),
+        idle=decision.memory.idle,
     )
     with context.writing() as connection:
         rows.save_last_cycle(connection, last_cycle)
@@ -63,7 +64,9 @@ def post(
 def _outlook(job: JobRecord, found: Outlook | None, shelved: int) -> records.StoredOutlook:
     """:param shelved: how many shelved servers its project has."""
     progress, place = job.progress, found.place if found else None
-    if job.awaits_cleanup:
+    if job.is_held:
+        reason = Reason.HELD
+    elif job.awaits_cleanup:
         reason = Reason.CLEANUP
     elif progress.pause:
         reason = Reason.QUOTA if progress.pause.is_for_quota else Reason.PAUSED

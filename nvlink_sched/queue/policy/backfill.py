@@ -1,65 +1,118 @@
-"""Plan the start of the first waiting job, around which later jobs are backfilled.
+"""Plan the start of a waiting job, around which later jobs are backfilled.
 
-A job can wait for a server without a time limit, which may never leave. The GPUs that are held for
-the job meanwhile would be idle for ever, at no cost to its owner. Such a hold is *open-ended*. Jobs
-that end within a day may use its GPUs, and after a while all open-ended holds are lifted, for three
-times as long as they lasted. The whole cloud has one clock for this. With a clock for each job or
-project, members could take turns.
+Predictions choose the GPUs, and say which later jobs are likely to have left them in time. Only
+time limits make a promise. Where they free the GPUs within ``PROMISE_S``, no later job may have
+those GPUs unless its own limit ends first.
 """
 
 from __future__ import annotations
 
-from typing import Mapping, Sequence
+import math
+from typing import Callable, Iterable, Mapping, Sequence
 
 from nvlink_sched.model import choice
-from nvlink_sched.queue.policy import plans
+from nvlink_sched.queue.policy import plans, prediction
 from nvlink_sched.queue.policy.cluster_state import ClusterState
-from nvlink_sched.queue.policy.host_masks import NEVER, Allocation, HostMasks
+from nvlink_sched.queue.policy.host_masks import NEVER, Allocation, HostMasks, Promise, RunningJob
 from nvlink_sched.queue.policy.needs import JobNeed
+from nvlink_sched.queue.policy.order import WaitingJob
 from nvlink_sched.queue.policy.plans import Plan
+from nvlink_sched.queue.policy.settings import PolicySettings
 
-HORIZON_S = 86400
-_REST_FACTOR = 3
-
-
-def plan(
-    state: ClusterState, need: JobNeed, duration: float, kept: Mapping[str, int]
-) -> Plan | None:
-    """Choose the units that time limits free soonest, or else those likeliest to come free.
-
-    A server without a limit may leave at any time or never, so the fewest such servers are waited
-    for. Promised units count as busy until the promise ends, if the job would run into it.
-
-    :param kept: by host, the units that are kept for the job already. They win a tie.
-    """
-    until = state.now
-    while True:
-        conflicts = state.conflicts(need, state.now, until + duration)
-
-        def price(host: HostMasks, mask: int, in_the_way: Sequence[Allocation]) -> object:
-            ends = [each.running_job.ends for each in in_the_way]
-            ends += (c.end for c in conflicts.get(host.id, ()) if c.mask & mask)  # noqa: B023
-            known = max((end for end in ends if end < NEVER), default=state.now)
-            return ends.count(NEVER), known, -choice.size(mask & kept.get(host.id, 0))
-
-        slots = plans.search(need, state.hosts.values(), {}, price)
-        if slots is None:
-            return None
-        at = max(slot.cost[1] for slot in slots)
-        if state.conflicts(need, state.now, max(at, until) + duration) == conflicts:
-            return Plan(slots, at, is_sure=not any(slot.cost[0] for slot in slots))
-        until = at
+PROMISE_S = 4 * 3600
+_WINDOW = 2
+"""A later job may use held GPUs if it is expected to take at most this multiple of the expected
+wait for them. Most jobs take far less than their mean, and an idle GPU is a certain loss."""
 
 
-def is_open_ended(plan: Plan, now: float) -> bool:
-    return not plan.is_sure or plan.at > now + HORIZON_S
+class Planner:
+    """Plans for one waiting job, to which GPUs come free when a job ends or it preempts the job."""
 
+    def __init__(
+        self,
+        state: ClusterState,
+        job: WaitingJob,
+        settings: PolicySettings,
+        may_preempt: Callable[[RunningJob], bool],
+    ) -> None:
+        self._state, self._job, self._settings = state, job, settings
+        self._may_preempt = may_preempt
 
-def allows_open_holds(since: float | None, now: float, hold_s: float) -> bool:
-    """:param since: when the first open-ended hold was made; None if there has been none."""
-    return now < (now if since is None else since) + hold_s
+    def _ends(self, running_job: RunningJob) -> tuple[float, float]:
+        """When a job gives its GPUs to the waiting job: as expected, and at the latest."""
+        now, latest = self._state.now, running_job.ends
+        if running_job.preemption_rank < math.inf and self._may_preempt(running_job):
+            latest = plans.recalled_by(running_job, now, self._settings)
+        return min(now + prediction.time_left(running_job, now), latest), latest
 
+    def expected_end(self, running_job: RunningJob) -> float:
+        return self._ends(running_job)[0]
 
-def open_holds_since(since: float | None, now: float, hold_s: float) -> float | None:
-    """The last decision's ``since``, or None once the pause after the holds is over."""
-    return since if since is not None and now < since + (1 + _REST_FACTOR) * hold_s else None
+    def waiting_for(self, running_jobs: Iterable[RunningJob]) -> tuple[float, float]:
+        """When some jobs have all ended: as expected, and at the latest."""
+        expected = latest = self._state.now
+        for own_expected, own_latest in map(self._ends, running_jobs):
+            expected, latest = max(expected, own_expected), max(latest, own_latest)
+        return expected, latest
+
+    def latest_start(self, masks: Mapping[str, int]) -> float:
+        """When some units are sure to be free; NEVER for none."""
+        return self.waiting_for(self._state.on(masks))[1] if masks else NEVER
+
+    def plan(self, need: JobNeed, by: float = NEVER, stays: bool = False) -> Plan | None:
+        """Choose the units that are expected to come free first.
+
+        Units that are promised to others count as busy until that promise ends, if the job would
+        run into it.
+
+        :param by: consider only units that are sure to be free by then.
+        :param stays: consider only the units that are kept for the job, and free units.
+        """
+        state, kept, until = self._state, self._job.kept, self._state.now
+        while True:
+            conflicts = self._conflicts(need, until)
+
+            def price(host: HostMasks, mask: int, in_the_way: Sequence[Allocation]) -> object:
+                expected, latest = self.waiting_for([each.running_job for each in in_the_way])
+                for promise in conflicts:  # noqa: B023
+                    if promise.masks.get(host.id, 0) & mask:
+                        expected, latest = max(expected, promise.end), max(latest, promise.end)
+                new = choice.size(mask & ~kept.get(host.id, 0))
+                is_ruled_out = expected == NEVER or latest > by or (stays and new and in_the_way)
+                return None if is_ruled_out else (expected, latest, new)
+
+            slots = plans.search(need, state.hosts.values(), {}, price)
+            if slots is None:
+                return None
+            expected_at, at = (max(slot.cost[part] for slot in slots) for part in (0, 1))
+            until = max(until, at if at < NEVER else expected_at)
+            if self._conflicts(need, until) == conflicts:
+                return Plan(slots, at, expected_at)
+
+    def _conflicts(self, need: JobNeed, until: float) -> list[Promise]:
+        """The promises that the job could run into, if it starts by some time."""
+        now, stay = self._state.now, self._job.stay
+        longer = stay._replace(
+            longest_s=until - now + stay.longest_s, expected_s=until - now + stay.expected_s
+        )
+        return self._state.conflicts(need, longer, now)
+
+    def promise(self, plan: Plan, in_the_way: Iterable[RunningJob]) -> Promise:
+        """The terms on which later jobs may use what a plan keeps for the job.
+
+        Predictions could be wrong time after time. So they are no longer trusted once all that is
+        in the way of a firm job has started since the job became firm.
+        """
+        job, now, since = self._job, self._state.now, self._job.firm_since
+        distrusts = since is not None and all(each.began > since for each in in_the_way)
+        return Promise(
+            masks=plan.masks,
+            start=plan.at if plan.at <= now + PROMISE_S else NEVER,
+            end=plan.at + job.duration,
+            owner=job.id,
+            is_booking=False,
+            expected_by=now + (plan.expected_at - now) * _WINDOW,
+            trusted_priority=math.inf if distrusts else job.stay.priority,
+            lent_below=job.preemption_rank if job.may_preempt else 0,
+            recall_s=self._settings.recall_s,
+        )

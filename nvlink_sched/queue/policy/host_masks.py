@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Callable, Hashable, Iterable, NamedTuple
+from typing import Callable, Hashable, Iterable, Mapping, NamedTuple
 
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.model import choice
@@ -23,9 +23,17 @@ class RunningJob(NamedTuple):
     ends: float = NEVER
     """When the GPUs are free at the latest."""
     preemption_rank: float = math.inf
-    """Only a job of a higher rank may preempt this job."""
+    """Only a job of a higher rank may preempt this job. Infinite if it is not preemptible."""
     began: float = 0
+    """When its servers became active, or will."""
     reservation: str | None = None
+    project: str = ""
+    expected_s: float | None = None
+    """Its length as ``prediction`` had it at the start."""
+    preempted_for: str | None = None
+    """The job or reservation for which it is being preempted."""
+    quota: tuple[tuple[Hashable, int], ...] = ()
+    """What it gives back of its project's limits when it ends."""
 
 
 class Allocation(NamedTuple):
@@ -61,19 +69,46 @@ class HostMasks(NamedTuple):
         return spare
 
 
-class Promise(NamedTuple):
-    """Units of one host that are promised to someone for some time."""
+class Stay(NamedTuple):
+    """For how long a job would have some units, and whether it can be made to leave them."""
 
-    host: str
-    mask: int
+    longest_s: float
+    expected_s: float
+    priority: int = 0
+    """The index of its class."""
+    preemption_rank: float = math.inf
+
+
+class Promise(NamedTuple):
+    """Units that are promised to someone, and the terms on which others may use them meanwhile."""
+
+    masks: Mapping[str, int]
+    """By host."""
     start: float
+    """Another job must be sure to have left by then."""
     end: float
     owner: str
     is_booking: bool = True
-    """The promise is for a reservation or an operator's hold, and not for a waiting job."""
+    """The promise is for a reservation, a guarantee or an operator's hold, and not for a job."""
+    expected_by: float = NEVER
+    """Another job must also be expected to have left by then."""
+    trusted_priority: float = 0
+    """A job of a lower class is expected to run to its limit."""
+    lent_below: float = 0
+    """A preemptible job of a lower rank is sure to leave within ``recall_s``."""
+    recall_s: float = 0
 
-    def overlaps(self, start: float, end: float) -> bool:
-        return self.start < end and start < self.end
+    def closes(self, stay: Stay, start: float) -> bool:
+        """Whether the units are closed to a job that would start at some time."""
+        longest_s = stay.longest_s
+        if stay.preemption_rank < self.lent_below:
+            if not self.recall_s:
+                return False
+            longest_s = min(longest_s, self.recall_s)
+        is_trusted = stay.priority >= self.trusted_priority
+        expected_s = min(stay.expected_s, longest_s) if is_trusted else longest_s
+        is_late = start + longest_s > self.start or start + expected_s > self.expected_by
+        return is_late and start < self.end
 
 
 def of_fleet(fleet: Fleet, job_of: Callable[[Occupant], RunningJob | None]) -> list[HostMasks]:

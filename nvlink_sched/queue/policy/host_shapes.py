@@ -7,6 +7,7 @@ are bits of a mask, its other resources a tuple, and ``fit`` is asked once about
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
 from typing import Hashable, Iterable, Mapping, NamedTuple, Tuple
 
@@ -25,6 +26,12 @@ def plus(one: Amounts, other: Amounts) -> Amounts:
 
 def minus(one: Amounts, other: Amounts) -> Amounts:
     return tuple(map(operator.sub, one, other))
+
+
+@functools.lru_cache(maxsize=None)
+def only_gpus(resource_class: str, size: int) -> Demand:
+    """A demand for one group and nothing else. Answers are kept by a demand's identity."""
+    return Demand({resource_class: size}, {})
 
 
 class Fits(NamedTuple):
@@ -60,6 +67,9 @@ class HostShape:
         self._groups: dict[Demand, tuple[int, ...]] = {}
         self._charged: dict[Demand, Amounts] = {}
         self._cliques: dict[Demand, str | None] = {}
+        self._masks = {
+            name: sum(self._bits[each.id] for each in members) for name, members in devices.items()
+        }
 
     @staticmethod
     def key(inventory: HostInventory, capacity: Mapping[str, int]) -> Hashable:
@@ -86,8 +96,11 @@ class HostShape:
         return tuple(by_class.get(name, 0) for name in self.resources)
 
     def mask_of(self, classes: Iterable[str]) -> int:
-        members = (each for name in classes for each in self._inventory.devices.get(name, ()))
-        return sum(self._bits[each.id] for each in members)
+        return sum(self._masks.get(name, 0) for name in classes)
+
+    def sizes(self, resource_class: str) -> frozenset[int]:
+        """The sizes of the groups of one model."""
+        return self._inventory.groups(resource_class).sizes()
 
     def admits(self, demand: Demand) -> bool:
         if demand not in self._admits:

@@ -33,13 +33,20 @@ class JobNeed(NamedTuple):
         return self.servers * self.demand.size
 
     @property
+    def model(self) -> tuple[str, ...]:
+        """The resource classes of its GPUs."""
+        return tuple(self.demand.gpus)
+
+    @property
     def parts(self) -> list[int]:
         return jobs.segments(self.servers, self.segment)
 
     @property
     def kind(self) -> JobNeed:
         """Equal for needs that differ only in how many servers they ask for."""
-        return self._replace(servers=1, segment=0)
+        return (
+            self if self.servers == 1 and not self.segment else self._replace(servers=1, segment=0)
+        )
 
     def suits(self, shape: HostShape) -> bool:
         return self.zone in (None, shape.zone) and shape.admits(self.demand)
@@ -80,23 +87,30 @@ def masks(slots: Iterable[ServerSlot]) -> dict[str, int]:
     return found
 
 
-def gather(need: JobNeed, by_host: Iterable[Sequence[ServerSlot]]) -> list[ServerSlot] | None:
+def gather(
+    need: JobNeed, by_host: Iterable[Sequence[ServerSlot]], by_sum: bool = False
+) -> list[ServerSlot] | None:
     """Choose a slot for each server, so that the costliest slot costs least. Of cliques that are
     equal in that, the tightest is taken.
 
     :param by_host: each host's slots, which do not overlap, cheapest first.
+    :param by_sum: the costs are numbers, and their sum is what counts.
     """
     domains: dict[Hashable, list[ServerSlot]] = {}
     for slots in filter(None, by_host):
         domains.setdefault(need.domain(slots[0].host), []).extend(slots[: need.per_host])
     for listed in domains.values():
         listed.sort(key=lambda slot: slot.cost)
+
+    def cost(slots: Sequence[ServerSlot]) -> Any:
+        return sum(slot.cost for slot in slots) if by_sum else slots[-1].cost
+
     chosen = []
     for size in need.parts:
         roomy = [listed for listed in domains.values() if len(listed) >= size]
         if not roomy:
             return None
-        best = min(roomy, key=lambda listed: (listed[size - 1].cost, len(listed)))
+        best = min(roomy, key=lambda listed: (cost(listed[:size]), len(listed)))
         chosen += best[:size]
         del best[:size]
     return chosen

@@ -1,24 +1,27 @@
-"""What a waiting job is told: its place, why it waits, and when it should start."""
+"""What a waiting job is told: its place, why it waits, and when it is likely to start."""
 
 from __future__ import annotations
 
+import collections
 import enum
 import heapq
-from typing import Hashable, NamedTuple
+from typing import Hashable, Iterator, NamedTuple
 
 from nvlink_sched.model import choice
-from nvlink_sched.queue.policy import order
+from nvlink_sched.queue.policy import order, prediction
 from nvlink_sched.queue.policy.cluster_state import ClusterState
-from nvlink_sched.queue.policy.decide import Blocker, Decision, PlannedStart
-from nvlink_sched.queue.policy.host_masks import NEVER
+from nvlink_sched.queue.policy.decision import Blocker, Decision, PlannedStart
+from nvlink_sched.queue.policy.host_masks import NEVER, Stay
 from nvlink_sched.queue.policy.needs import JobNeed
 from nvlink_sched.queue.policy.order import WaitingJob
+from nvlink_sched.queue.policy.settings import Weights
 
 
 class Reason(enum.Enum):
     GPUS = "gpus"
     FRAGMENTATION = "fragmentation"
     QUOTA = "quota"
+    USER_CAP = "user-cap"
     FAIR_SHARE = "fair-share"
     RESERVATION = "reservation"
     MAINTENANCE = "maintenance"
@@ -26,6 +29,7 @@ class Reason(enum.Enum):
     PREEMPTING = "preempting"
     RETRY = "retry"
     PAUSED = "paused"
+    HELD = "held"
     CLEANUP = "cleanup"
 
 
@@ -34,35 +38,49 @@ class Outlook(NamedTuple):
     """From 1, among the jobs for its GPU model."""
     reason: Reason
     start: float | None
-    """None where that depends on a server without a time limit, or on a person."""
+    """None where that depends on a person, or on a server with neither limit nor prediction."""
 
 
-def of(state: ClusterState, decision: Decision, weights: order.Weights) -> dict[str, Outlook]:
+def of(state: ClusterState, decision: Decision, weights: Weights) -> dict[str, Outlook]:
     """By job id."""
-    planned_starts = {each.job.id: each for each in decision.planned_starts}
-    lines: dict[Hashable, _WaitingLine] = {}
+    starts = estimated_starts(state, decision)
+    places: dict[Hashable, int] = collections.Counter()
+    firsts: dict[Hashable, WaitingJob] = {}
     found = {}
-    for job in decision.waiting:
-        planned = planned_starts.get(job.id)
-        need = planned.need if planned else job.needs[0]
-        model = tuple(need.demand.gpus)
-        if model not in lines:
-            lines[model] = _WaitingLine(state, need)
-        line = lines[model]
-        line.length += 1
-        reason = _why_not_in_line(state, decision, job)
-        start = job.not_before if decision.blockers.get(job.id) is Blocker.NOT_YET else None
+    for job, need, planned in _with_plans(decision):
+        places[need.model] += 1
+        reason, blocker = _why_not_in_line(state, decision, job), decision.blockers.get(job.id)
         if reason is None:
-            line.first = line.first or job
+            first = firsts.setdefault(need.model, job)
             if planned and planned.preempts:
                 reason = Reason.PREEMPTING
-            elif _yields_to(job, line.first, decision, state.now, weights):
+            elif blocker is Blocker.SHARE or _yields_to(job, first, decision, state.now, weights):
                 reason = Reason.FAIR_SHARE
             else:
-                reason = _shortage(state, need, planned, decision.blockers.get(job.id))
-            start = line.serve(need.gpus, job.duration, planned)
-        found[job.id] = Outlook(line.length, reason, start)
+                reason = _shortage(state, need, planned, blocker)
+        found[job.id] = Outlook(places[need.model], reason, starts.get(job.id))
     return found
+
+
+def estimated_starts(state: ClusterState, decision: Decision) -> dict[str, float]:
+    """By job id, for the jobs that have an estimate."""
+    lines: dict[Hashable, _WaitingLine] = {}
+    found = {}
+    for job, need, planned in _with_plans(decision):
+        if decision.blockers.get(job.id) is Blocker.NOT_YET:
+            found[job.id] = job.not_before
+        elif _why_not_in_line(state, decision, job) is None:
+            if need.model not in lines:
+                lines[need.model] = _WaitingLine(state, need)
+            found[job.id] = lines[need.model].serve(job, need, planned)
+    return {key: at for key, at in found.items() if at < NEVER}
+
+
+def _with_plans(decision: Decision) -> Iterator[tuple[WaitingJob, JobNeed, PlannedStart | None]]:
+    planned_starts = {each.job.id: each for each in decision.planned_starts}
+    for job in decision.waiting:
+        planned = planned_starts.get(job.id)
+        yield job, planned.need if planned else job.needs[0], planned
 
 
 def _why_not_in_line(state: ClusterState, decision: Decision, job: WaitingJob) -> Reason | None:
@@ -70,6 +88,8 @@ def _why_not_in_line(state: ClusterState, decision: Decision, job: WaitingJob) -
     blocker = decision.blockers.get(job.id)
     if blocker is Blocker.QUOTA:
         return Reason.QUOTA
+    if blocker is Blocker.USER_CAP:
+        return Reason.USER_CAP
     if job.needs[0].reservation:
         return Reason.RESERVATION
     if blocker is Blocker.NOT_YET:
@@ -78,10 +98,10 @@ def _why_not_in_line(state: ClusterState, decision: Decision, job: WaitingJob) -
 
 
 def _yields_to(
-    job: WaitingJob, first: WaitingJob, decision: Decision, now: float, weights: order.Weights
+    job: WaitingJob, first: WaitingJob, decision: Decision, now: float, weights: Weights
 ) -> bool:
     """Whether a job is behind the first job only because of its project's usage."""
-    has_had_more = decision.fair[job.project] < decision.fair[first.project]
+    has_had_more = decision.standings[job.project].factor < decision.standings[first.project].factor
     is_favoured = has_had_more and job.priority == first.priority
     return is_favoured and order.urgency(job, now, weights) > order.urgency(first, now, weights)
 
@@ -99,38 +119,43 @@ def _shortage(
 
 
 class _WaitingLine:
-    """The jobs for one model. It estimates by counting GPUs, as if any of them made a group."""
+    """The jobs for one model. It estimates by counting GPUs, as if any of them made a group.
+
+    A host's free GPUs are too few or the wrong ones for the jobs that wait, so they count only once
+    the next server leaves that host.
+    """
 
     def __init__(self, state: ClusterState, need: JobNeed) -> None:
-        self.length = 0
-        self.first: WaitingJob | None = None
-        self._now = state.now
+        self._state = state
         self._comes_free: list[tuple[float, int]] = []
-        booked = state.conflicts(need, state.now, NEVER)
+        booked = [p for p in state.conflicts(need, Stay(NEVER, NEVER), state.now) if p.is_booking]
         for host in state.hosts.values():
             gpus = host.shape.mask_of(need.demand.gpus) & host.in_service
             parts = [
-                (state.now, host.free),
-                *((t.running_job.ends, t.mask) for t in host.allocations),
+                (prediction.likely_end(each.running_job, state.now), each.mask)
+                for each in host.allocations
             ]
-            for promise in booked.get(host.id, ()):
-                if promise.is_booking and promise.mask & gpus:
-                    self._comes_free.append((promise.end, choice.size(promise.mask & gpus)))
-                    gpus &= ~promise.mask
+            parts.append((min(parts, default=(state.now,))[0], host.free))
+            for promise in booked:
+                if mask := promise.masks.get(host.id, 0) & gpus:
+                    self._comes_free.append((promise.end, choice.size(mask)))
+                    gpus &= ~mask
             self._comes_free += ((at, choice.size(m & gpus)) for at, m in parts if m & gpus)
         heapq.heapify(self._comes_free)
 
-    def serve(self, gpus: int, duration: float, planned: PlannedStart | None) -> float | None:
-        """When the next job has its GPUs, if all before it run to their limits."""
-        at, missing = self._now, gpus
+    def serve(self, job: WaitingJob, need: JobNeed, planned: PlannedStart | None) -> float:
+        """When the next job has its GPUs, if all before it run as long as expected."""
+        now = at = self._state.now
+        missing = need.gpus
         while missing > 0 and self._comes_free:
             at, count = heapq.heappop(self._comes_free)
             missing -= count
         if missing < 0:
             heapq.heappush(self._comes_free, (at, -missing))
         if planned:
-            at = planned.plan.at if planned.plan.is_sure else NEVER
+            ends = (prediction.likely_end(j, now) for j in self._state.on(planned.plan.masks))
+            at = min(planned.plan.at, max(ends, default=planned.plan.at))
         elif missing > 0:
             at = NEVER
-        heapq.heappush(self._comes_free, (at + duration, gpus))
-        return at if at < NEVER else None
+        heapq.heappush(self._comes_free, (at + job.stay.expected_s, need.gpus))
+        return at

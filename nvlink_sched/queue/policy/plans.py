@@ -1,29 +1,31 @@
 """Search for GPUs that are not free yet.
 
-Backfill, preemption and reservations all look at every group of every host, and at the servers that
-are in its way. They differ in what such a group costs.
+Backfill, preemption, reservations and guarantees all look at every group of every host, and at the
+servers that are in its way. They differ in what such a group costs.
 """
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterable, Mapping, NamedTuple, Optional, Sequence, Tuple
+import math
+import operator
+from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from nvlink_sched.queue.policy import needs
-from nvlink_sched.queue.policy.cluster_state import ClusterState
-from nvlink_sched.queue.policy.host_masks import NEVER, Allocation, HostMasks, RunningJob
-from nvlink_sched.queue.policy.host_shapes import minus
+from nvlink_sched.queue.policy.host_masks import Allocation, HostMasks, RunningJob
 from nvlink_sched.queue.policy.needs import JobNeed, ServerSlot
+from nvlink_sched.queue.policy.settings import PolicySettings
 
 Price = Callable[[HostMasks, int, Tuple[Allocation, ...]], Optional[Any]]
 """What a group costs, given the servers in its way. None rules it out."""
+
+_COST = operator.attrgetter("cost")
 
 
 class Plan(NamedTuple):
     slots: list[ServerSlot]
     at: float
-    """When the units are free at the latest, not counting servers without a time limit."""
-    is_sure: bool = True
-    """No server without a time limit is in the way."""
+    """When the units are free at the latest. NEVER if a server without a limit is in the way."""
+    expected_at: float
     victims: tuple[RunningJob, ...] = ()
 
     @property
@@ -43,59 +45,51 @@ def _slots_on(host: HostMasks, need: JobNeed, closed: int, price: Price) -> list
             in_the_way = tuple([each for each in host.allocations if each.mask & mask])
             if (cost := price(host, mask, in_the_way)) is not None:
                 priced.append(ServerSlot(cost, host, mask, in_the_way))
-    priced.sort(key=lambda slot: slot.cost)
+    priced.sort(key=_COST)
 
     slots: list[ServerSlot] = []
-    taken, spare, charged = 0, host.spare, host.shape.charged(need.demand)
-    gone: set[Allocation] = set()
+    taken = 0
     for slot in priced:
         if len(slots) == need.servers:
             break
         if slot.mask & taken:
             continue
-        leaving = set(slot.in_the_way) - gone
-        left = minus(host._replace(spare=spare).spare_without(leaving), charged)
-        if any(amount < 0 < wanted for amount, wanted in zip(left, charged)):
+        if need.demand.resources and not _has_resources(host, need, [*slots, slot]):
             # Other servers have this group's share of the CPUs or the memory.
-            leaving = set(host.allocations) - gone
-            left = minus(host._replace(spare=spare).spare_without(leaving), charged)
             cost = price(host, slot.mask, host.allocations)
-            if cost is None or any(amount < 0 < wanted for amount, wanted in zip(left, charged)):
-                continue
             slot = ServerSlot(cost, host, slot.mask, host.allocations)
+            if cost is None or not _has_resources(host, need, [*slots, slot]):
+                continue
         slots.append(slot)
-        taken, spare, gone = taken | slot.mask, left, gone | leaving
-    return sorted(slots, key=lambda slot: slot.cost)
+        taken |= slot.mask
+    slots.sort(key=_COST)
+    return slots
+
+
+def _has_resources(host: HostMasks, need: JobNeed, slots: Sequence[ServerSlot]) -> bool:
+    """Whether a host has all else for a server in each slot, once those in the way have left."""
+    leaving = {id(each): each for slot in slots for each in slot.in_the_way}
+    spare, charged = host.spare_without(leaving.values()), host.shape.charged(need.demand)
+    return all(not wanted or left >= wanted * len(slots) for left, wanted in zip(spare, charged))
+
+
+def slots_by_host(
+    need: JobNeed, hosts: Iterable[HostMasks], closed: Mapping[str, int], price: Price
+) -> Iterator[list[ServerSlot]]:
+    """For each host that has any, its slots for a job."""
+    by_host = (_slots_on(host, need, closed.get(host.id, 0), price) for host in need.among(hosts))
+    return filter(None, by_host)
 
 
 def search(
     need: JobNeed, hosts: Iterable[HostMasks], closed: Mapping[str, int], price: Price
 ) -> list[ServerSlot] | None:
-    by_host = (_slots_on(host, need, closed.get(host.id, 0), price) for host in need.among(hosts))
-    return needs.gather(need, by_host)
+    return needs.gather(need, slots_by_host(need, hosts, closed, price))
 
 
-def for_booking(
-    state: ClusterState, need: JobNeed, start: float, end: float, had: Mapping[str, int]
-) -> list[ServerSlot] | None:
-    """Choose units for a reservation that are sure to be free for its whole period.
-
-    Units that are busy until then come first, so that free ones stay open to direct launches.
-
-    :param had: by host, the reservation's units so far. It keeps those that are still good.
-    """
-
-    def price(host: HostMasks, mask: int, in_the_way: Sequence[Allocation]) -> object:
-        others = (
-            each.running_job
-            for each in in_the_way
-            if each.running_job.reservation != need.reservation
-        )
-        free_at = max((each.ends for each in others), default=-NEVER)
-        rank = host.shape.fits(need.demand, host.free, host.spare).rank
-        is_new = bool(mask & ~had.get(host.id, 0))
-        return None if free_at > start else (is_new, -free_at, rank)
-
-    closed = state.closed(need, start, end)
-    own = (state.hosts[each] for each in had if each in state.hosts)
-    return search(need, own, closed, price) or search(need, state.hosts.values(), closed, price)
+def recalled_by(running_job: RunningJob, now: float, settings: PolicySettings) -> float:
+    """When a job's GPUs are free at the latest, to someone who preempts it as soon as allowed."""
+    if running_job.preemption_rank == math.inf:
+        return running_job.ends
+    notice_at = max(now, running_job.began + settings.min_run_s)
+    return min(running_job.ends, notice_at + settings.preemption_s)

@@ -1,66 +1,68 @@
-"""The policies that a replay compares. Each gives the jobs that start now."""
+"""The policies that a replay compares."""
 
 from __future__ import annotations
 
-from typing import Callable, Mapping, NamedTuple, Sequence
+from typing import Callable, Mapping, Sequence
 
 from nvlink_sched.queue.policy import decide
+from nvlink_sched.queue.policy.backfill import Planner
 from nvlink_sched.queue.policy.cluster_state import ClusterState
-from nvlink_sched.queue.policy.decide import Decision, Start
-from nvlink_sched.queue.policy.host_masks import RunningJob
+from nvlink_sched.queue.policy.decision import Decision, Memory, PlannedStart, Start
+from nvlink_sched.queue.policy.host_masks import NEVER, Promise
 from nvlink_sched.queue.policy.order import WaitingJob
+from nvlink_sched.queue.policy.settings import PolicySettings, Project
+
+Policy = Callable[
+    [ClusterState, Sequence[WaitingJob], Mapping[str, Project], PolicySettings, Memory], Decision
+]
+"""As ``decide.decide``. The waiting jobs are in the order of arrival."""
+
+_UNKNOWN_START_S = 86400
 
 
-class Past(NamedTuple):
-    """What a decision knows of the time before it."""
-
-    usage: Mapping[str, float]
-    shares: Mapping[str, float]
-    open_holds_since: float | None
-
-
-Policy = Callable[[ClusterState, Sequence[WaitingJob], Past], Decision]
-"""Takes the waiting jobs in the order of arrival."""
+def _start(state: ClusterState, job: WaitingJob, decision: Decision) -> bool:
+    """Start a job where the scheduler alone would put it."""
+    for need in job.needs:
+        if slots := state.place_now(need, job.stay, by_lifetime=False):
+            state.occupy(need, slots, job._replace(expected_s=None).running(need, state.now))
+            decision.starts.append(Start(job, need, slots))
+            return True
+    return False
 
 
-def _in_order(state: ClusterState, jobs: Sequence[WaitingJob], is_strict: bool) -> Decision:
-    starts = []
-    for job in jobs:
-        (need,) = job.needs
-        if slots := state.place_now(need, job.duration):
-            state.occupy(need, slots, RunningJob(job.id))
-            starts.append(Start(job, need, slots))
-        elif is_strict:
-            break
-    return Decision({}, starts)
-
-
-def retry(state: ClusterState, jobs: Sequence[WaitingJob], _past: Past) -> Decision:
+def retry(state: ClusterState, jobs: Sequence[WaitingJob], *_others: object) -> Decision:
     """No queue. Everybody retries without a pause, and the oldest job that fits wins."""
-    return _in_order(state, jobs, is_strict=False)
-
-
-def fifo(state: ClusterState, jobs: Sequence[WaitingJob], _past: Past) -> Decision:
-    return _in_order(state, jobs, is_strict=True)
-
-
-def backfill(state: ClusterState, jobs: Sequence[WaitingJob], _past: Past) -> Decision:
-    """The queue's holds and backfill, in the order of arrival. No hold is ever lifted."""
-    maker = decide.DecisionMaker(state, Decision({}), decide.PolicySettings(), {})
+    decision = Decision()
     for job in jobs:
-        maker.take(job)
-    return maker.decision
+        _start(state, job, decision)
+    return decision
 
 
-def queue(state: ClusterState, jobs: Sequence[WaitingJob], past: Past) -> Decision:
-    return decide.decide(
-        state, jobs, past.usage, past.shares, open_holds_since=past.open_holds_since
-    )
+def fifo(state: ClusterState, jobs: Sequence[WaitingJob], *_others: object) -> Decision:
+    decision = Decision()
+    for job in jobs:
+        if not _start(state, job, decision):
+            break
+    return decision
+
+
+def backfill(state: ClusterState, jobs: Sequence[WaitingJob], *_others: object) -> Decision:
+    """The order of arrival, with a hold for the first job. Others may use the held GPUs if their
+    limits end in time, or within a day where the first job's start is unknown."""
+    decision = Decision()
+    for job in jobs:
+        if not (_start(state, job, decision) or decision.planned_starts):
+            planner = Planner(state, job, PolicySettings(), may_preempt=lambda _other: False)
+            if plan := planner.plan(job.needs[0], planner.latest_start(job.kept)):
+                start = plan.at if plan.at < NEVER else state.now + _UNKNOWN_START_S
+                state.add_promise(Promise(plan.masks, start, NEVER, job.id))
+                decision.planned_starts.append(PlannedStart(job, job.needs[0], plan))
+    return decision
 
 
 BY_NAME: Mapping[str, Policy] = {
     "retry": retry,
     "fifo": fifo,
     "fifo-backfill": backfill,
-    "queue": queue,
+    "queue": decide.decide,
 }

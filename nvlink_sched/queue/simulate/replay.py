@@ -1,43 +1,49 @@
-"""Run a trace on a fleet of equal hosts, and measure the waits."""
+"""Run a trace on a cluster, and measure the waits."""
 
 from __future__ import annotations
 
 import collections
+import dataclasses
 import heapq
-import random
-from typing import Iterable, Mapping, NamedTuple, Sequence
+from typing import Hashable, Mapping, NamedTuple, Sequence
 
-from nvlink_sched.model import choice
-from nvlink_sched.model.demand import Demand
-from nvlink_sched.model.inventory import HostInventory
-from nvlink_sched.model.providers import Provider
-from nvlink_sched.model.topology import HostKind
-from nvlink_sched.queue.policy import decide, usage
+from nvlink_sched.queue.policy import fair_share, needs, outlook, prediction, quota
 from nvlink_sched.queue.policy.cluster_state import ClusterState
-from nvlink_sched.queue.policy.host_masks import NEVER, Allocation, RunningJob, of_inventory
-from nvlink_sched.queue.policy.host_shapes import HostShape
+from nvlink_sched.queue.policy.decision import Blocker, Decision, Start
+from nvlink_sched.queue.policy.host_masks import NEVER, Allocation, RunningJob
 from nvlink_sched.queue.policy.needs import JobNeed
 from nvlink_sched.queue.policy.order import WaitingJob
-from nvlink_sched.queue.simulate.policies import Past, Policy
-from nvlink_sched.queue.simulate.trace import Entry
+from nvlink_sched.queue.policy.settings import PolicySettings, Project
+from nvlink_sched.queue.simulate.cluster import Cluster
+from nvlink_sched.queue.simulate.entries import Entry
+from nvlink_sched.queue.simulate.policies import Policy
 
-BOOT_S = 120
+_SETTINGS = PolicySettings()
+_TICK_S = 600
+"""While jobs wait, a decision is made at least this often, and predictions are made anew."""
 
 
-class Run(NamedTuple):
+@dataclasses.dataclass
+class Run:
+    """What has become of a job."""
+
     entry: Entry
-    gpus: int
+    gpus: int = 0
     """Rounded up to what the hosts offer."""
-    started: float
-    ended: float
-
-    @property
-    def wait_h(self) -> float:
-        return (self.started - self.entry.arrival) / 3600
+    started: float | None = None
+    ended: float | None = None
+    wait_s: float = 0
+    """Including the waits after preemptions."""
+    ran_s: float = 0
+    """The time that it has had its GPUs."""
+    preemptions: int = 0
+    estimated_start: float | None = None
+    """What it was told when it arrived, if it had to wait."""
 
 
 class Result(NamedTuple):
     runs: list[Run]
+    """Of the jobs that have started, in the order of arrival."""
     idle_share: float
     """The mean share of the GPUs that were idle at times when some job waited, up to the last
     arrival. After that the fleet only drains."""
@@ -45,123 +51,221 @@ class Result(NamedTuple):
     """Each team's GPU-hours until the last arrival, while it and another team had jobs waiting."""
 
 
-def with_limits(entries: Iterable[Entry], factors: tuple[float, float], seed: int) -> list[Entry]:
-    """Give each job without a time limit one that is a random multiple of its true length."""
-    rng = random.Random(seed)
-    return [
-        each._replace(limit=each.duration * rng.uniform(*factors)) if each.limit is None else each
-        for each in entries
-    ]
+@dataclasses.dataclass
+class _Job:
+    run: Run
+    waiting: WaitingJob
+    work_s: float
+    """What is left to do."""
+    changed_at: float
+    """When it last entered the queue or got GPUs."""
+    running: RunningJob | None = None
+    masks: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    stops_at: float = NEVER
+    """When it gives its GPUs back."""
 
+    @property
+    def user(self) -> Hashable:
+        return self.run.entry.team, self.run.entry.user
 
-class Cluster:
-    """Hosts of one kind, of which only the first GPU model counts."""
-
-    def __init__(self, kind: HostKind, hosts: int) -> None:
-        name = kind.gpus[0].placement_class
-        own = (gpu for gpu in kind.gpus if gpu.placement_class == name)
-        gpus = (Provider(str(gpu.index), frozenset(kind.gpu_traits(gpu, ""))) for gpu in own)
-        inventory = HostInventory.build("", {name: gpus})
-        empty = of_inventory(inventory, HostShape(inventory, {}), lambda _occupant: None)
-        self.hosts = [empty._replace(id=f"{number:05}") for number in range(hosts)]
-        self.gpus = hosts * len(empty.units)
-        sizes = sorted(inventory.groups(name).sizes())
-        self._demands = {size: Demand({name: size}, {}) for size in sizes}
-        self._empty = ClusterState(self.hosts, (), 0)
-
-    def need(self, gpus: int) -> JobNeed | None:
-        """The smallest group that is enough, or else several of the largest. None if too many."""
-        size = next((size for size in self._demands if size >= gpus), max(self._demands))
-        need = JobNeed(self._demands[size], -(-gpus // size))
-        return need if self._empty.fits_when_empty(need) else None
+    @property
+    def finishes_at(self) -> float:
+        return self.changed_at + min(_SETTINGS.start_s + self.work_s, self.waiting.duration)
 
 
 class Replay:
-    def __init__(self, cluster: Cluster, policy: Policy, shares: Mapping[str, float]) -> None:
-        self._cluster = cluster
-        self._policy = policy
-        self._shares = shares
+    """A preempted job keeps the work that it has done, and has to boot again."""
+
+    def __init__(self, cluster: Cluster, policy: Policy, teams: Mapping[str, Project]) -> None:
+        """:param teams: their ``quota`` has whole limits, by model or by ``quota.UserCap``."""
+        self._cluster, self._policy, self._teams = cluster, policy, dict(teams)
         self._hosts = {host.id: host for host in cluster.hosts}
-        self._entries: dict[str, Entry] = {}
-        self._waiting: dict[str, WaitingJob] = {}
-        self._kept: list[str] = []
-        self._open_holds_since: float | None = None
-        self._ends: list[tuple[float, str, int, list[str]]] = []
-        self._in_use: dict[str, int] = collections.Counter()
+        self._jobs: dict[str, _Job] = {}
+        self._waiting: dict[str, _Job] = {}
+        self._under_notice: dict[str, _Job] = {}
+        self._stops: list[tuple[float, str]] = []
+        self._last = Decision()
+        self._history = prediction.History()
+        self._changed_users: set[Hashable] = set()
+        self._in_use: dict[str, float] = collections.defaultdict(float)
+        """By team, the GPUs that count in fair share."""
+        self._busy: dict[str, int] = collections.Counter()
+        self._spent: dict[tuple[str, Hashable], int] = collections.Counter()
         self._usage: dict[str, float] = {}
         self._contended: dict[str, float] = collections.defaultdict(float)
-        self._runs: list[Run] = []
-        self._now = self._idle = self._offered = 0.0
+        self._now = self._next_tick = self._idle = self._offered = 0.0
 
     def run(self, entries: Sequence[Entry]) -> Result:
         """:param entries: in the order of arrival. Each must fit the empty cluster."""
         arrivals = collections.deque(entries)
         self._now = entries[0].arrival
-        while arrivals or self._ends:
-            arrival = arrivals[0].arrival if arrivals else NEVER
-            self._pass_time(min(arrival, self._ends[0][0] if self._ends else NEVER), bool(arrivals))
-            while self._ends and self._ends[0][0] <= self._now:
-                self._end(*heapq.heappop(self._ends)[1:])
+        while arrivals or self._stops:
+            events = [arrivals[0].arrival if arrivals else NEVER, *(s[0] for s in self._stops[:1])]
+            self._pass_time(
+                min(*events, self._next_tick if self._waiting else NEVER), bool(arrivals)
+            )
+            while self._stops and self._stops[0][0] <= self._now:
+                at, job_id = heapq.heappop(self._stops)
+                if self._jobs[job_id].stops_at == at:
+                    self._stop(self._jobs[job_id])
+            arrived = []
             while arrivals and arrivals[0].arrival <= self._now:
-                self._arrive(arrivals.popleft())
-            while self._waiting and self._decide() >= decide.MOST_STARTS:
+                arrived.append(self._arrive(arrivals.popleft()))
+            self._predict()
+            while self._waiting and self._decide(arrived):
                 pass
-        return Result(self._runs, self._idle / (self._offered or 1), self._contended)
+        runs = [job.run for job in self._jobs.values() if job.run.started is not None]
+        return Result(runs, self._idle / (self._offered or 1), self._contended)
 
     def _pass_time(self, until: float, is_measured: bool) -> None:
         seconds, self._now = until - self._now, until
         used = {team: gpus * seconds for team, gpus in self._in_use.items() if gpus}
-        self._usage = usage.advanced(self._usage, used, seconds, usage.HALF_LIFE_S)
+        self._usage = fair_share.advanced(self._usage, used, seconds, fair_share.HALF_LIFE_S)
         if is_measured and self._waiting:
             self._offered += self._cluster.gpus * seconds
-            self._idle += self._cluster.gpus * seconds - sum(used.values())
-            teams = {job.project for job in self._waiting.values()}
+            self._idle += (self._cluster.gpus - sum(self._busy.values())) * seconds
+            teams = {job.waiting.project for job in self._waiting.values()}
             for team in teams if len(teams) > 1 else ():
-                self._contended[team] += used.get(team, 0) / 3600
+                self._contended[team] += self._busy[team] * seconds / 3600
 
-    def _arrive(self, entry: Entry) -> None:
-        need, job_id = self._cluster.need(entry.gpus), f"{len(self._entries):06}"
-        assert need is not None
-        duration = NEVER if entry.limit is None else BOOT_S + entry.limit
-        self._entries[job_id] = entry
-        self._waiting[job_id] = WaitingJob(
-            id=job_id, project=entry.team, needs=(need,), since=entry.arrival, duration=duration
+    def _arrive(self, entry: Entry) -> _Job:
+        needs = self._cluster.needs(entry)
+        is_limited = bool(self._teams.get(entry.team, Project()).quota)
+        waiting = WaitingJob(
+            id=f"{len(self._jobs):06}",
+            project=entry.team,
+            needs=needs,
+            since=entry.arrival,
+            duration=NEVER if entry.limit is None else _SETTINGS.start_s + entry.limit,
+            priority=entry.priority,
+            preemptible=entry.preemptible,
+            quota=tuple(_cost(need, entry.user) for need in needs) if is_limited else (),
         )
+        job = _Job(Run(entry), waiting, work_s=entry.duration, changed_at=self._now)
+        self._jobs[waiting.id] = self._waiting[waiting.id] = job
+        self._changed_users.add(job.user)
+        return job
 
-    def _decide(self) -> int:
-        state = ClusterState(self._hosts.values(), (), self._now)
-        past = Past(self._usage, self._shares, self._open_holds_since)
-        decision = self._policy(state, list(self._waiting.values()), past)
-        self._open_holds_since = decision.open_holds_since
-        for job_id in self._kept:
-            self._waiting[job_id] = self._waiting[job_id]._replace(kept={})
-        self._kept = [each.job.id for each in decision.planned_starts]
-        for planned in decision.planned_starts:
-            self._waiting[planned.job.id] = planned.job._replace(kept=planned.plan.masks)
-        for start in decision.starts:
-            self._start(start)
-        return len(decision.starts)
+    def _predict(self) -> None:
+        is_tick = self._now >= self._next_tick
+        for job in self._waiting.values():
+            if is_tick or job.user in self._changed_users:
+                gpus, limit_s = job.waiting.needs[0].gpus, job.waiting.duration
+                expected_s = self._history.predict(job.user, gpus, limit_s, self._now)
+                job.waiting = job.waiting._replace(expected_s=expected_s)
+        self._changed_users.clear()
+        if is_tick:
+            self._next_tick = self._now + _TICK_S
 
-    def _start(self, start: decide.Start) -> None:
-        job, gpus = start.job, start.need.gpus
-        del self._waiting[job.id]
-        running_job = RunningJob(job.id, gpus, self._now + job.duration)
-        for slot in start.slots:
-            host = self._hosts[slot.host.id]
-            assert choice.size(host.free & slot.mask) == start.need.demand.size
-            allocations = (*host.allocations, Allocation(running_job, slot.mask, ()))
-            self._hosts[host.id] = host._replace(
-                free=host.free & ~slot.mask, allocations=allocations
+    def _projects(self) -> dict[str, Project]:
+        found = {team: Project(usage=usage) for team, usage in self._usage.items()}
+        for team, own in self._teams.items():
+            found[team] = own._replace(
+                usage=self._usage.get(team, 0),
+                quota={name: most - self._spent[team, name] for name, most in own.quota.items()},
+                kept=self._last.guaranteed.get(team, {}),
             )
-        entry = self._entries[job.id]
-        ended = self._now + min(BOOT_S + entry.duration, job.duration)
-        heapq.heappush(self._ends, (ended, job.id, gpus, [slot.host.id for slot in start.slots]))
-        self._in_use[job.project] += gpus
-        self._runs.append(Run(entry, gpus, self._now, ended))
+        return found
 
-    def _end(self, job_id: str, gpus: int, host_ids: Iterable[str]) -> None:
-        self._in_use[self._entries[job_id].team] -= gpus
-        for host in map(self._hosts.__getitem__, host_ids):
-            freed = sum(each.mask for each in host.allocations if each.running_job.id == job_id)
-            staying = tuple(each for each in host.allocations if each.running_job.id != job_id)
-            self._hosts[host.id] = host._replace(free=host.free | freed, allocations=staying)
+    def _decide(self, arrived: Sequence[_Job]) -> bool:
+        """Returns whether the decision has left work that another would do at once."""
+        state = ClusterState(self._hosts.values(), self._now)
+        waiting = [job.waiting for job in self._waiting.values()]
+        decision = self._policy(state, waiting, self._projects(), _SETTINGS, self._last.memory)
+        for planned in self._last.planned_starts:
+            job = self._jobs[planned.job.id]
+            job.waiting = job.waiting._replace(kept={}, has_preempted=False)
+        self._last = decision
+        for planned in decision.planned_starts:
+            job = self._jobs[planned.job.id]
+            job.waiting = job.waiting._replace(
+                kept=planned.plan.masks, has_preempted=planned.preempts
+            )
+        for start in decision.starts:
+            self._start(start, state.running_jobs[start.job.id])
+        has_new_victims = self._give_notice(decision.victims)
+        still_waiting = [job for job in arrived if job.running is None]
+        if still_waiting and decision.waiting:
+            told = outlook.estimated_starts(state, decision)
+            for job in still_waiting:
+                job.run.estimated_start = told.get(job.waiting.id)
+        return has_new_victims or Blocker.BUSY in decision.blockers.values()
+
+    def _give_notice(self, victims: Mapping[str, str]) -> bool:
+        """Returns whether any job has got its notice just now."""
+        for job_id, job in list(self._under_notice.items()):
+            assert job.running is not None
+            if job_id not in victims and self._now < job.running.ends - _SETTINGS.preemption_s / 2:
+                del self._under_notice[job_id]
+                ends = job.changed_at + job.waiting.duration
+                self._occupy(job, job.running._replace(ends=ends, preempted_for=None))
+        new = sorted(victims.keys() - self._under_notice.keys())
+        for job_id in new:
+            job = self._under_notice[job_id] = self._jobs[job_id]
+            assert job.running is not None
+            ends = self._now + _SETTINGS.preemption_s
+            self._occupy(job, job.running._replace(ends=ends, preempted_for=victims[job_id]))
+        return bool(new)
+
+    def _start(self, start: Start, running: RunningJob) -> None:
+        job = self._waiting.pop(start.job.id)
+        job.run.wait_s += self._now - job.changed_at
+        job.run.gpus, job.changed_at = start.need.gpus, self._now
+        if job.run.started is None:
+            job.run.started = self._now
+        job.masks = needs.masks(start.slots)
+        assert all(self._hosts[host].free & mask == mask for host, mask in job.masks.items())
+        self._occupy(job, running)
+        self._count(job, running, sign=1)
+        self._record(job, ended=None)
+
+    def _occupy(self, job: _Job, running: RunningJob | None) -> None:
+        """Put a job on its hosts as it now is, or take it off them."""
+        for host_id, mask in job.masks.items():
+            host = self._hosts[host_id]
+            others = tuple(each for each in host.allocations if not each.mask & mask)
+            self._hosts[host_id] = host._replace(
+                free=host.free & ~mask if running else host.free | mask,
+                allocations=(*others, Allocation(running, mask, ())) if running else others,
+            )
+        job.running, job.stops_at = (
+            running,
+            min(running.ends, job.finishes_at) if running else NEVER,
+        )
+        if running:
+            heapq.heappush(self._stops, (job.stops_at, running.id))
+
+    def _stop(self, job: _Job) -> None:
+        assert job.running is not None
+        self._count(job, job.running, sign=-1)
+        self._under_notice.pop(job.running.id, None)
+        self._occupy(job, None)
+        job.run.ran_s += self._now - job.changed_at
+        if self._now >= job.finishes_at:
+            job.run.ended = self._now
+            self._record(job, ended=self._now)
+            return
+        done_s = max(0, self._now - job.changed_at - _SETTINGS.start_s - _SETTINGS.preemption_s / 2)
+        job.work_s, job.changed_at = job.work_s - done_s, self._now
+        job.waiting = job.waiting._replace(duration=job.waiting.duration - done_s)
+        job.run.preemptions += 1
+        self._waiting[job.waiting.id] = job
+
+    def _count(self, job: _Job, running: RunningJob, sign: int) -> None:
+        self._busy[running.project] += sign * running.gpus
+        self._in_use[running.project] += sign * running.gpus / (1 + job.waiting.preemptible)
+        for name, amount in running.quota:
+            self._spent[running.project, name] += sign * amount
+
+    def _record(self, job: _Job, ended: float | None) -> None:
+        entry = job.run.entry
+        began = self._now - job.run.ran_s
+        limit_s = NEVER if entry.limit is None else _SETTINGS.start_s + entry.limit
+        run = prediction.Run(began, job.waiting.id, ended, limit_s)
+        self._history.record(job.user, job.waiting.needs[0].gpus, run)
+        self._changed_users.add(job.user)
+
+
+def _cost(need: JobNeed, user: str) -> dict[Hashable, int]:
+    found: dict[Hashable, int] = quota.of_user(user, need)
+    return {**found, **dict.fromkeys(need.demand.gpus, need.gpus)}

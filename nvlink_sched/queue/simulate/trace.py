@@ -1,88 +1,131 @@
-"""Read a trace: a CSV file with a row for each job."""
+"""Read a trace: CSV with a row for each job, the output of ``sacct -P``, or SWF."""
 
 from __future__ import annotations
 
+import collections
 import csv
+import functools
 import io
 import math
 import os
+import re
 import unicodedata
-from typing import Mapping, NamedTuple
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 
 from nvlink_sched import exceptions
 from nvlink_sched.files import text
+from nvlink_sched.queue.simulate import trace_formats
+from nvlink_sched.queue.simulate.entries import Entry
+from nvlink_sched.queue.simulate.trace_formats import Column, Skipped
 
 MAX_BYTES = 32 << 20
 MAX_JOBS = 200_000
-_LARGEST = 10**9
-_REQUIRED = ("arrival_s", "duration_s", "gpus")
-_FORM = "A trace has the columns arrival_s, duration_s and gpus, and may have team and limit_s."
+_MOST_TITLE_LINES = 100
+_OVERRUN_S = 300
+"""A scheduler takes some time to stop a job at its limit."""
+_PAST_ITS_LIMIT = "Warning: replayed without a limit, as the job ran longer than its limit"
+_SWF_ROW = re.compile(r"\s*[0-9]+(\s+-?[0-9.]+){17}\s*")
+
+_Row = Callable[[], Entry]
 
 
-class Entry(NamedTuple):
-    arrival: float
-    duration: float
-    gpus: int
-    team: str = ""
-    limit: float | None = None
+class Trace(NamedTuple):
+    entries: list[Entry]
+    """In the order of arrival."""
+    notes: list[str]
+    """On the rows that were skipped or changed."""
 
 
-def load(path: str | os.PathLike[str]) -> list[Entry]:
-    """In the order of arrival. As with projects, case does not tell two teams apart."""
-    content = text.read(path, MAX_BYTES)
-    lines = io.StringIO(content).readlines()
-    # A spreadsheet may have a title above the column names.
-    title = next((at for at, line in enumerate(lines) if _REQUIRED[0] in line.lower()), 0)
-    head = lines[title] if lines else ""
-    rows = csv.reader(lines[title:], delimiter=max(",;\t", key=head.count), strict=True)
-    names: list[str] = []
+def load(path: str | os.PathLike[str], columns: Mapping[str, Column] | None = None) -> Trace:
+    """As with projects, case does not tell two teams or users apart.
+
+    :param columns: where a CSV file has our fields, if not under their own names.
+    """
+    lines = io.StringIO(text.read(path, MAX_BYTES)).readlines()
     entries = []
-    teams: dict[str, str] = {}
+    noted: dict[str, list[int]] = collections.defaultdict(list)
+    spellings: dict[str, str] = {}
+
+    def first_spelling(name: str) -> str:
+        return spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+
+    for line, read in _rows(path, lines, columns or {}):
+        try:
+            entry = read()
+        except Skipped as cause:
+            noted[f"Skipped, as {cause}"].append(line)
+            continue
+        except ValueError as error:
+            raise exceptions.InputError(path, line, str(error)) from None
+        if entry.limit is not None and entry.duration > entry.limit:
+            is_wrong = entry.duration > entry.limit + min(_OVERRUN_S, entry.limit)
+            entry = entry._replace(limit=math.inf if is_wrong else entry.duration)
+            if is_wrong:
+                noted[_PAST_ITS_LIMIT].append(line)
+        entries.append(
+            entry._replace(team=first_spelling(entry.team), user=first_spelling(entry.user))
+        )
+        if len(entries) > MAX_JOBS:
+            problem = f"a trace has at most {MAX_JOBS:,} jobs. Replay it in parts."
+            raise exceptions.InputError(path, line, problem)
+
+    notes = [f"{what}: {len(at):,} rows, from line {at[0]}." for what, at in noted.items()]
+    if _PAST_ITS_LIMIT in noted:
+        notes.append("If the limits are in minutes, add --map limit_s=COLUMN*60.")
+    if not entries:
+        raise exceptions.InputError(
+            path, None, f"has no jobs. {' '.join(notes) or trace_formats.FORM}"
+        )
+    return Trace(sorted(entries, key=lambda each: each.arrival), notes)
+
+
+def _rows(
+    path: str | os.PathLike[str], lines: Sequence[str], columns: Mapping[str, Column]
+) -> Iterator[tuple[int, _Row]]:
+    """Each row's line number, and a function that reads the row."""
+    data = [(at + 1, line) for at, line in enumerate(lines) if line.strip()[:1] not in ("", ";")]
+    if not data:
+        return
+    if not columns and _SWF_ROW.fullmatch(data[0][1]):
+        for number, line in data:
+            yield number, functools.partial(trace_formats.from_swf, line.split())
+        return
+
+    # A spreadsheet may have a title above the column names, and pasted output has its command.
+    wanted = columns["gpus"].name if "gpus" in columns else "gpus"
+    headers = (number for number, line in data[:_MOST_TITLE_LINES] if _is_header(line, wanted))
+    title = next(headers, data[0][0]) - 1
+    header, delimiter = _names(lines[title]), _delimiter(lines[title])
+    is_sacct = trace_formats.is_sacct(header) and not columns
+    quoting: Any = csv.QUOTE_NONE if is_sacct and delimiter == "|" else csv.QUOTE_MINIMAL
+    rows = csv.reader(lines[title:], delimiter=delimiter, quoting=quoting, strict=True)
     try:
+        next(rows)
+        read = (
+            trace_formats.sacct_reader(header)
+            if is_sacct
+            else trace_formats.CsvReader(header, columns)
+        )
         for row in rows:
             cells = [cell.strip() for cell in row]
-            if any(cells) and not names:
-                names = [cell.lower() for cell in cells]
-                _check_names(names)
-            elif any(cells):
-                if any(cells[len(names) :]):
-                    raise ValueError(f"has {len(cells)} cells under {len(names)} column names.")
-                entry = _entry(dict(zip(names, cells)))
-                spelling = unicodedata.normalize("NFKC", entry.team).casefold()
-                entries.append(entry._replace(team=teams.setdefault(spelling, entry.team)))
-            if len(entries) > MAX_JOBS:
-                raise ValueError(f"a trace has at most {MAX_JOBS:,} jobs. Replay it in parts.")
+            if any(cells[len(header) :]):
+                raise ValueError(f"has {len(cells)} cells under {len(header)} column names.")
+            # Files joined with `cat` have a header each.
+            if any(cells) and [cell.lower() for cell in cells] != header:
+                yield title + rows.line_num, functools.partial(read, dict(zip(header, cells)))
     except (ValueError, csv.Error) as error:
         raise exceptions.InputError(path, title + rows.line_num, str(error)) from None
-    if not entries:
-        raise exceptions.InputError(path, None, f"has no jobs. {_FORM}")
-    return sorted(entries, key=lambda each: each.arrival)
 
 
-def _check_names(names: list[str]) -> None:
-    for name in (*_REQUIRED, "team", "limit_s"):
-        if names.count(name) > 1:
-            raise ValueError(f"has the column {name} twice. Remove one.")
-        if name in _REQUIRED and name not in names:
-            raise ValueError(f"has no column {name}. {_FORM}")
+def _is_header(line: str, gpus_column: str) -> bool:
+    names = _names(line)
+    is_a_command = "sacct " in line
+    return gpus_column in names or (trace_formats.is_sacct(names) and not is_a_command)
 
 
-def _entry(cells: Mapping[str, str]) -> Entry:
-    def number(name: str) -> float:
-        written = cells.get(name, "")
-        try:
-            value = float(written)
-        except ValueError:
-            value = math.nan
-        if not 0 <= value <= _LARGEST:
-            raise ValueError(
-                f"{name} is {text.quote(written)}. Write a number from 0 to {_LARGEST:,}, "
-                "with a point for decimals and no other separator."
-            )
-        return value
+def _delimiter(line: str) -> str:
+    return max(",;\t|", key=line.count)
 
-    gpus = number("gpus")
-    if gpus < 1 or not gpus.is_integer():
-        raise ValueError(f"gpus is {gpus:g}. Write a whole number from 1.")
-    limit = number("limit_s") if cells.get("limit_s") else None
-    return Entry(number("arrival_s"), number("duration_s"), int(gpus), cells.get("team", ""), limit)
+
+def _names(line: str) -> list[str]:
+    return [cell.strip().strip('"').strip().lower() for cell in line.split(_delimiter(line))]

@@ -29,11 +29,11 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
-    def upgrade(self) -> None:
+    def upgrade(self, version: str = "head") -> None:
         with self._engine.begin() as connection:
             settings = _alembic()
             settings.attributes["connection"] = connection
-            command.upgrade(settings, "head")
+            command.upgrade(settings, version)
 
     def check_version(self) -> None:
         with self.reading() as connection:

@@ -1,7 +1,8 @@
 """Jobs and reservations as the database keeps them. Times are Unix times.
 
-The API writes a record once, and afterwards only the tenant's requests: the ``wants_`` fields and
-``resume_trust_id``, which also set ``is_open``. Only the deciding copy changes the other fields.
+The API writes a record once. Afterwards it writes only the tenant's requests (the ``wants_`` fields
+and ``resume_trust_id``, which also set ``is_open``) and the operator's (``is_held`` and
+``given_priority``). Only the deciding copy changes the other fields.
 """
 
 # msgspec evaluates the fields' annotations, which Python 3.8 can only do in this spelling.
@@ -15,6 +16,7 @@ import msgspec
 
 from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.queue import schema
+from nvlink_sched.queue.policy.hold_price import IdleAccount
 
 Devices = Dict[str, List[str]]
 """Provider UUIDs, by host id."""
@@ -207,7 +209,9 @@ class Progress(msgspec.Struct):
     # Running.
     running_since: float = 0
     ran_s: float = 0
-    """How long the job had run before it was last preempted."""
+    """How long the job had run when it was last stopped."""
+    expected_s: Optional[float] = None
+    """Its length as it was predicted when it last started."""
     size: int = 0
     """How many servers the job was started with."""
     off_since: Optional[float] = None
@@ -215,6 +219,7 @@ class Progress(msgspec.Struct):
     broken_since: Optional[float] = None
     """Since when one of its servers has been deleted, in ERROR or on a dead host."""
     preempted_for: Optional[str] = None
+    """The id of a job or a reservation."""
     notice_for: Optional[float] = None
     """The stop time that the job's servers have been given in their notice."""
     stopping_since: float = 0
@@ -248,6 +253,13 @@ class JobRecord(msgspec.Struct):
     wants_limit_s: Optional[float] = None
     resume_trust_id: Optional[str] = None
     """A request to resume the job, with this trust."""
+    is_held: bool = False
+    given_priority: Optional[schema.Priority] = None
+    """The class that the operator has given the job, in place of the one that it asked for."""
+
+    @property
+    def priority(self) -> schema.Priority:
+        return self.given_priority or self.terms.priority
 
     @property
     def deletes_servers(self) -> bool:
@@ -318,6 +330,17 @@ class ReservationRecord(msgspec.Struct):
     wants_cancel: bool = False
 
 
+class Grants(msgspec.Struct):
+    """What the operator has set for a project. GPUs are by model."""
+
+    weight: Optional[float] = None
+    """None leaves it to the option ``shares``."""
+    guaranteed: Dict[str, int] = {}
+    booking_allowance: Dict[str, int] = {}
+    user_caps: Dict[str, Dict[str, int]] = {}
+    """By user id."""
+
+
 class StoredOutlook(msgspec.Struct, array_like=True):
     place: Optional[int]
     reason: str
@@ -331,5 +354,6 @@ class LastCycle(msgspec.Struct):
 
     status: schema.Status = msgspec.field(default_factory=schema.Status)
     outlooks: Dict[str, StoredOutlook] = {}
-    open_holds_since: Optional[float] = None
-    """See ``policy.backfill``."""
+    oldest_since: Dict[str, float] = {}
+    idle: IdleAccount = IdleAccount()
+    """These two are the policy's ``Memory``."""

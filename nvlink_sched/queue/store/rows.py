@@ -116,19 +116,22 @@ def add_to_totals(connection: sa.Connection, job: records.JobRecord, **amounts: 
         connection.execute(new)
 
 
-def booking_allowances(connection: sa.Connection) -> dict[str, dict[str, int]]:
-    """GPUs by project and model."""
-    found: dict[str, dict[str, int]] = {}
-    for project_id, model, gpus in connection.execute(sa.select(tables.booking_allowances)):
-        found.setdefault(project_id, {})[model] = gpus
-    return found
+def latest_started(connection: sa.Connection, most: int) -> list[records.JobRecord]:
+    """Of the jobs that were submitted last, those that have started."""
+    newest = sa.select(JOBS.c.submitted_at).order_by(JOBS.c.submitted_at.desc())
+    since = connection.scalar(newest.offset(most).limit(1)) or 0
+    return JOBS.find(connection, JOBS.c.submitted_at > since, JOBS.c.started_at.is_not(None))
 
 
-def set_booking_allowance(
-    connection: sa.Connection, project_id: str, model: str, gpus: int
-) -> None:
-    table = tables.booking_allowances
-    own = (table.c.project_id == project_id, table.c.model == model)
-    connection.execute(sa.delete(table).where(*own))
-    if gpus:
-        connection.execute(sa.insert(table).values(project_id=project_id, model=model, gpus=gpus))
+def grants(connection: sa.Connection) -> dict[str, records.Grants]:
+    """By project id."""
+    found = connection.execute(sa.select(tables.shares))
+    return {key: msgspec.json.decode(text, type=records.Grants) for key, text in found}
+
+
+def set_grants(connection: sa.Connection, project_id: str, own: records.Grants) -> None:
+    table = tables.shares
+    connection.execute(sa.delete(table).where(table.c.project_id == project_id))
+    if own != records.Grants():
+        text = msgspec.json.encode(own).decode()
+        connection.execute(sa.insert(table).values(project_id=project_id, grants=text))

@@ -53,6 +53,8 @@ jobs = sa.Table(
     sa.Column("create_body", _JSON),
     _required("is_open", sa.Boolean, index=True, server_default=sa.false()),
     sa.Column("resume_trust_id", _KEYSTONE_ID),
+    _required("is_held", sa.Boolean, server_default=sa.false()),
+    sa.Column("given_priority", _WORD),
     **_MYSQL,
 )
 
@@ -68,12 +70,11 @@ job_totals = sa.Table(
 )
 """The counters of the metrics, by project and size of job. A purge leaves them as they are."""
 
-booking_allowances = sa.Table(
-    "booking_allowances",
+shares = sa.Table(
+    "shares",
     METADATA,
     _required("project_id", _KEYSTONE_ID, primary_key=True),
-    _required("model", sa.String(128), primary_key=True),
-    _required("gpus", sa.Integer),
+    _required("grants", _JSON),
     **_MYSQL,
 )
 

@@ -37,9 +37,10 @@ def of(spec: RequestSpec, move: moves.MovingServer | None) -> HoldAccess:
     keys = {holds.key_for_hint(spec.project_id, each) for each in hints.get(specs.HOLD_HINT, ())}
     only_held = specs.is_queue_only(spec.flavor.extra_specs)
     if keys or only_held:
-        keys.add(flavor_key(spec))
+        keys |= keys_without_hint(spec)
     return HoldAccess(frozenset(keys), only_held)
 
 
-def flavor_key(spec: RequestSpec) -> str:
-    return holds.key_for_flavor(spec.project_id, spec.flavor.flavorid)
+def keys_without_hint(spec: RequestSpec) -> frozenset[str]:
+    is_queue_only = specs.is_queue_only(spec.flavor.extra_specs)
+    return holds.keys_without_hint(spec.project_id, spec.flavor.flavorid, is_queue_only)

@@ -48,7 +48,8 @@ class Sharing:
         self.assertIn("It has booked 8, and this takes 4.", book(27, exits=1).err)
         (row,) = self.cli("share list", base.ALICE).rows
         self.assertEqual(("alpha", 8, 8), (row["project"], row["booking_allowance"], row["booked"]))
-        self.assertEqual([], self.cli("share list", base.BOB).rows)
+        (row,) = self.cli("share list", base.BOB).rows
+        self.assertEqual(("beta", 0), (row["project"], row["booking_allowance"]))
         book(27, base.ADMIN)
 
     def test_a_booking_is_billed_for_its_idle_gpus_and_counts_in_fair_share(self):

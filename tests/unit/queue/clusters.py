@@ -6,7 +6,9 @@ import random
 from nvlink_sched.queue.policy import host_masks, order
 from nvlink_sched.queue.policy.cluster_state import ClusterState
 from nvlink_sched.queue.policy.needs import JobNeed
-from nvlink_sched.queue.simulate.trace import Entry
+from nvlink_sched.queue.simulate import cluster
+from nvlink_sched.queue.simulate.entries import Entry
+from nvlink_sched.topology import examples
 from tests.unit.fleet import fleets
 
 NOW = 1_000_000.0
@@ -15,7 +17,7 @@ NOW = 1_000_000.0
 def state(fleet, running_jobs=None):
     """:param running_jobs: by the name of a server that has a job."""
     return ClusterState(
-        host_masks.of_fleet(fleet, lambda occupant: (running_jobs or {}).get(occupant.id)), (), NOW
+        host_masks.of_fleet(fleet, lambda occupant: (running_jobs or {}).get(occupant.id)), NOW
     )
 
 
@@ -25,6 +27,10 @@ def need(fleet, gpus, servers=1, model="h100", extra=None, **fields):
 
 def job(name, wanted, project="p1", waited=0, **fields):
     return order.WaitingJob(name, project, (wanted,), NOW - waited, **fields)
+
+
+def hgx(hosts):
+    return cluster.Cluster([cluster.hardware_of(examples.hgx().kinds[0])] * hosts)
 
 
 def indices(slot):

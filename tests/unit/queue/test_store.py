@@ -59,6 +59,7 @@ class Versions(Case):
             self.assertEqual(
                 (bool(job["trust_id"]), None), (job.pop("is_open"), job.pop("resume_trust_id"))
             )
+            self.assertEqual((False, None), (job.pop("is_held"), job.pop("given_priority")))
         self.assertEqual(before, after)
         settings = conf.load([]).queue
         with self.database.reading() as connection:
@@ -92,6 +93,22 @@ class Versions(Case):
         )
         self.assertEqual([8], [len(ids) for ids in booking.devices.values()])
         self.assertEqual(("h100", 8), (use.model, use.gpus_now))
+
+    def test_version_2_keeps_its_booking_allowances_and_its_last_decision(self):
+        self.load(VERSION_1)
+        self.database.upgrade("2")
+        with self.database.writing() as connection:
+            connection.exec_driver_sql(
+                "INSERT INTO booking_allowances VALUES ('p', 'h100', 8), ('p', 'a100', 4), "
+                "('q', 'h100', 2)"
+            )
+            connection.exec_driver_sql("""UPDATE queue SET bulletin = '{"open_holds_since": 1}'""")
+        self.database.upgrade()
+        with self.database.reading() as connection:
+            found = {key: own.booking_allowance for key, own in rows.grants(connection).items()}
+            self.assertEqual({"p": {"h100": 8, "a100": 4}, "q": {"h100": 2}}, found)
+            self.assertEqual(records.LastCycle(), rows.last_cycle(connection))
+            self.assertEqual(2, len(rows.JOBS.find(connection)))
 
 
 class Lease(Case):
