@@ -20,7 +20,7 @@ from nvlink_sched.queue.policy.plans import Plan
 from nvlink_sched.queue.policy.settings import PolicySettings
 
 PROMISE_S = 4 * 3600
-_WINDOW = 2
+_WINDOW = 2.5
 """A later job may use held GPUs if it is expected to take at most this multiple of the expected
 wait for them. Most jobs take far less than their mean, and an idle GPU is a certain loss."""
 
@@ -111,7 +111,7 @@ class Planner:
             end=plan.at + job.duration,
             owner=job.id,
             is_booking=False,
-            expected_by=now + (plan.expected_at - now) * _WINDOW,
+            expected_by=min(plan.at, now + (plan.expected_at - now) * _WINDOW),
             trusted_priority=math.inf if distrusts else job.stay.priority,
             lent_below=job.preemption_rank if job.may_preempt else 0,
             recall_s=self._settings.recall_s,

@@ -154,9 +154,9 @@ class ClusterState:
         return chosen
 
     def _lifetime(self, host: HostMasks) -> int:
-        """How long a host stays in use, in doublings. Among equals, the host's rank decides."""
+        """The time that a host's servers have left, in doublings. Among equals, rank decides."""
         left = (prediction.time_left(each.running_job, self.now) for each in host.allocations)
-        return int(math.log2(1 + max([0.0, *left])))
+        return int(math.log2(1 + sum(left)))
 
     def _free_slots(self, need: JobNeed, closed: Mapping[str, int]) -> list[list[ServerSlot]]:
         """For each host with room, all the servers that it would take. Their cost is its rank."""

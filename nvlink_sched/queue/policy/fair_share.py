@@ -9,17 +9,17 @@ from nvlink_sched.queue.policy.settings import Project
 
 HALF_LIFE_S = 2 * 86400
 
-_MILD, _STRONG = 1, 20
+_MILD, _STRONG = 0.5, 20
 """The most that each of the two comparisons in ``standings`` halves a job's urgency."""
-_BACKLOG = 0.25
+_BACKLOG = 0.5
 """A project contends for the cloud in full once its waiting jobs ask for this part of the GPUs."""
 
 
 class Standing(NamedTuple):
     factor: float = 1.0
     """Multiplies the urgency of the project's jobs."""
-    overuse: float = 1.0
-    """The project's usage over its share of the cloud, or 1 if it is within that share."""
+    penalty: float = 1.0
+    """1 while the project is within its share of the whole cloud, and soon far more beyond it."""
 
 
 def advanced(
@@ -55,8 +55,8 @@ def standings(
         rivals = all_contending - contending[key]
         overuse = max(1, project.usage / used_by_all * (1 + rivals / project.weight))
         lead = max(1, project.usage / used_by_waiting * all_weights / project.weight)
-        halvings = min(_MILD, sharpness * math.log2(lead))
-        halvings += min(_STRONG, sharpness * math.log2(overuse))
-        return Standing(0.5**halvings, overuse)
+        mild = min(_MILD, sharpness * math.log2(lead))
+        strong = min(_STRONG, sharpness * math.log2(overuse))
+        return Standing(factor=0.5 ** (mild + strong), penalty=2**strong)
 
     return {key: standing(key, project) for key, project in waiting.items()}

@@ -13,7 +13,7 @@ _ALLOWANCE_S = 8 * 3600
 """How long a new job may keep each of its GPUs idle, if it is expected to run for an hour."""
 _LENGTH_POWER = 0.25
 """A shorter job may keep its GPUs idle for longer, since it soon gives them all back."""
-_PER_SECOND_WAITED = 0.15
+_PER_SECOND_WAITED = 0.2
 _PER_SECOND_WAITED_IF_FIRM = 0.5
 _IDLE_PART = 0.25
 """The part of the GPUs that holds may keep idle in the long run."""

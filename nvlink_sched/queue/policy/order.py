@@ -4,7 +4,7 @@ A higher class goes first. Within a class, a job that has been promised a start 
 jobs are next, and the others go by urgency. That is a product, so that no factor needs the fleet's
 size:
 
-    (time waited + an hour) * GPUs ** size / expected length ** brevity * fair share
+    (time waited + half an hour) * GPUs ** size / expected length ** brevity * fair share
 
 Urgency alone would let a stream of short jobs pass a long job for ever. So a job is *overdue* once
 it has been the oldest of its project and class for a time. That clock starts only when the job
@@ -23,10 +23,9 @@ from nvlink_sched.queue.policy.settings import Weights
 
 CLASSES = ("low", "normal", "high")
 
-_HEAD_START_S = 3600
+_HEAD_START_S = 1800
 _UNKNOWN_S = 12 * 3600
 """A job of a user without a history ranks as half its limit, and at most as this long."""
-_OVERUSE_POWER = 4
 
 
 class WaitingJob(NamedTuple):
@@ -113,7 +112,7 @@ def patience_s(overdue_s: float, standing: Standing, projects: int) -> float:
     An overdue job starts out of turn. That must be rarer where many projects wait, and must not
     give a project more than its share.
     """
-    return overdue_s * projects * standing.overuse**_OVERUSE_POWER
+    return overdue_s * projects * standing.penalty
 
 
 def in_turn(

@@ -5,16 +5,19 @@ from __future__ import annotations
 import collections
 import enum
 import heapq
+import math
 from typing import Hashable, Iterator, NamedTuple
 
 from nvlink_sched.model import choice
-from nvlink_sched.queue.policy import order, prediction
+from nvlink_sched.queue.policy import backfill, order, prediction
 from nvlink_sched.queue.policy.cluster_state import ClusterState
 from nvlink_sched.queue.policy.decision import Blocker, Decision, PlannedStart
 from nvlink_sched.queue.policy.host_masks import NEVER, Stay
 from nvlink_sched.queue.policy.needs import JobNeed
 from nvlink_sched.queue.policy.order import WaitingJob
 from nvlink_sched.queue.policy.settings import Weights
+
+_LEAST_PART = 0.25
 
 
 class Reason(enum.Enum):
@@ -63,16 +66,26 @@ def of(state: ClusterState, decision: Decision, weights: Weights) -> dict[str, O
 
 
 def estimated_starts(state: ClusterState, decision: Decision) -> dict[str, float]:
-    """By job id, for the jobs that have an estimate."""
+    """By job id, for the jobs that have an estimate.
+
+    Jobs of one server mostly pass jobs of several, and so the two wait in lines of their own. A job
+    that is promised a start is ahead in both.
+    """
     lines: dict[Hashable, _WaitingLine] = {}
+    promised: dict[Hashable, list[PlannedStart]] = collections.defaultdict(list)
     found = {}
     for job, need, planned in _with_plans(decision):
         if decision.blockers.get(job.id) is Blocker.NOT_YET:
             found[job.id] = job.not_before
         elif _why_not_in_line(state, decision, job) is None:
-            if need.model not in lines:
-                lines[need.model] = _WaitingLine(state, need)
-            found[job.id] = lines[need.model].serve(job, need, planned)
+            key = (need.model, need.servers > 1)
+            if key not in lines:
+                lines[key] = _WaitingLine(state, need)
+                for ahead in promised[need.model]:
+                    lines[key].serve(ahead.job, ahead.need, ahead)
+            found[job.id] = lines[key].serve(job, need, planned)
+            if planned and planned.plan.at <= state.now + backfill.PROMISE_S:
+                promised[need.model].append(planned)
     return {key: at for key, at in found.items() if at < NEVER}
 
 
@@ -119,7 +132,7 @@ def _shortage(
 
 
 class _WaitingLine:
-    """The jobs for one model. It estimates by counting GPUs, as if any of them made a group.
+    """Jobs for one model. It estimates by counting GPUs, as if any of them made a group.
 
     A host's free GPUs are too few or the wrong ones for the jobs that wait, so they count only once
     the next server leaves that host.
@@ -127,12 +140,14 @@ class _WaitingLine:
 
     def __init__(self, state: ClusterState, need: JobNeed) -> None:
         self._state = state
+        self._part_counted = max(_LEAST_PART, math.sqrt(need.gpus / max(1, state.gpus(need))))
+        """The more servers could make room, the sooner some do: most end well before their mean."""
         self._comes_free: list[tuple[float, int]] = []
         booked = [p for p in state.conflicts(need, Stay(NEVER, NEVER), state.now) if p.is_booking]
         for host in state.hosts.values():
             gpus = host.shape.mask_of(need.demand.gpus) & host.in_service
             parts = [
-                (prediction.likely_end(each.running_job, state.now), each.mask)
+                (prediction.likely_end(each.running_job, state.now, self._part_counted), each.mask)
                 for each in host.allocations
             ]
             parts.append((min(parts, default=(state.now,))[0], host.free))
@@ -153,9 +168,13 @@ class _WaitingLine:
         if missing < 0:
             heapq.heappush(self._comes_free, (at, -missing))
         if planned:
-            ends = (prediction.likely_end(j, now) for j in self._state.on(planned.plan.masks))
+            ends = (
+                prediction.likely_end(j, now, self._part_counted)
+                for j in self._state.on(planned.plan.masks)
+            )
             at = min(planned.plan.at, max(ends, default=planned.plan.at))
         elif missing > 0:
             at = NEVER
-        heapq.heappush(self._comes_free, (at + job.stay.expected_s, need.gpus))
+        length_s = job.expected_s * self._part_counted if job.expected_s else job.duration
+        heapq.heappush(self._comes_free, (at + length_s, need.gpus))
         return at

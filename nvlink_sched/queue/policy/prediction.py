@@ -13,17 +13,17 @@ from typing import Hashable, NamedTuple, Sequence
 from nvlink_sched.queue.policy.host_masks import NEVER, RunningJob
 
 _RUNS_KEPT = 20
-_DECAY = 0.8
+_DECAY = 0.7
 """What a run counts, beside the run that followed it."""
-_OTHER_SIZES = 3
+_OTHER_SIZES = 1
 """What the user's runs of all sizes count together, beside the newest run of the same size."""
-_UNFINISHED = 4
+_UNFINISHED = 5
 """Run times have a heavy tail, so a run that is not over counts as this multiple of its age."""
-_LEFT_PER_AGE = 2
+_LEFT_PER_AGE = 1.5
 """For the same reason, plans expect a running job to need this multiple of its age again."""
 _UNKNOWN_S = 4 * 3600
 """What plans expect of a new server with neither a limit nor a prediction."""
-_PART_OF_LIMIT = 0.67
+_PART_OF_LIMIT = 0.75
 
 
 class Run(NamedTuple):
@@ -105,8 +105,13 @@ def time_left(job: RunningJob, now: float) -> float:
     return min(max(expected, (now - job.began) * _LEFT_PER_AGE), (job.ends - now) * _PART_OF_LIMIT)
 
 
-def likely_end(job: RunningJob, now: float) -> float:
-    """The end that estimated starts assume. Without a prediction, that is the time limit."""
+def likely_end(job: RunningJob, now: float, part_counted: float) -> float:
+    """The end that estimated starts assume. Without a prediction, that is the time limit.
+
+    :param part_counted: the part of the predicted time that counts.
+    """
     if job.expected_s is None:
         return job.ends
-    return min(job.ends, now + max(job.began + job.expected_s - now, now - job.began))
+    return min(
+        job.ends, now + part_counted * max(job.began + job.expected_s - now, now - job.began)
+    )

@@ -6,8 +6,8 @@ from typing import Hashable, Mapping, NamedTuple
 
 
 class Weights(NamedTuple):
-    size: float = 1.5
-    brevity: float = 2.0
+    size: float = 2.0
+    brevity: float = 1.5
     fair_share: float = 30.0
     """How sharply urgency falls past a share: by this many halvings for each doubling of usage."""
 

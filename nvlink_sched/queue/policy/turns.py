@@ -116,7 +116,7 @@ class Turns:
             self._guarantees.spend(job.project, need)
 
     def _is_within_its_share(self, job: WaitingJob) -> bool:
-        return self._decision.standings[job.project].overuse == 1
+        return self._decision.standings[job.project].penalty == 1
 
     def _is_owed_to_others(self, job: WaitingJob, need: JobNeed) -> bool:
         """A project that took every gap between another's large jobs would exceed any share."""
