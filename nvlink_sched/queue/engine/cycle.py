@@ -160,14 +160,18 @@ class Cycle:
             jobs=list(filter(None, waiting.values())),
             projects=projects.read(self._context, snapshot, self._quotas),
             settings=self._policy,
-            memory=Memory(last.oldest_since, last.idle),
+            memory=Memory(last.oldest_since, last.idle, tuple(last.first)),
         )
 
     def _drop_unready(self, decision: Decision) -> None:
         chosen = {each.job.id: each.need.flavor_id for each in decision.planned_starts}
         chosen.update((each.job.id, each.need.flavor_id) for each in decision.starts)
         # A job that starts or preempts now needs a new check, so that nobody is stopped in vain.
-        acting = {each.job.id for each in decision.planned_starts if each.plan.victims}
+        acting = {
+            each.job.id
+            for each in decision.planned_starts
+            if any(not victim.preempted_for for victim in each.plan.victims)
+        }
         acting.update(each.job.id for each in decision.starts)
         unready = self._not_ready([self._jobs[key] for key in acting], chosen, afresh=True)
         unready += self._not_ready([self._jobs[key] for key in chosen.keys() - acting], chosen)

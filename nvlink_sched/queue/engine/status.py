@@ -56,6 +56,7 @@ def post(
         },
         oldest_since=dict(decision.memory.oldest_since),
         idle=decision.memory.idle,
+        first=list(decision.memory.first),
     )
     with context.writing() as connection:
         rows.save_last_cycle(connection, last_cycle)

@@ -51,7 +51,7 @@ def decide(
     # 3. Give each job its turn.
     decision = Decision(standings, Memory(oldest_since, account), guarantees.units, victims)
     turns = Turns(state, decision, projects, guarantees, settings)
-    promised = turns.prepare(jobs)
+    promised = turns.prepare(jobs, memory.first)
     for job in order.in_turn(jobs, now, standings, settings.weights, promised, overdue):
         is_firm = now >= overdue.get(job.id, now) + _FIRM_AFTER_S
         turns.take(

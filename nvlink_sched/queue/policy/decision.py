@@ -19,6 +19,8 @@ class Memory(NamedTuple):
     oldest_since: Mapping[str, float] = {}
     """By job id, since when the job has been the oldest of its project and class."""
     idle: IdleAccount = IdleAccount()
+    first: tuple[str, ...] = ()
+    """The ids of the first jobs, whose holds can become promises."""
 
 
 class Blocker(enum.Enum):

@@ -20,6 +20,9 @@ from nvlink_sched.queue.policy.needs import JobNeed
 from nvlink_sched.queue.policy.order import WaitingJob
 from nvlink_sched.queue.policy.settings import Project
 
+_IF_KEPT = 1 / 8
+"""What the wait for busy GPUs counts once they are set aside. Moving on loses the idle ones."""
+
 
 def owner(project: str) -> str:
     """The owner of the promise to a project, which its jobs have among their keys."""
@@ -97,6 +100,7 @@ class Guarantees:
             staying = [each for each in jobs if each.preemption_rank == math.inf]
             wait_s = max((prediction.time_left(each, state.now) for each in staying), default=0)
             new = choice.size(mask & ~kept.get(host.id, 0))
+            wait_s *= 1 if new else _IF_KEPT
             return wait_s, new, host.id not in own, len(in_the_way), choice.size(host.free)
 
         sizes = {size for shape in state.shapes for size in shape.sizes(name)}

@@ -42,24 +42,26 @@ class Preemptions:
         rank = math.inf if self._guarantees.covers(job.project, need) else job.preemption_rank
         return job.may_preempt and (job.has_preempted or rank > self._lowest_rank)
 
-    def plan(self, job: WaitingJob, need: JobNeed, lacking: quota.Cost) -> Plan | None:
+    def plan(self, job: WaitingJob, need: JobNeed, lacking: quota.Cost, stays: bool) -> Plan | None:
         """Plan a start for the time when a preemption that began now would be over.
 
         :param lacking: what the victims must also give back of the project's limits.
+        :param stays: consider only the units that are kept for the job.
         """
         state, stay = self._state, job.stay
         conflicts = state.conflicts(need, stay, state.now)
         conflicts += (p for p in state.conflicts(need, stay, self._at) if p not in conflicts)
+        if stays:
+            closed = units_of(conflicts)
+            others = {host: ~mask | closed.get(host, 0) for host, mask in job.kept.items()}
+            return self._search(job, need, lacking, job.kept, others)
         key = (need.kind, need.segment, job.preemption_rank, *map(id, conflicts))
         if lacking or job.project in self._guarantees.units:
-            key += (job.project, frozenset(lacking.items()))
-        if need.servers >= self._failed.get(key, math.inf) and not job.has_preempted:
+            reclaims = self._guarantees.covers(job.project, need)
+            key += (job.project, reclaims, frozenset(lacking.items()))
+        if need.servers >= self._failed.get(key, math.inf):
             return None
-        closed = units_of(conflicts)
-        # A job that has preempted stays with its GPUs, or a second set of jobs would be stopped.
-        kept = {host: ~mask | closed.get(host, 0) for host, mask in job.kept.items()}
-        found = self._search(job, need, lacking, kept, kept) if job.has_preempted else None
-        found = found or self._search(job, need, lacking, state.hosts, closed)
+        found = self._search(job, need, lacking, state.hosts, units_of(conflicts))
         if found is None:
             self._failed[key] = need.servers
         return found

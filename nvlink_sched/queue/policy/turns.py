@@ -9,12 +9,12 @@ as those of another model, have a first job of their own.
 from __future__ import annotations
 
 import collections
-from typing import Hashable, Mapping, Sequence
+from typing import Collection, Hashable, Mapping, Sequence
 
 from nvlink_sched.model import choice
 from nvlink_sched.queue.policy import backfill, hold_price, quota
 from nvlink_sched.queue.policy.backfill import Planner
-from nvlink_sched.queue.policy.cluster_state import ClusterState
+from nvlink_sched.queue.policy.cluster_state import ClusterState, units_of
 from nvlink_sched.queue.policy.decision import Blocker, Decision, PlannedStart, Start
 from nvlink_sched.queue.policy.guarantees import Guarantees
 from nvlink_sched.queue.policy.host_masks import NEVER, Promise
@@ -53,6 +53,8 @@ class Turns:
         self._preemptions = Preemptions(state, guarantees, settings)
         self._preemptors = 0
         self._promised: dict[str, float] = {}
+        self._guarded: list[str] = []
+        """The promised jobs, whose units are closed to preemptors though those come first."""
         self._shapes_with_a_hold: set[HostShape] = set()
         self._tried: set[Hashable] = set()
         """What has been planned in vain, and would be for a later job too."""
@@ -62,26 +64,39 @@ class Turns:
         self._owed: dict[Hashable, int] = collections.Counter()
         """By model, the GPUs that such projects' other jobs wait for."""
 
-    def prepare(self, jobs: Sequence[WaitingJob]) -> Mapping[str, float]:
-        """Keep what the last decision gave. Returns each promised start, by job id."""
-        now, asking = self._state.now, set()
-        horizon = now + backfill.PROMISE_S
+    def prepare(self, jobs: Sequence[WaitingJob], first: Collection[str]) -> Mapping[str, float]:
+        """Keep what the last decision gave. Returns each promised start, by job id.
+
+        :param first: the ids of the last decision's first jobs.
+        """
+        state, now = self._state, self._state.now
         for job in jobs:
             if job.has_preempted:
-                self._state.add_promise(Promise(job.kept, now, NEVER, job.id, is_booking=False))
-            elif job.kept and (at := self._planner(job).latest_start(job.kept)) <= horizon:
+                state.add_promise(Promise(job.kept, now, NEVER, job.id, is_booking=False))
+        taken = units_of(state.promises)
+        for job in (each for each in jobs if each.id in first and not each.has_preempted):
+            if (at := self._planner(job).latest_start(job.kept)) <= now + backfill.PROMISE_S:
                 self._promised[job.id] = at
-            if job.project in self._guarantees.units and job.not_before <= now:
-                covered = (n for n in job.needs if self._guarantees.covers(job.project, n))
-                if not all(self._lacking(job, need) for need in covered):
-                    asking.add(job.project)
-        self._guarantees.promise(asking)
+                self._guarded.append(job.id)
+                own = {host: mask & ~taken.get(host, 0) for host, mask in job.kept.items()}
+                state.add_promise(Promise(own, now, NEVER, job.id, is_booking=False))
+        self._guarantees.promise(asking={job.project for job in jobs if self._reclaims(job)})
         return self._promised
+
+    def _reclaims(self, job: WaitingJob) -> bool:
+        """Whether only GPUs are missing for a job that is within its project's guarantee."""
+        return job.not_before <= self._state.now and any(
+            self._guarantees.covers(job.project, need) and not self._lacking(job, need)
+            for need in job.needs
+        )
 
     def take(self, job: WaitingJob) -> None:
         decision = self._decision
         if job.has_preempted:
             self._state.withdraw(job.id)
+        elif not job.needs[0].reservation:
+            while self._guarded:
+                self._state.withdraw(self._guarded.pop())
         within_quota = [need for need in job.needs if not self._lacking(job, need)]
         allowed = [need for need in within_quota if not self._is_owed_to_others(job, need)]
         if job.not_before > self._state.now:
@@ -141,13 +156,15 @@ class Turns:
 
     def _preempt(self, job: WaitingJob, options: Sequence[JobNeed]) -> bool:
         now = self._state.now
-        for need in options:
+        # A job that has preempted stays with its GPUs, or a second set of jobs would be stopped.
+        attempts = [(need, True) for need in options if job.has_preempted]
+        for need, stays in (*attempts, *((need, False) for need in options)):
             if need.reservation or not self._preemptions.could_preempt(job, need):
                 continue
             is_urgent = job.has_preempted or self._guarantees.covers(job.project, need)
             if self._preemptors >= MOST_PREEMPTORS and not is_urgent:
                 continue
-            if plan := self._preemptions.plan(job, need, self._lacking(job, need)):
+            if plan := self._preemptions.plan(job, need, self._lacking(job, need), stays):
                 self._preemptors += not job.has_preempted
                 self._state.note_preemption({each.id for each in plan.victims}, job.id, plan.at)
                 # Its GPUs may come free sooner than planned, and it has no use for backfill.
@@ -185,11 +202,18 @@ class Turns:
         ]
         if planned_starts:
             best = min(planned_starts, key=lambda each: each.plan.expected_at)
-            self._shapes_with_a_hold.update(filter(best.need.suits, self._state.shapes))
+            if self._is_first(best.need):
+                self._shapes_with_a_hold.update(filter(best.need.suits, self._state.shapes))
+                memory = self._decision.memory
+                self._decision.memory = memory._replace(first=(*memory.first, job.id))
             in_the_way = self._state.on(best.plan.masks)
             self._hold(best, self._planner(job).promise(best.plan, in_the_way))
             if self._is_within_its_share(job):
                 self._held_within_share[best.need.model] = best.plan
+
+    def _is_first(self, need: JobNeed) -> bool:
+        """Whether no earlier job has a hold on hosts where this one could run."""
+        return not any(map(need.suits, self._shapes_with_a_hold))
 
     def _plan_hold(self, job: WaitingJob, need: JobNeed) -> Plan | None:
         """Plan a hold, if the job may have one."""
@@ -198,7 +222,7 @@ class Turns:
             return None
         self._tried.add(key)
         now, planner = self._state.now, self._planner(job)
-        is_first = not any(map(need.suits, self._shapes_with_a_hold))
+        is_first = self._is_first(need)
         promised = self._promised.get(job.id) if is_first else None
         if promised is not None and (plan := planner.plan(need, by=promised)):
             return plan

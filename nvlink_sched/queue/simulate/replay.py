@@ -20,7 +20,8 @@ from nvlink_sched.queue.simulate.policies import Policy
 
 _SETTINGS = PolicySettings()
 _TICK_S = 600
-"""While jobs wait, a decision is made at least this often, and predictions are made anew."""
+"""While jobs wait, a decision is made at least this often, and predictions are made anew. In a long
+time without other events, the ticks grow apart."""
 
 
 @dataclasses.dataclass
@@ -93,7 +94,7 @@ class Replay:
         self._spent: dict[tuple[str, Hashable], int] = collections.Counter()
         self._usage: dict[str, float] = {}
         self._contended: dict[str, float] = collections.defaultdict(float)
-        self._now = self._next_tick = self._idle = self._offered = 0.0
+        self._now = self._last_event = self._next_tick = self._idle = self._offered = 0.0
 
     def run(self, entries: Sequence[Entry]) -> Result:
         """:param entries: in the order of arrival. Each must fit the empty cluster."""
@@ -153,9 +154,10 @@ class Replay:
                 gpus, limit_s = job.waiting.needs[0].gpus, job.waiting.duration
                 expected_s = self._history.predict(job.user, gpus, limit_s, self._now)
                 job.waiting = job.waiting._replace(expected_s=expected_s)
-        self._changed_users.clear()
+        if self._changed_users:
+            self._changed_users, self._last_event = set(), self._now
         if is_tick:
-            self._next_tick = self._now + _TICK_S
+            self._next_tick = self._now + max(_TICK_S, (self._now - self._last_event) / 100)
 
     def _projects(self) -> dict[str, Project]:
         found = {team: Project(usage=usage) for team, usage in self._usage.items()}

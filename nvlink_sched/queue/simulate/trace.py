@@ -69,7 +69,10 @@ def load(path: str | os.PathLike[str], columns: Mapping[str, Column] | None = No
             problem = f"a trace has at most {MAX_JOBS:,} jobs. Replay it in parts."
             raise exceptions.InputError(path, line, problem)
 
-    notes = [f"{what}: {len(at):,} rows, from line {at[0]}." for what, at in noted.items()]
+    notes = [
+        f"{what}: line {first}{f' and {len(others):,} more' if others else ''}."
+        for what, (first, *others) in noted.items()
+    ]
     if _PAST_ITS_LIMIT in noted:
         notes.append("If the limits are in minutes, add --map limit_s=COLUMN*60.")
     if not entries:

@@ -26,7 +26,7 @@ _SACCT_COMMAND = (
     "sacct -aXP -S START -o JobID,Account,User,Submit,Start,Elapsed,Timelimit,AllocTRES"
 )
 _LARGEST = 10**11
-_CLOCK = re.compile(r"(?:([0-9]{1,6})-)?(?:([0-9]{1,6}):)?([0-9]{1,2}):([0-9]{2}(?:\.[0-9]+)?)")
+_CLOCK = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,6}):([0-9]{2}):([0-9]{2}(?:\.[0-9]+)?)")
 _UNSET = ("", "unknown", "none")
 _NO_LIMIT = ("0", "-1", "unlimited", "infinite", "partition_limit")
 _GPUS = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,]*?)?[=:]([0-9]{1,9})(?=$|[,(])")
@@ -157,7 +157,9 @@ def sacct_reader(header: Sequence[str]) -> Callable[[Mapping[str, str]], Entry]:
 
 def _from_sacct(row: Mapping[str, str]) -> Entry:
     def first(*names: str) -> str:
-        return next((row[name] for name in names if row.get(name, "").lower() not in _UNSET), "")
+        found = next((row[name] for name in names if row.get(name, "").lower() not in _UNSET), "")
+        # To Slurm, 30:00 is half an hour. In other files that form is ambiguous.
+        return f"0:{found}" if re.fullmatch("[0-9]{2}:[0-9.]+", found) else found
 
     job_id = first("jobid", "jobidraw")
     if "." in job_id:

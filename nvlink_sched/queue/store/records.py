@@ -356,4 +356,5 @@ class LastCycle(msgspec.Struct):
     outlooks: Dict[str, StoredOutlook] = {}
     oldest_since: Dict[str, float] = {}
     idle: IdleAccount = IdleAccount()
-    """These two are the policy's ``Memory``."""
+    first: List[str] = []
+    """These three are the policy's ``Memory``."""

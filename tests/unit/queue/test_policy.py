@@ -206,7 +206,12 @@ class Keeping(testtools.TestCase):
         self.assertEqual((False, True), self.behind_a_hold(blocker, memory=resting))
         fleet = fleets.Builder().host("a").server("s", "a", [0]).fleet()
         job = clusters.job("whole", clusters.need(fleet, 8), kept={"id-a": 255})
-        made = decide.decide(clusters.state(fleet, {"s": blocker}), [job], {}, memory=resting)
+        made = decide.decide(
+            clusters.state(fleet, {"s": blocker}),
+            [job],
+            {},
+            memory=resting._replace(first=("whole",)),
+        )
         self.assertEqual(1, len(made.planned_starts))
 
     def test_holds_keep_a_quarter_of_the_gpus_idle_at_most(self):
@@ -414,11 +419,8 @@ class Order(testtools.TestCase):
         kept, brief = self.job("kept", 8, kept={"id-a": 255}), self.job("brief", duration=60)
 
         def first(running_jobs, *jobs):
-            return (
-                decide.decide(clusters.state(self.fleet, running_jobs), jobs, {})
-                .planned_starts[0]
-                .job.id
-            )
+            state, memory = clusters.state(self.fleet, running_jobs), Memory(first=("kept",))
+            return decide.decide(state, jobs, {}, memory=memory).planned_starts[0].job.id
 
         limited = {"s": RunningJob("s", ends=NOW + 100)}
         self.assertEqual("kept", first(limited, kept, brief))

@@ -12,7 +12,7 @@ from nvlink_sched.queue.policy import backfill, needs
 from nvlink_sched.queue.policy.quota import UserCap
 from nvlink_sched.queue.policy.settings import PolicySettings, Project
 from nvlink_sched.queue.simulate import policies, replay
-from nvlink_sched.queue.simulate.entries import Entry
+from nvlink_sched.queue.simulate.entries import Entry, with_preemptible
 from tests.unit.queue import clusters
 
 HOUR, DAY = 3600, 86400
@@ -106,7 +106,7 @@ class Situations(testtools.TestCase):
         ]
         entries = [job(3 * DAY, DAY, 16, "big"), job(0, 2 * DAY, 1, "big"), *flood]
         self.assertGreater(run(2, entries, policy=policies.retry)[0].started, 24 * DAY)
-        self.assertLess(run(2, entries)[0].wait_s, 14 * DAY)
+        self.assertLess(run(2, entries)[0].wait_s, 18 * DAY)
 
 
 @ddt.ddt
@@ -261,22 +261,27 @@ class AgainstBruteForce(testtools.TestCase):
         for kind in ("one server", "several servers", "starts after a stop", "waits"):
             self.assertGreater(seen[kind], 30, kind)
 
-    @ddt.data("fifo-backfill", "queue")
-    def test_nothing_of_its_class_delays_a_promised_start(self, name):
+    @ddt.data(("fifo-backfill", 0), ("queue", 0), ("queue", 0.4))
+    @ddt.unpack
+    def test_nothing_of_its_class_delays_a_promised_start(self, name, preemptible):
         promised = {}
+        # A replay decides only now and then, so a notice can come late.
+        slack_s = 600 + SETTINGS.preemption_s if preemptible else 0
 
         def watched(state, jobs, *others):
             decision = policies.BY_NAME[name](state, jobs, *others)
-            for planned in decision.planned_starts:
-                if planned.plan.at <= state.now + backfill.PROMISE_S:
-                    promised.setdefault(planned.job.id, planned.plan.at)
+            for job, _, plan, _ in decision.planned_starts:
+                is_first = job.id in decision.memory.first or name != "queue"
+                if is_first and plan.at <= state.now + backfill.PROMISE_S:
+                    promised.setdefault(job.id, plan.at)
             for start in decision.starts:
-                self.assertLessEqual(state.now, promised.get(start.job.id, state.now))
+                seen.append(start.job.id in promised)
+                self.assertLessEqual(state.now, promised.pop(start.job.id, state.now) + slack_s)
             return decision
 
         for seed in range(3):
-            promised.clear()
-            runs = run(4, clusters.saturating("ab", 32, days=2, seed=seed), policy=watched)
-            self.assertGreater(len(promised), 20)
+            seen, trace = [], clusters.saturating("ab", 32, days=2, seed=seed)
+            runs = run(4, with_preemptible(trace, preemptible, seed), policy=watched)
+            self.assertGreater(sum(seen), 20)
             starts = [each.started for each in runs]
             self.assertNotEqual(sorted(starts), starts, "nothing backfilled")

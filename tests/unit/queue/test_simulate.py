@@ -75,6 +75,7 @@ class Command(testtools.TestCase):
         (f"{HEAD}0,1,1.5\n", "whole number"),
         (f"{HEAD}0,1,1,a,1,1\n", "6 cells"),
         (f"{HEAD}01/02/2026,1,1\n", ":2: arrival_s is '01/02/2026'. Write seconds, or a time"),
+        (f"{HEAD}0,01:30,1\n", "duration_s is '01:30'. Write seconds, or a length"),
         (f"{HEAD}0,1,0\n", "has no jobs. Skipped, as the job has no GPUs"),
         ("JobID|JobName|State\n1|a|COMPLETED\n", ":1: lacks some of sacct's columns. Run: sacct"),
         (f"{SWF}5 1 2\n", ":7: has 3 fields"),
@@ -89,6 +90,10 @@ class Command(testtools.TestCase):
         result = self.simulate(f"{TRACE}9,1,16\n", "--policy", "queue")
         self.assertEqual(4, result.rows[0]["jobs"])
         self.assertIn("too large for the fleet: 1 jobs", result.err)
+
+    def test_a_wait_of_centuries_is_replayed(self):
+        (row,) = self.simulate(f"{HEAD}0,{10**10},8\n1,1,8\n", "--policy", "queue").rows
+        self.assertAlmostEqual(10**10 / 3600, row["longest_wait_h"], delta=1)
 
     def load(self, text):
         self.file.write_text(text)
@@ -106,8 +111,8 @@ class Command(testtools.TestCase):
             found,
         )
         self.assertEqual(
-            ["a step of a job: 1 rows", "has not started: 2 rows", "has no GPUs: 1 rows"],
-            [re.search("(a step|has).*rows", each)[0] for each in notes],
+            ["the row is a step of a job", "the job has not started", "the job has no GPUs"],
+            [re.search("as (.*):", each)[1] for each in notes],
         )
 
     def test_swf(self):
@@ -115,13 +120,13 @@ class Command(testtools.TestCase):
         self.assertEqual(
             [Entry(0, 600, 4, "7", 900, "3"), Entry(120, 30.5, 2, "4", None, "4")], found
         )
-        self.assertEqual(["Skipped, as the job has not run: 1 rows, from line 4."], notes)
+        self.assertEqual(["Skipped, as the job has not run: line 4."], notes)
 
     def test_unix_times_no_gpus_and_limits_that_mean_none(self):
         rows = f"{MARCH},9,1,a,-1\n{MARCH},9,0,a,9\n{MARCH + 1},9,1,a,0\n"
         found, notes = self.load(HEAD + rows)
         self.assertEqual([Entry(MARCH + n, 9, 1, "a", math.inf) for n in (0, 1)], found)
-        self.assertEqual(["Skipped, as the job has no GPUs: 1 rows, from line 3."], notes)
+        self.assertEqual(["Skipped, as the job has no GPUs: line 3."], notes)
 
     def test_limits_in_minutes_cut_no_job_short(self):
         text, flags = (
@@ -130,7 +135,7 @@ class Command(testtools.TestCase):
         )
         clean, warned = self.simulate(TRACE, *flags), self.simulate(text, *flags)
         self.assertEqual(*([row["gpu_hours"] for row in each.rows] for each in (clean, warned)))
-        self.assertIn("ran longer than its limit: 4 rows, from line 2", warned.err)
+        self.assertIn("ran longer than its limit: line 2 and 3 more", warned.err)
         mended = self.simulate(text, *flags, "--map", "limit_s=limit_s*60")
         self.assertEqual((clean.rows, ""), (mended.rows, mended.err))
 
@@ -142,7 +147,7 @@ class Command(testtools.TestCase):
             [("a", 0, 8), ("b", 1, 0.4)],
             [(row["team"], row["mean_wait_h"], row["gpu_hours"]) for row in result.rows],
         )
-        self.assertIn("not started or not ended: 1 rows, from line 3", result.err)
+        self.assertIn("not started or not ended: line 3", result.err)
         self.assertIn("no column 'gpu'", self.simulate(TRACE, "--map", "gpus=gpu").err)
 
     def test_each_team_gets_the_round_limit_that_covers_its_longest_job(self):
