@@ -62,8 +62,8 @@ class Planner:
     def plan(self, need: JobNeed, by: float = NEVER, stays: bool = False) -> Plan | None:
         """Choose the units that are expected to come free first.
 
-        Units that are promised to others count as busy until that promise ends, if the job would
-        run into it.
+        Among equals, the fewest servers of unknown length are waited for. Units that are promised
+        to others count as busy until that promise ends, if the job would run into it.
 
         :param by: consider only units that are sure to be free by then.
         :param stays: consider only the units that are kept for the job, and free units.
@@ -73,13 +73,15 @@ class Planner:
             conflicts = self._conflicts(need, until)
 
             def price(host: HostMasks, mask: int, in_the_way: Sequence[Allocation]) -> object:
-                expected, latest = self.waiting_for([each.running_job for each in in_the_way])
+                jobs = [each.running_job for each in in_the_way]
+                expected, latest = self.waiting_for(jobs)
                 for promise in conflicts:  # noqa: B023
                     if promise.masks.get(host.id, 0) & mask:
                         expected, latest = max(expected, promise.end), max(latest, promise.end)
                 new = choice.size(mask & ~kept.get(host.id, 0))
                 is_ruled_out = expected == NEVER or latest > by or (stays and new and in_the_way)
-                return None if is_ruled_out else (expected, latest, new)
+                unknown = sum(each.ends == NEVER and not each.expected_s for each in jobs)
+                return None if is_ruled_out else (expected, latest, unknown, new)
 
             slots = plans.search(need, state.hosts.values(), {}, price)
             if slots is None:

@@ -94,7 +94,8 @@ class Sharing:
         selfish = self.submit("selfish", "--gpus 8 --count 2 --time-limit 1m")
         self.until(lambda: len(self.held("hgx-2")) == 8, "its hold")
         self.run_job("hour", "--gpus 4 --time-limit 1h", base.BOB)
-        endless = self.submit("endless", "--gpus 1", base.BOB)
+        # In the same class, this user's brief jobs of other tests would let it through.
+        endless = self.submit("endless", "--gpus 1 --priority low", base.BOB)
         self.job(endless, reason="turn")
         error = self.assertRaises(sdk.ConflictException, self.boot, "gpu.h100.x1", base.BOB)
         self.assertIn("held for a queued job", str(error))

@@ -160,6 +160,15 @@ class Keeping(testtools.TestCase):
             ).planned_starts
             self.assertEqual([host], list(planned.plan.masks))
 
+    def test_of_new_servers_without_limits_the_fewest_are_waited_for(self):
+        cloud = fleets.Builder().host("a").host("b").server("r", "a", [0]).server("s", "a", [1])
+        fleet = cloud.server("t", "b", [0]).fleet()
+        state = clusters.state(fleet, {name: RunningJob(name, began=NOW) for name in "rst"})
+        job = clusters.job("j", clusters.need(fleet, 8))
+        self.assertEqual(
+            ["id-b"], list(decide.decide(state, [job], {}).planned_starts[0].plan.masks)
+        )
+
     def behind_a_hold(self, blocker, waited=0, memory=Memory(), **job):  # noqa: B008
         """Whether a whole host is held, and whether a later job gets one of its GPUs."""
         fleet = fleets.Builder().host("a").server("s", "a", [0]).fleet()
