@@ -27,7 +27,7 @@ upgrade:
     One that waits without either fails in its turn. One that runs is stopped at its limit and left
     on its host, where ``queue show`` lists it.
   - |
-    A hold for a job whose start is not known to be within a day is lifted after
+    Holds that keep most GPUs of a model idle are lifted after
     ``open_hold_seconds``. While other jobs wait, ``job extend`` at most doubles a running job's
     limit, or adds an hour.
 fixes:

@@ -25,6 +25,7 @@ _OVERRUN_S = 300
 """A scheduler takes some time to stop a job at its limit."""
 _PAST_ITS_LIMIT = "Warning: replayed without a limit, as the job ran longer than its limit"
 _SWF_ROW = re.compile(r"\s*[0-9]+(\s+-?[0-9.]+){17}\s*")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 
 _Row = Callable[[], Entry]
 
@@ -79,7 +80,11 @@ def load(path: str | os.PathLike[str], columns: Mapping[str, Column] | None = No
         raise exceptions.InputError(
             path, None, f"has no jobs. {' '.join(notes) or trace_formats.FORM}"
         )
-    return Trace(sorted(entries, key=lambda each: each.arrival), notes)
+    entries.sort(key=lambda each: each.arrival)
+    # A spreadsheet counts days from 1900, and these are the years 2010 to 2050.
+    if 40_000 < entries[0].arrival < entries[-1].arrival < 55_000:
+        notes.append("If the arrivals are a spreadsheet's dates, add --map arrival_s=COLUMN*86400.")
+    return Trace(entries, notes)
 
 
 def _rows(
@@ -113,6 +118,11 @@ def _rows(
             cells = [cell.strip() for cell in row]
             if any(cells[len(header) :]):
                 raise ValueError(f"has {len(cells)} cells under {len(header)} column names.")
+            if delimiter == ";" and (cell := next(filter(_THOUSANDS.fullmatch, cells), None)):
+                raise ValueError(
+                    f"the point in {cell} may separate thousands. Save the file with commas "
+                    "between the cells, and without separators in numbers."
+                )
             # Files joined with `cat` have a header each.
             if any(cells) and [cell.lower() for cell in cells] != header:
                 yield title + rows.line_num, functools.partial(read, dict(zip(header, cells)))

@@ -12,7 +12,7 @@ from openstack import exceptions as sdk
 
 from nvlink_sched import exceptions
 from nvlink_sched.model import specs
-from nvlink_sched.queue import client
+from nvlink_sched.queue import client, schema
 from nvlink_sched.sandbox import cloud as sandbox_cloud
 from tests.sandbox import base
 
@@ -33,6 +33,7 @@ WEIGHTS = {
     **{"submit": 16, "cancel": 3, "resume": 6, "extend": 1, "launch": 1, "book": 1, "unbook": 1},
     **{"act": 30, "lock": 2, "unlock": 3, "delete": 3, "copy_hint": 2},
     **{"delete_image": 2, "delete_trust": 0.7, "lock_as_admin": 1.5, "unlock_as_admin": 1.5},
+    **{"guarantee": 1.5, "hold_or_prioritize": 2},
     **{"lose_host": 1, "kill_compute": 0.2, "revive_host": 6},
     **{"break_glance": 1, "mend_glance": 6, "kill_queue": 0.4},
 }
@@ -82,6 +83,12 @@ class Actors:
         self.glance_rule.unlink(missing_ok=True)
         for host in sorted(self.down):
             self._revive(host)
+        for member in self.queues:
+            self._guarantee(member, 0)
+        for job in self.test.queue.jobs(all_projects="true"):
+            if job.held:
+                with contextlib.suppress(exceptions.DoesNotFit):
+                    self.test.queue.change(job.id, schema.JobChange(held=False))
 
     def _name(self, kind):
         self.names += 1
@@ -220,6 +227,18 @@ class Actors:
         key = self.rng.choice(sorted(self.wishes.locked_by_admin))
         self.wishes.locked_by_admin.remove(key)
         self._post(f"/servers/{key}/action", {"unlock": None}, self.test.admin)
+
+    def guarantee(self):
+        self._guarantee(self.member, self.rng.choice((0, 2, 4)))
+
+    def _guarantee(self, member, gpus):
+        project_id = self.test.connections[member].current_project_id
+        self.test.queue.set_share(project_id, schema.ShareChange(guaranteed={"h100": gpus}))
+
+    def hold_or_prioritize(self):
+        job = self.rng.choice([each for each in self.queue.jobs() if each.place or each.held])
+        change = self.rng.choice(({"held": not job.held}, {"priority": "high"}))
+        self.test.queue.change(job.id, schema.JobChange(**change))
 
     def lose_host(self):
         self._lose(self.rng.choice(self.test.options.hosts))

@@ -76,6 +76,7 @@ class Command(testtools.TestCase):
         (f"{HEAD}0,1,1,a,1,1\n", "6 cells"),
         (f"{HEAD}01/02/2026,1,1\n", ":2: arrival_s is '01/02/2026'. Write seconds, or a time"),
         (f"{HEAD}0,01:30,1\n", "duration_s is '01:30'. Write seconds, or a length"),
+        ("arrival_s;duration_s;gpus\n0;3.480;1\n", ":2: the point in 3.480 may separate thousands"),
         (f"{HEAD}0,1,0\n", "has no jobs. Skipped, as the job has no GPUs"),
         ("JobID|JobName|State\n1|a|COMPLETED\n", ":1: lacks some of sacct's columns. Run: sacct"),
         (f"{SWF}5 1 2\n", ":7: has 3 fields"),
@@ -127,6 +128,9 @@ class Command(testtools.TestCase):
         found, notes = self.load(HEAD + rows)
         self.assertEqual([Entry(MARCH + n, 9, 1, "a", math.inf) for n in (0, 1)], found)
         self.assertEqual(["Skipped, as the job has no GPUs: line 3."], notes)
+
+    def test_a_spreadsheets_day_numbers_get_a_note(self):
+        self.assertIn("*86400", self.load(f"{HEAD}46094.3,9,1\n46095.5,9,1\n").notes[0])
 
     def test_limits_in_minutes_cut_no_job_short(self):
         text, flags = (
