@@ -275,7 +275,7 @@ class Cycle:
             self.holds.add(hold, booking.devices, slice_assignment.occupants(snapshot, own))
         for planned in decision.planned_starts:
             hold = holds.Hold(holds.Kind.WAITING, waiting_key(self._jobs[planned.job.id]))
-            self.holds.add(hold, self._snapshot.devices(planned.plan.masks))
+            self.holds.add(hold, self._snapshot.devices(decision.held_for(planned)))
         for project_id, masks in decision.guaranteed.items():
             hold = holds.Hold(holds.Kind.RESERVATION, holds.key_for_project(project_id))
             self.holds.add(hold, self._snapshot.devices(masks))

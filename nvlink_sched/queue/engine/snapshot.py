@@ -124,6 +124,7 @@ class QueueSnapshot:
         else:
             ends = self.ends(job, began)
         yields = _is_preemptible(job) and self._can_give_back(job)
+        rank = order.preemption_rank(job.priority, preemptible=True)
         chosen = progress.attempt.flavor_id if progress.attempt else progress.flavor_id
         flavor = next(
             (f for f in job.terms.ask.flavors if f.id == chosen), job.terms.ask.flavors[0]
@@ -133,9 +134,7 @@ class QueueSnapshot:
             id=job.id,
             gpus=job.gpus,
             ends=max(ends, now + 1),
-            preemption_rank=order.preemption_rank(job.priority, preemptible=True)
-            if yields
-            else math.inf,
+            preemption_rank=rank if yields else math.inf,
             began=began,
             reservation=job.terms.reservation_id,
             project=job.project_id,

@@ -72,3 +72,11 @@ class Decision:
         planned = reversed(self.planned_starts)
         found = {victim.id: each.job.id for each in planned for victim in each.plan.victims}
         return {**found, **self.taken_back}
+
+    def held_for(self, planned: PlannedStart) -> dict[str, int]:
+        """The units to close for a job. Those that it would borrow stay open to their owner."""
+        masks = planned.plan.masks
+        for project, lent in self.guaranteed.items():
+            if project != planned.job.project:
+                masks = {host: mask & ~lent.get(host, 0) for host, mask in masks.items()}
+        return {host: mask for host, mask in masks.items() if mask}

@@ -105,14 +105,12 @@ class Preemptions:
         A project takes its guaranteed GPUs back at once, whatever the class of the borrower.
         """
         now, yields = self._state.now, self.yields_to(job)
-        reclaims = self._guarantees.covers(job.project, need)
+        reclaims, protected = self._guarantees.covers(job.project, need), self._guarantees.protected
 
         def may_stop(other: RunningJob) -> bool:
             if other.preemption_rank == math.inf or other.began > now:
                 return False
-            is_borrower = (
-                other.project != job.project and other.id not in self._guarantees.protected
-            )
+            is_borrower = other.project != job.project and other.id not in protected
             has_had_its_run = other.began + self._settings.min_run_s <= now
             return (reclaims and is_borrower) or (has_had_its_run and yields(other))
 

@@ -181,7 +181,7 @@ class Replay:
         for planned in decision.planned_starts:
             job = self._jobs[planned.job.id]
             job.waiting = job.waiting._replace(
-                kept=planned.plan.masks, has_preempted=planned.preempts
+                kept=decision.held_for(planned), has_preempted=planned.preempts
             )
         for start in decision.starts:
             self._start(start, state.running_jobs[start.job.id])

@@ -202,7 +202,7 @@ class Recovering:
             self.cli("share set gamma --booking-allowance h100=1")
             booking = queue.reserve(self.new_reservation("gpu.h100.x1", ahead_s=86400))
             self.until(lambda: queue.reservation(booking.id).state == "booked", "the booking")
-            job = queue.submit(self.new_job("gpu.h100.x8", count=2))
+            job = queue.submit(self.new_job("gpu.h100.x8", count=2, time_limit_s=3600))
             self.until(lambda: len(self.held("hgx-1") + self.held("hgx-2")) == 16, "its holds")
         self.until(lambda: not holds.names(self.admin), "its holds to go")
         self.assertIn(self.job(job.id).state, ("failed", "cancelled"))

@@ -242,6 +242,15 @@ class Keeping(testtools.TestCase):
         (start,) = decide.decide(clusters.state(fleet, running_jobs), [job], {}).starts
         self.assertEqual("id-b", start.slots[0].host.id)
 
+    def test_a_borrowers_hold_leaves_guaranteed_gpus_open_to_their_owner(self):
+        fleet = fleets.Builder().host("a").host("b").server("s", "a", [0]).fleet()
+        state = clusters.state(fleet, {"s": RunningJob("s", ends=NOW + 600)})
+        job = clusters.job("j", clusters.need(fleet, 8, 2), preemptible=True)
+        (name,) = job.needs[0].model
+        made = decide.decide(state, [job], {"owner": Project(guaranteed={name: 8})})
+        self.assertEqual({"owner": {"id-b": 255}}, made.guaranteed)
+        self.assertEqual({"id-a": 255}, made.held_for(*made.planned_starts))
+
 
 class Reserving(testtools.TestCase):
     def hosts(self, fleet, state, start, end, servers=1):
