@@ -150,7 +150,10 @@ class TestDashboard(base.SandboxTestCase):
                 self.assertEqual(3.5 * 3600, job["time_limit_s"])
         self.until(alice, f"{PROJECT}jobs/", "gpu_jobs", "Place", ["1", "-"])
         waiting, running = alice.rows("gpu_jobs")
-        self.assertEqual("Too few GPUs are free.", waiting["Reason"])
+        self.assertEqual(
+            "Too few GPUs are free. Its start time is an estimate, and no promise.",
+            waiting["Reason"],
+        )
         self.assertLessEqual(running["Stops At"], waiting["Estimated Start"])
         self.assertRegex(waiting["Estimated Start"], r"^\d{4}-\d\d-\d\d \d\d:\d\d UTC$")
         self.assertOnlyText(alice)
