@@ -57,7 +57,7 @@ class TestDashboard(base.SandboxTestCase):
 
     def allow_bookings(self, cloud):
         """Set up a project for a test that books. Every such test calls this first."""
-        allowance = schema.ShareChange({"h100": 64})
+        allowance = schema.ShareChange(booking_allowance={"h100": 64})
         self.queue(base.ADMIN).set_share(self.connections[cloud].current_project_id, allowance)
         self.addCleanup(self.empty_the_queue)
 
