@@ -10,6 +10,7 @@ from nvlink_sched.queue import schema, servers
 from nvlink_sched.queue.engine.context import Context
 from nvlink_sched.queue.engine.hold_writer import Holds
 from nvlink_sched.queue.policy.decision import Decision
+from nvlink_sched.queue.policy.needs import size_class
 from nvlink_sched.queue.policy.outlook import Outlook, Reason
 from nvlink_sched.queue.store import records, rows
 from nvlink_sched.queue.store.records import JobRecord, Setback
@@ -89,7 +90,7 @@ def _waits(
     found: dict[tuple[str, int], schema.Waits] = {}
 
     def row(project_id: str, gpus: int) -> schema.Waits:
-        key = (project_id, 1 << (gpus - 1).bit_length())
+        key = (project_id, size_class(gpus))
         return found.setdefault(key, schema.Waits(*key))
 
     for job in waiting:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from functools import cached_property
 from typing import Collection, Hashable, Iterable, Mapping, Sequence
@@ -33,10 +34,7 @@ class ClusterState:
     @cached_property
     def shapes(self) -> dict[HostShape, int]:
         """How many hosts have each shape."""
-        found: dict[HostShape, int] = {}
-        for host in self.hosts.values():
-            found[host.shape] = found.get(host.shape, 0) + 1
-        return found
+        return collections.Counter(host.shape for host in self.hosts.values())
 
     def gpus(self, need: JobNeed) -> int:
         """How many GPUs the hosts that suit a need have of its model."""
@@ -206,11 +204,7 @@ class ClusterState:
 
 def units_of(promises: Iterable[Promise]) -> dict[str, int]:
     """By host."""
-    found: dict[str, int] = {}
-    for promise in promises:
-        for host, mask in promise.masks.items():
-            found[host] = found.get(host, 0) | mask
-    return found
+    return needs.union(each.masks for each in promises)
 
 
 def _tally(need: JobNeed, by_host: Iterable[Sequence[ServerSlot]]) -> list[int]:

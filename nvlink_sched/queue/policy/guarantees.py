@@ -107,10 +107,7 @@ class Guarantees:
         for size in sorted(sizes, reverse=True):
             if missing < size:
                 continue
-            closed = units_of(state.promises)
-            for masks in self.units.values():
-                for host_id, mask in masks.items():
-                    closed[host_id] = closed.get(host_id, 0) | mask
+            closed = needs.union([units_of(state.promises), *self.units.values()])
             need = JobNeed(only_gpus(name, size), servers=missing // size)
             by_host = plans.slots_by_host(need, state.hosts.values(), closed, price)
             slots = sorted((slot for each in by_host for slot in each), key=lambda slot: slot.cost)

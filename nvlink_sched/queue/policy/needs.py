@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from typing import Any, Hashable, Iterable, NamedTuple, Sequence
+from typing import Any, Hashable, Iterable, Mapping, NamedTuple, Sequence
 
 from nvlink_sched.model import jobs
 from nvlink_sched.model.demand import Demand
@@ -79,12 +79,23 @@ class ServerSlot(NamedTuple):
     in_the_way: tuple[Allocation, ...] = ()
 
 
+def union(several: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    """All the units of several masks by host."""
+    found: dict[str, int] = {}
+    for by_host in several:
+        for host, mask in by_host.items():
+            found[host] = found.get(host, 0) | mask
+    return found
+
+
 def masks(slots: Iterable[ServerSlot]) -> dict[str, int]:
     """The units of some slots, by host."""
-    found: dict[str, int] = {}
-    for slot in slots:
-        found[slot.host.id] = found.get(slot.host.id, 0) | slot.mask
-    return found
+    return union({slot.host.id: slot.mask} for slot in slots)
+
+
+def size_class(gpus: int) -> int:
+    """Waits are reported by a job's GPUs, rounded up to a power of two."""
+    return 1 << (gpus - 1).bit_length()
 
 
 def gather(

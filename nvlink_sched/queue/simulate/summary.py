@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from typing import Callable, Hashable, NamedTuple, Sequence, TypeVar
 
+from nvlink_sched.queue.policy.needs import size_class
 from nvlink_sched.queue.simulate.replay import Result, Run
 
 _LARGE_GPUS = 16
@@ -91,7 +92,7 @@ def by_team(policy: str, result: Result) -> list[TeamRow]:
 
 
 def by_size(policy: str, result: Result) -> list[SizeRow]:
-    sizes = _grouped(result, lambda run: 1 << (run.entry.gpus - 1).bit_length())
+    sizes = _grouped(result, lambda run: size_class(run.entry.gpus))
     return [
         SizeRow(policy, size, len(runs), _mean_wait_h(runs), _longest_wait_h(runs))
         for size, runs in sorted(sizes.items())
