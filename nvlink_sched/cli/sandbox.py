@@ -41,7 +41,7 @@ def start(sandbox: Sandbox, options: Options, note: Callable[[str], None]) -> No
         note(f"{time.monotonic() - began:5.1f} s  {_DONE.get(service, f'{service} is up')}")
 
     note(f"Starting OpenStack on loopback in {sandbox.layout.root}, with simulated GPUs.")
-    sandbox.up(options, progress)
+    sandbox.up(options, progress, note)
 
 
 class _InDirectory(base.Command):
@@ -88,6 +88,12 @@ class Up(_InDirectory):
         add("--neutron", action="store_true", help="add Neutron, with the shared network `sandbox`")
         add("--horizon", action="store_true", help="add Horizon with the GPU panels, and Neutron")
         add(
+            "--real-guests",
+            action="store_true",
+            help="boot Debian guests on real libvirt and QEMU, with Neutron and the metadata "
+            "service; needs root",
+        )
+        add(
             "--second-cell",
             metavar="HOST",
             help="put this host in a second cell, cell2; may be repeated",
@@ -117,6 +123,7 @@ class Up(_InDirectory):
             production=args.production,
             neutron=args.neutron,
             horizon=args.horizon,
+            real_guests=args.real_guests,
             second_cell=args.second_cell,
             queue=not (args.no_queue or args.stock),
             queue_conf=text.read(args.queue_conf) if args.queue_conf else "",

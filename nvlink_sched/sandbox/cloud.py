@@ -16,6 +16,8 @@ from nvlink_sched.model.topology import Topology
 from nvlink_sched.sandbox import backends, configs, control, guests, requirements
 from nvlink_sched.sandbox.layout import CLOUDS, REGION, SECOND_CELL, USERS, SandboxFiles, State
 from nvlink_sched.sandbox.options import Options
+from nvlink_sched.sandbox.real import image, libvirtd
+from nvlink_sched.sandbox.real import requirements as real_requirements
 from nvlink_sched.topology import file as topology_file
 
 if TYPE_CHECKING:
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 CONTROLLERS = ("nova-conductor", "nova-scheduler", "nova-api")
 QUEUE = "nvlink-queue"
 START_TIMEOUT_S = 600
+
+GUEST_NETWORK = "guest-network"
 
 _APIS = ("keystone", "glance", "placement", "neutron", "horizon")
 _SECOND_CONDUCTOR = f"nova-conductor@{SECOND_CELL}"
@@ -41,6 +45,11 @@ class ServiceStatus(NamedTuple):
 def compute(host: str) -> str:
     """The name of a host's nova-compute service."""
     return f"nova-compute@{host}"
+
+
+def hypervisor(host: str) -> str:
+    """The name of the service that is a host's real libvirtd, with its guests."""
+    return f"hypervisor@{host}"
 
 
 def _apis(options: Options) -> list[str]:
@@ -61,8 +70,18 @@ class Sandbox:
     def topology(self) -> Topology:
         return topology_file.load(self.layout.topology)
 
-    def up(self, options: Options, progress: Callable[[str], None] = lambda _: None) -> None:
-        """Start a new cloud. It ends with this process, unless ``detach`` is called."""
+    def up(
+        self,
+        options: Options,
+        progress: Callable[[str], None] = lambda _: None,
+        note: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """Start a new cloud. It ends with this process, unless ``detach`` is called.
+
+        ``progress`` is given each service that is up, and ``note`` a sentence before a long wait.
+        """
+        if options.real_guests:
+            real_requirements.check(self.layout.root)
         if options.production:
             backends.check_installed()
         if options.horizon:
@@ -72,8 +91,14 @@ class Sandbox:
         self._supervisor = control.launch(self.layout)
         try:
             self._write_files(options)
+            if options.real_guests:
+                self.layout.guest_image.symlink_to(image.cached(image.GUEST, note))
+                self.layout.guest_network.symlink_to(control.ask(self.layout, "network"))
             computes = [compute(host) for host in options.hosts]
-            stages: list[Sequence[str]] = [(*_apis(options), "nova-setup"), self._controllers()]
+            stages: list[Sequence[str]] = [
+                (*self._infrastructure(), *_apis(options), "nova-setup"),
+                self._controllers(),
+            ]
             if options.production:
                 # New computes that record their PCI devices at once deadlock in MariaDB.
                 stages = [backends.SERVICES, *stages, *([name] for name in computes)]
@@ -87,7 +112,13 @@ class Sandbox:
             raise
 
     def _controllers(self) -> list[str]:
-        return [*CONTROLLERS, *([_SECOND_CONDUCTOR] if self.state.second_cell else [])]
+        state = self.state
+        optional = {_SECOND_CONDUCTOR: bool(state.second_cell), "nova-metadata": state.real_guests}
+        return [*CONTROLLERS, *(name for name in optional if optional[name])]
+
+    def _infrastructure(self) -> list[str]:
+        state = self.state
+        return [GUEST_NETWORK, *map(hypervisor, state.hosts)] if state.real_guests else []
 
     def detach(self) -> None:
         control.ask(self.layout, "detach")
@@ -122,7 +153,8 @@ class Sandbox:
     def stop(self, *names: str) -> None:
         """Kill services. Guests keep running, as they do when nova-compute dies.
 
-        ``cell2`` stands for the second cell's services and its database.
+        Real guests end with their host's ``hypervisor``, as in a power cut. ``cell2`` stands for
+        the second cell's services and its database.
         """
         known = [service.name for service in self.services()]
         known += [SECOND_CELL] if self.state.second_cell else []
@@ -133,6 +165,9 @@ class Sandbox:
             self.layout.outage(f"nova_{SECOND_CELL}").touch()
         for name in self._expanded(names):
             control.ask(self.layout, "stop", name)
+        for host in self.state.hosts:
+            if hypervisor(host) in names:
+                libvirtd.forget_running_guests(self.layout, host)
 
     def _expanded(self, names: Sequence[str]) -> tuple[str, ...]:
         in_cell = [_SECOND_CONDUCTOR, *map(compute, self.state.second_cell)]
@@ -146,7 +181,7 @@ class Sandbox:
         names = self._expanded(names)
         if _SECOND_CONDUCTOR in names:
             self.layout.outage(f"nova_{SECOND_CELL}").unlink(missing_ok=True)
-        for stage in (backends.SERVICES, _APIS, self._controllers()):
+        for stage in (backends.SERVICES, self._infrastructure(), _APIS, self._controllers()):
             self.start(*(name for name in names if name in stage))
             names = tuple(name for name in names if name not in stage)
         self.start(*names)
@@ -225,6 +260,7 @@ class Sandbox:
             ports={name: self.reserve_port() for name in listeners},
             passwords={name: secrets.token_hex(16) for name in (*USERS, *backends.SERVICES)},
             second_cell=list(options.second_cell),
+            real_guests=options.real_guests,
         )
         self.layout.save(state)
         self.set_hardware(options.topology)

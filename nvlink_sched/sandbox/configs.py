@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import secrets
+import shlex
+import sys
 import sysconfig
 from pathlib import Path
 from typing import Any, Dict
@@ -13,6 +15,7 @@ import yaml
 from nvlink_sched import exceptions
 from nvlink_sched.files import atomic
 from nvlink_sched.sandbox.layout import CLOUDS, REGION, USERS, SandboxFiles, State
+from nvlink_sched.sandbox.real import libvirtd
 
 Sections = Dict[str, Dict[str, object]]
 
@@ -23,6 +26,27 @@ _MIDDLEWARE = """
 [filter:nvlink]
 paste.filter_factory = nvlink_sched.api.middleware:filter_factory
 """
+# A sandbox's servers start and stop in seconds, and nobody wants to wait on it for minutes.
+_QUEUE: dict[str, object] = {
+    "interval_seconds": 1,
+    "lease_seconds": 8,
+    "notice_seconds": 5,
+    "start_seconds": 15,
+    "stop_seconds": 15,
+    "min_run_seconds": 5,
+    "retry_seconds": 2,
+    "lost_seconds": 20,
+    "power_off_grace_seconds": 10,
+    "failure_grace_seconds": 20,
+}
+# Real guests need the default deadlines, and a notice must outlast Nova's cache of metadata.
+_QUEUE_WITH_REAL_GUESTS: dict[str, object] = {
+    "interval_seconds": 2,
+    "notice_seconds": 30,
+    "min_run_seconds": 5,
+    "retry_seconds": 2,
+    "power_off_grace_seconds": 10,
+}
 
 
 def packaged(name: str) -> Path:
@@ -45,7 +69,7 @@ def write_all(layout: SandboxFiles, state: State) -> None:
 
 def write_nova(layout: SandboxFiles, state: State, host: str | None, text: str) -> None:
     sections = _nova(state)
-    for name, values in (_compute(state, host) if host else _controller(state)).items():
+    for name, values in (_compute(layout, state, host) if host else _controller(state)).items():
         sections.setdefault(name, {}).update(values)
     layout.nova_conf(host).parent.mkdir(0o700, exist_ok=True)
     atomic.write(layout.nova_conf(host), f"{_ini(sections)}\n{_DIVIDER}{text}", 0o600)
@@ -57,19 +81,7 @@ def write_queue(layout: SandboxFiles, state: State, text: str) -> None:
         "database": _database(state, "queue"),
         "keystone_authtoken": _authtoken(state),
         "service_auth": _client(state, "queue"),
-        # A sandbox's servers start and stop in seconds, and nobody wants to wait on it for minutes.
-        "queue": {
-            "interval_seconds": 1,
-            "lease_seconds": 8,
-            "notice_seconds": 5,
-            "start_seconds": 15,
-            "stop_seconds": 15,
-            "min_run_seconds": 5,
-            "retry_seconds": 2,
-            "lost_seconds": 20,
-            "power_off_grace_seconds": 10,
-            "failure_grace_seconds": 20,
-        },
+        "queue": _QUEUE_WITH_REAL_GUESTS if state.real_guests else _QUEUE,
     }
     atomic.write(layout.queue_conf, f"{_ini(sections)}\n{_DIVIDER}{text}", 0o600)
 
@@ -235,16 +247,34 @@ def _controller(state: State) -> Sections:
     }
 
 
-def _compute(state: State, host: str) -> Sections:
+def _compute(layout: SandboxFiles, state: State, host: str) -> Sections:
+    sections = _real_hypervisor(layout, state, host) if state.real_guests else _fake_libvirt(host)
+    sections["DEFAULT"].update(
+        transport_url=state.cell_transport_url(state.cell_of(host)),
+        vif_plugging_timeout=0,  # No agent reports that a port is plugged.
+        host=host,
+        compute_driver="libvirt.LibvirtDriver",
+    )
+    return sections
+
+
+def _fake_libvirt(host: str) -> Sections:
+    return {
+        "DEFAULT": {"state_path": f"hosts/{host}", "use_cow_images": False},
+        "libvirt": {"images_type": "flat"},
+    }
+
+
+def _real_hypervisor(layout: SandboxFiles, state: State, host: str) -> Sections:
+    # A socket's path is limited to 107 bytes.
+    socket = Path("/proc/self/cwd", layout.this_host.relative_to(layout.root), libvirtd.SOCKET)
+    # nova-compute is root already, so its helper needs neither sudo nor rootwrap.
+    privsep = [sys.executable, "-c", "from oslo_privsep import daemon; daemon.helper_main()"]
     return {
         "DEFAULT": {
-            "transport_url": state.cell_transport_url(state.cell_of(host)),
-            # No agent reports that a port is plugged.
-            "vif_plugging_timeout": 0,
-            "host": host,
-            "state_path": f"hosts/{host}",
-            "compute_driver": "libvirt.LibvirtDriver",
-            "use_cow_images": False,
+            "state_path": str(layout.this_host).replace("$", "$$"),
+            "my_ip": state.address_of(host),
         },
-        "libvirt": {"images_type": "flat"},
+        "libvirt": {"virt_type": "qemu", "connection_uri": f"qemu+unix:///system?socket={socket}"},
+        "nova_sys_admin": {"helper_command": shlex.join(privsep).replace("$", "$$")},
     }

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import uuid
-from typing import Container
+from typing import Container, Iterator, NamedTuple
 
 from nvlink_sched.model import slices
-from nvlink_sched.model.topology import Companion, GpuSpec, HostKind, NicSpec, SlicedGpu
+from nvlink_sched.model.topology import GpuSpec, HostKind, NicSpec, SlicedGpu
 
 _GPU_CLASS, _AUDIO_CLASS, _INFINIBAND_CLASS = 0x030200, 0x040300, 0x020700
 
@@ -17,11 +17,11 @@ _DEVICE = """
   <parent>computer</parent>
   <driver><name>vfio-pci</name></driver>
   <capability type='pci'>
-    <class>0x{pci_class:06x}</class>
+    <class>0x{function.pci_class:06x}</class>
     <domain>{0}</domain><bus>{1}</bus><slot>{2}</slot><function>{3}</function>
     <product id='0x{function.product_id}'>Simulated</product>
     <vendor id='0x{function.vendor_id}'>Simulated</vendor>
-    <iommuGroup number='{group}'>{members}</iommuGroup>
+    <iommuGroup number='{function.group}'>{members}</iommuGroup>
     {sriov}{numa}
   </capability>
 </device>
@@ -40,25 +40,44 @@ _MDEV = """
 """
 
 
-def describe(kind: HostKind | None, missing: Container[str] = ()) -> dict[str, str]:
-    """libvirt's node device XML for each GPU, companion function and NIC, by PCI address.
+class Function(NamedTuple):
+    """A GPU, one of its companions, or a NIC."""
 
-    A GPU shares an IOMMU group with its companions. A NIC has a group to itself.
-    """
+    address: str
+    vendor_id: str
+    product_id: str
+    pci_class: int
+    group: int
+    """Its IOMMU group. A GPU shares one with its companions, and a NIC has one to itself."""
+    card: GpuSpec | NicSpec
+
+
+def functions(kind: HostKind | None) -> Iterator[Function]:
     cards: list[GpuSpec | NicSpec] = [*kind.gpus, *kind.nics] if kind else []
+    for group, card in enumerate(cards):
+        pci_class = _GPU_CLASS if isinstance(card, GpuSpec) else _INFINIBAND_CLASS
+        yield Function(card.address, card.vendor_id, card.product_id, pci_class, group, card)
+        for companion in card.companions if isinstance(card, GpuSpec) else ():
+            yield Function(*companion, _AUDIO_CLASS, group, card)
+
+
+def numa_nodes(kind: HostKind | None) -> int:
+    return max([2, *((gpu.numa_node or 0) + 1 for gpu in (kind.gpus if kind else ()))])
+
+
+def describe(kind: HostKind | None, missing: Container[str] = ()) -> dict[str, str]:
+    """libvirt's node device XML for each GPU, companion function and NIC, by PCI address."""
     sliced = {each.gpu.address: each for each in kind.sliced} if kind else {}
     found = {}
-    for group, card in enumerate(cards):
-        functions: dict[GpuSpec | NicSpec | Companion, int] = {card: _INFINIBAND_CLASS}
-        if isinstance(card, GpuSpec):
-            functions = {card: _GPU_CLASS, **dict.fromkeys(card.companions, _AUDIO_CLASS)}
-        for function, pci_class in functions.items():
-            has_sriov = function is card and card.device_type == "type-PF"
-            more = "<capability type='virt_functions'/>" if has_sriov else ""
-            if function.address in sliced:
-                more += _mdev_types(sliced[function.address], function.address)
-            members = [each.address for each in functions]
-            found[function.address] = _xml(function, card, pci_class, group, members, more)
+    of_host = list(functions(kind))
+    for function in of_host:
+        card = function.card
+        has_sriov = function.address == card.address and card.device_type == "type-PF"
+        more = "<capability type='virt_functions'/>" if has_sriov else ""
+        if function.address in sliced:
+            more += _mdev_types(sliced[function.address], function.address)
+        members = [each.address for each in of_host if each.group == function.group]
+        found[function.address] = _xml(function, members, more)
     for gpu, slicing in sliced.values():
         if gpu.address in missing or not slicing.vfs:
             continue
@@ -67,30 +86,22 @@ def describe(kind: HostKind | None, missing: Container[str] = ()) -> dict[str, s
         )
         # As a real GPU does, it has more virtual functions than slices.
         for address in [*slicing.vfs, slices.function_after(slicing.vfs[-1], 1)]:
-            vf = Companion(address, gpu.vendor_id, gpu.product_id)
+            vf = Function(address, gpu.vendor_id, gpu.product_id, _GPU_CLASS, len(found), gpu)
             more = parent + _mdev_types(sliced[gpu.address], address)
-            found[address] = _xml(vf, gpu, _GPU_CLASS, len(found), [address], more)
+            found[address] = _xml(vf, [address], more)
     return {address: xml for address, xml in found.items() if address not in missing}
 
 
-def _xml(
-    function: GpuSpec | NicSpec | Companion,
-    card: GpuSpec | NicSpec,
-    pci_class: int,
-    group: int,
-    members: list[str],
-    capabilities: str,
-) -> str:
+def _xml(function: Function, members: list[str], capabilities: str) -> str:
+    node = function.card.numa_node
     parts = _parts(function.address)
     return _DEVICE.format(
         *(int(part, 16) for part in parts),
         name="_".join(parts),
-        pci_class=pci_class,
         function=function,
-        group=group,
         members="".join(_MEMBER.format(*_parts(each)) for each in members),
         sriov=capabilities,
-        numa="" if card.numa_node is None else f"<numa node='{card.numa_node}'/>",
+        numa="" if node is None else f"<numa node='{node}'/>",
     )
 
 

@@ -24,14 +24,20 @@ def folder(layout: SandboxFiles, host: str, running: bool = True) -> Path:
     return layout.host(host) / ("running" if running else "defined")
 
 
+def status_folder(layout: SandboxFiles, host: str) -> Path:
+    """Where a real libvirtd keeps the XML of each guest that is running."""
+    return layout.libvirt(host) / "run/libvirt/qemu"
+
+
 def addresses(xml: str) -> tuple[str, ...]:
     return tuple(sorted(domainxml.parse(xml, "a simulated guest").addresses))
 
 
 def running(layout: SandboxFiles, host: str) -> list[Guest]:
     found = []
-    for path in sorted(folder(layout, host).glob("*.xml")):
+    is_real = layout.libvirt(host).exists()
+    for path in sorted((status_folder if is_real else folder)(layout, host).glob("*.xml")):
         with contextlib.suppress(FileNotFoundError):
             xml = path.read_text()
-            found.append(Guest(path.stem, host, addresses(xml), xml))
+            found.append(Guest(domainxml.parse(xml, str(path)).uuid, host, addresses(xml), xml))
     return found

@@ -17,6 +17,7 @@ IMAGE = "sandbox"
 """The name of the image in Glance."""
 NETWORK = "sandbox"
 """The name of the shared network, in a sandbox with Neutron."""
+SUBNET = "10.0.0.0/16"
 SECOND_CELL = "cell2"
 
 USERS = {"admin": "admin", "alice": "alpha", "bob": "beta", "service": "service", "queue": "queue"}
@@ -51,6 +52,7 @@ class State:
     passwords: dict[str, str]
     second_cell: list[str] = dataclasses.field(default_factory=list)
     """The hosts in the second cell."""
+    real_guests: bool = False
 
     @property
     def has_neutron(self) -> bool:
@@ -59,6 +61,10 @@ class State:
     @property
     def cells(self) -> list[str]:
         return ["cell1", SECOND_CELL] if self.second_cell else ["cell1"]
+
+    def address_of(self, host: str) -> str:
+        """The address by which Nova tells this host from the others. Nothing listens there."""
+        return f"127.0.1.{self.hosts.index(host) + 1}"
 
     def cell_of(self, host: str | None) -> str:
         return SECOND_CELL if host in self.second_cell else "cell1"
@@ -99,9 +105,25 @@ class SandboxFiles:
         self.topology = self.root / "topology.yaml"
         self.api_paste = self.etc / "api-paste.ini"
         self.queue_conf = self.etc / "nvlink-queue.conf"
+        self.guest_image = self.run / "guest-image"
+        """A link to the image of real guests."""
+        self.guest_network = self.run / "guest-network"
+        """A link to the network namespace of real guests."""
+        self.dhcp_hosts = self.run / "dhcp"
+        """Has a file for each port, with its MAC address and its IP address."""
+        self.this_host = self.run / "host"
+        """Where the processes of a host with real guests see that host's folder."""
 
     def host(self, host: str) -> Path:
         return self.root / "hosts" / host
+
+    def libvirt(self, host: str) -> Path:
+        """Has the etc, run and var of a host's real libvirtd."""
+        return self.host(host) / "libvirt"
+
+    def recordings(self, host: str) -> Path:
+        """May hold output for nvidia-smi in real guests, in files named after its arguments."""
+        return self.host(host) / "nvidia-smi"
 
     def nova_conf(self, host: str | None = None) -> Path:
         """A compute's nova.conf, or the one that the controllers share."""
@@ -127,6 +149,9 @@ class SandboxFiles:
     def missing_gpu(self, host: str, address: str) -> Path:
         """While this file exists, the host's PCI bus does not have the GPU."""
         return self.host(host) / f"missing-{address}"
+
+    def missing_gpus(self, host: str) -> set[str]:
+        return {flag.name.partition("-")[2] for flag in self.host(host).glob("missing-*")}
 
     def broken_gpu(self, host: str, address: str) -> Path:
         """While this file exists, the device is on the bus, but no guest starts with it."""

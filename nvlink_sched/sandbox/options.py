@@ -51,6 +51,8 @@ class Options:
     """More text for nvlink-queue.conf."""
     horizon: bool = False
     """Horizon also starts Neutron, without which its pages fail."""
+    real_guests: bool = False
+    """Real libvirt and QEMU, with Neutron and Nova's metadata service."""
 
     def __post_init__(self) -> None:
         gpu_hosts = sum(len(kind.hosts) for kind in self.topology.kinds)
@@ -61,6 +63,8 @@ class Options:
             )
         if self.stock and self.topology.slice_models:
             raise exceptions.Error("--stock has no slices. Give it a topology without them.")
+        if self.real_guests and self.topology.slice_models:
+            raise exceptions.Error("--real-guests has no slices. Give it a topology without them.")
         if self.production and self.second_cell:
             raise exceptions.Error("--production has one cell. Leave --second-cell out.")
         hosts = self.hosts
@@ -71,6 +75,11 @@ class Options:
                     f"The sandbox cannot simulate a host named {host!r}. "
                     "Give `hosts` plain names in the topology."
                 )
+            if self.real_guests and len(host) > 64:
+                raise exceptions.Error(
+                    f"Linux cannot name a host {host}. Give it at most 64 characters in the "
+                    "topology."
+                )
             if hosts.count(host) > 1:
                 raise exceptions.Error(f"Two hosts are named {host}. Rename it in the topology.")
         for host in (*self.plain_hosts, *self.second_cell):
@@ -79,7 +88,7 @@ class Options:
 
     @property
     def has_neutron(self) -> bool:
-        return self.neutron or self.horizon
+        return self.neutron or self.horizon or self.real_guests
 
     @property
     def hosts(self) -> list[str]:

@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 
 from nvlink_sched.sandbox import control, services
 from nvlink_sched.sandbox.layout import SandboxFiles
+from nvlink_sched.sandbox.real import namespaces
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -58,6 +59,10 @@ class Supervisor:
         holder.bind(("127.0.0.1", 0))
         self._reserved.append(holder)
         return int(holder.getsockname()[1])
+
+    def do_network(self) -> str:
+        """Make a network namespace that ends with the sandbox, and give a path to it."""
+        return f"/proc/{os.getpid()}/fd/{namespaces.new_network()}"
 
     def do_status(self) -> dict[str, Any]:
         return {name: [pid, self._exits.get(pid)] for name, pid in self._pids.items()}

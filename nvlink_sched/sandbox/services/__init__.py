@@ -6,9 +6,11 @@ import gc
 import importlib
 import os
 import sys
+from typing import Callable
 
 from nvlink_sched.sandbox import backends
 from nvlink_sched.sandbox.layout import SandboxFiles
+from nvlink_sched.sandbox.real import libvirtd, network
 
 _ENTRY_POINTS = {
     "keystone": "keystone:serve",
@@ -18,6 +20,7 @@ _ENTRY_POINTS = {
     "horizon": "horizon:serve",
     "nova-setup": "nova:set_up",
     "nova-api": "nova:api",
+    "nova-metadata": "nova:metadata",
     "nova-conductor": "nova:conductor",
     "nova-scheduler": "nova:scheduler",
     "nova-compute": "nova:compute",
@@ -26,9 +29,18 @@ _ENTRY_POINTS = {
 }
 
 
+# These only run other programs, so they need none of OpenStack's libraries.
+_PROGRAMS: dict[str, Callable[..., None]] = {
+    "mariadb": backends.mariadb,
+    "rabbitmq": backends.rabbitmq,
+    "guest-network": network.serve,
+    "hypervisor": libvirtd.serve,
+}
+
+
 def preload(name: str) -> bool:
     """Import what a service shares with others. False if it cannot be forked from here."""
-    if name in backends.SERVICES:
+    if name.partition("@")[0] in _PROGRAMS:
         return True
     if name in ("neutron", "horizon"):
         return False  # They import eventlet, which Nova forbids in its processes.
@@ -53,12 +65,12 @@ def preload(name: str) -> bool:
 
 def run(name: str) -> None:
     """Run a service, which creates its ready file once it serves."""
-    if name in backends.SERVICES:
-        getattr(backends, name)(SandboxFiles())
-        return
     kind, _, host = name.partition("@")
+    arguments = [host] if host else []
+    if kind in _PROGRAMS:
+        _PROGRAMS[kind](SandboxFiles(), *arguments)
+        return
     module, _, function = _ENTRY_POINTS[kind].partition(":")
     sys.argv = [kind]
     entry_point = getattr(importlib.import_module(f"{__name__}.{module}"), function)
-    arguments = [host] if host else []
     entry_point(SandboxFiles(), *arguments)

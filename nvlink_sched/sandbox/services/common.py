@@ -19,6 +19,7 @@ from oslo_db.sqlalchemy import enginefacade
 from oslo_utils import netutils
 
 from nvlink_sched.sandbox.layout import SandboxFiles
+from nvlink_sched.sandbox.real import namespaces
 
 ROOT = "/proc/self/cwd"
 """The sandbox's directory, by a path that survives oslo.config's ``$``, paste's ``%`` and URLs."""
@@ -37,10 +38,24 @@ _SHARED = (
 )
 
 
-def serve(layout: SandboxFiles, name: str, application: Any, threads: int = 32) -> None:
-    address = ("127.0.0.1", layout.load().ports[name])
-    server = wsgi.Server(
-        address,
+class _GuestsServer(wsgi.Server):
+    """Listens in the network of real guests. Its threads stay here, and reach the other APIs."""
+
+    def bind(self, family: int, type: int, proto: int = 0) -> Any:
+        with namespaces.in_network(SandboxFiles().guest_network):
+            return super().bind(family, type, proto)
+
+
+def serve(
+    layout: SandboxFiles,
+    name: str,
+    application: Any,
+    threads: int = 32,
+    for_guests_at: tuple[str, int] | None = None,
+) -> None:
+    """Serve on the service's loopback port, or at an address in the network of real guests."""
+    server = (_GuestsServer if for_guests_at else wsgi.Server)(
+        for_guests_at or ("127.0.0.1", layout.load().ports[name]),
         _failing_on_request(application, layout.failing_requests(name)),
         numthreads=threads,
         server_name="localhost",

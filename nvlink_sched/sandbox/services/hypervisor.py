@@ -40,13 +40,13 @@ def simulate(layout: SandboxFiles, name: str) -> None:
     with mock.patch("os_vif.initialize"):
         fake.LibvirtFixture().setUp()
     fake.openAuth = lambda *_: connection
-    _replace(host.Host, _has_cgroupsv1_cpu_controller=True, _has_cgroupsv2_cpu_controller=True)
-    _replace(host.Host, _get_avail_memory_kb=libvirt.MEMORY_GIB << 20)
-    _replace(os_vif, plug=None, unplug=None)
-    _replace(pci_utils, is_physical_function=False)
+    replace(host.Host, _has_cgroupsv1_cpu_controller=True, _has_cgroupsv2_cpu_controller=True)
+    replace(host.Host, _get_avail_memory_kb=libvirt.MEMORY_GIB << 20)
+    replace(os_vif, plug=None, unplug=None)
+    replace(pci_utils, is_physical_function=False)
 
     space = {"total": DISK_GIB, "free": DISK_GIB, "used": 0}
-    _replace(
+    replace(
         driver.LibvirtDriver,
         _get_local_gb_info=space,
         _get_instance_disk_info_from_config=[],
@@ -54,8 +54,8 @@ def simulate(layout: SandboxFiles, name: str) -> None:
         _is_path_shared_with=False,
         get_host_uptime=" 00:00:00 up 0 min,  0 users,  load average: 0.00, 0.00, 0.00",
     )
-    _replace(remotefs.RemoteFilesystem, create_dir=None, remove_dir=None)
-    _replace(imagebackend.Flat, resolve_driver_format="raw")
+    replace(remotefs.RemoteFilesystem, create_dir=None, remove_dir=None)
+    replace(imagebackend.Flat, resolve_driver_format="raw")
     driver.LibvirtDriver.disk_cachemode = "none"
     driver.LibvirtDriver._create_image = _create_image
     driver.LibvirtDriver.snapshot = _snapshot
@@ -65,7 +65,7 @@ def simulate(layout: SandboxFiles, name: str) -> None:
     processutils.execute = _refuse_to_execute  # type: ignore[assignment]
 
 
-def _replace(owner: type | types.ModuleType, **results: object) -> None:
+def replace(owner: type | types.ModuleType, **results: object) -> None:
     """Make functions that would ask the real machine return these results."""
     for name, result in results.items():
         getattr(owner, name)  # Fails where Nova has renamed it.

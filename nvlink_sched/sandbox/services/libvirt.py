@@ -54,8 +54,7 @@ class Connection(fake.Connection):
         kind: HostKind | None,
         hook: Callable[[str, str], None],
     ) -> None:
-        gpus = kind.gpus if kind else ()
-        nodes = max([2, *((gpu.numa_node or 0) + 1 for gpu in gpus)])
+        nodes = devices.numa_nodes(kind)
         cpus = fake.HostInfo(
             cpu_nodes=nodes, cpu_cores=CORES_PER_NUMA_NODE, cpu_threads=2, kB_mem=MEMORY_GIB << 20
         )
@@ -69,10 +68,7 @@ class Connection(fake.Connection):
         self._layout = layout
         self._hook = hook
         self._lock = threading.RLock()
-        missing = [
-            each for each in devices.describe(kind) if layout.missing_gpu(host, each).exists()
-        ]
-        self._devices = plug(self.pci_info, self.mdev_info, kind, missing)
+        self._devices = plug(self.pci_info, self.mdev_info, kind, layout.missing_gpus(host))
         for running in (True, False):
             guests.folder(layout, host, running).mkdir(exist_ok=True)
         for path in guests.folder(layout, host, running=False).glob("*.xml"):

@@ -1,4 +1,4 @@
-"""Neutron's API with ML2. There are no agents, so a port binds and carries no traffic."""
+"""Neutron's API with ML2. There are no agents: only real guests' ports carry traffic."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import os
 from typing import Any
 
 import sqlalchemy
-from neutron_lib import constants
+from neutron_lib import constants, exceptions
 from neutron_lib.api.definitions import portbindings
 from neutron_lib.plugins.ml2 import api
 from oslo_service import backend
 
-from nvlink_sched.sandbox.layout import SandboxFiles
+from nvlink_sched.files import atomic
+from nvlink_sched.sandbox.layout import NETWORK, SandboxFiles
 from nvlink_sched.sandbox.services import common
 
 
@@ -30,6 +31,23 @@ class BindAnywhere(api.MechanismDriver):
             details = {portbindings.CAP_PORT_FILTER: True}
             active = constants.PORT_STATUS_ACTIVE
             context.set_binding(segment, portbindings.VIF_TYPE_OVS, details, status=active)
+
+    def create_network_precommit(self, context: Any) -> None:
+        layout = SandboxFiles()
+        if layout.load().real_guests and layout.ready("finish").exists():
+            raise exceptions.BadRequest(  # type: ignore[no-untyped-call]
+                resource="network", msg=f"real guests have only the network `{NETWORK}`"
+            )
+
+    def update_port_postcommit(self, context: Any) -> None:
+        """Tell the DHCP server of real guests. Each port is updated when it is bound."""
+        port, folder = context.current, SandboxFiles().dhcp_hosts
+        if folder.exists():
+            lines = (f"{port['mac_address']},{ip['ip_address']}\n" for ip in port["fixed_ips"])
+            atomic.write(folder / port["id"], next(lines, ""))
+
+    def delete_port_postcommit(self, context: Any) -> None:
+        (SandboxFiles().dhcp_hosts / context.current["id"]).unlink(missing_ok=True)
 
 
 def serve(layout: SandboxFiles) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import io
 import os
 import sys
 import uuid
@@ -24,8 +25,9 @@ from nova.objects import host_mapping
 
 from nvlink_sched import exceptions
 from nvlink_sched.sandbox import configs
-from nvlink_sched.sandbox.layout import IMAGE, NETWORK, SandboxFiles
-from nvlink_sched.sandbox.services import common, hypervisor, rpc
+from nvlink_sched.sandbox.layout import IMAGE, NETWORK, SUBNET, SandboxFiles
+from nvlink_sched.sandbox.real import network as guest_network
+from nvlink_sched.sandbox.services import common, hypervisor, real_hypervisor, rpc
 
 
 def set_up(layout: SandboxFiles) -> None:
@@ -68,15 +70,19 @@ def finish(layout: SandboxFiles) -> None:
         raise exceptions.Error(f"{host} did not report its resources. See {log}.")
 
     images = f"{state.url('glance')}/v2/images"
-    fields = {"disk_format": "raw", "container_format": "bare", "visibility": "public"}
+    disk_format = "qcow2" if state.real_guests else "raw"
+    fields = {"disk_format": disk_format, "container_format": "bare", "visibility": "public"}
     image = admin.post(images, json={"name": IMAGE, **fields}).json()
     octets = {"Content-Type": "application/octet-stream"}
-    admin.put(f"{images}/{image['id']}/file", data=hypervisor.DISK, headers=octets)
+    with (
+        layout.guest_image.open("rb") if state.real_guests else io.BytesIO(hypervisor.DISK)
+    ) as disk:
+        admin.put(f"{images}/{image['id']}/file", data=disk, headers=octets)
     if state.has_neutron:
         network_api = f"{state.url('neutron')}/v2.0"
         network = {"name": NETWORK, "shared": True}
         made = admin.post(f"{network_api}/networks", json={"network": network}).json()
-        subnet = {"network_id": made["network"]["id"], "ip_version": 4, "cidr": "10.0.0.0/16"}
+        subnet = {"network_id": made["network"]["id"], "ip_version": 4, "cidr": SUBNET}
         admin.post(f"{network_api}/subnets", json={"subnet": subnet})
     layout.ready("finish").touch()
 
@@ -86,6 +92,12 @@ def api(layout: SandboxFiles) -> None:
     application = wsgi_app.init_application("osapi_compute", "nova-api")
     policy.init()  # Left to the first requests, they would race for it.
     common.serve(layout, "nova-api", application)
+
+
+def metadata(layout: SandboxFiles) -> None:
+    os.environ["OS_NOVA_CONFIG_DIR"] = f"{common.ROOT}/etc"
+    application = wsgi_app.init_application("metadata", "nova-api-metadata")
+    common.serve(layout, "nova-metadata", application, for_guests_at=guest_network.METADATA)
 
 
 def conductor(layout: SandboxFiles, cell: str | None = None) -> None:
@@ -101,7 +113,10 @@ def scheduler(layout: SandboxFiles) -> None:
 
 
 def compute(layout: SandboxFiles, host: str) -> None:
-    hypervisor.simulate(layout, host)
+    if layout.load().real_guests:
+        real_hypervisor.connect(layout, host)
+    else:
+        hypervisor.simulate(layout, host)
     if host in layout.load().plain_hosts:
         # This holds even after the host's nova.conf has been rendered again.
         os.environ["OS_NVLINK__COMPUTE_PLUGIN"] = "false"

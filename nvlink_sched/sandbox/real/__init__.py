@@ -1,0 +1,1 @@
+"""What ``sandbox up --real-guests`` adds: libvirt, QEMU, a Debian image and the guests' network."""

@@ -1,0 +1,1 @@
+"""The recipe of the image `sandbox`. Its Python runs in guests."""
