@@ -63,7 +63,8 @@ class _NodeDevice(NamedTuple):
 def _report_devices(layout: SandboxFiles, name: str, kind: HostKind | None) -> None:
     described = devices.describe(kind, layout.missing_gpus(name))
     by_name = {device.name(): device for device in map(_NodeDevice, described.values())}
-    host.Host.list_all_devices = lambda self, flags=0: list(by_name.values())
+    pci = fake.VIR_CONNECT_LIST_NODE_DEVICES_CAP_PCI_DEV
+    host.Host.list_all_devices = lambda self, flags=pci: [*by_name.values()] if flags & pci else []
     host.Host.list_pci_devices = lambda self, flags=0: list(by_name)
     host.Host.device_lookup_by_name = lambda self, name: by_name[name]
     replace(pci_utils, is_physical_function=False)
