@@ -26,22 +26,29 @@ from nova.virt.libvirt import utils as libvirt_utils
 from oslo_log import log as logging
 
 from nvlink_sched import aliases
-from nvlink_sched.compute import blame, companions, failures, layout, mediated, protocols
+from nvlink_sched.compute import (
+    blame,
+    companions,
+    failures,
+    layout,
+    machine_type,
+    mediated,
+    protocols,
+)
 from nvlink_sched.compute.domain import Domain
 from nvlink_sched.compute.hooks import Call, Hook
+from nvlink_sched.compute.machine_type import GOT_Q35, Q35
 from nvlink_sched.model import slices, specs, traits
 from nvlink_sched.nova_common.types import Context
 
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
 
-# Keys of a server's system metadata, which lasts through moves and rebuilds.
 GETS_COMPANIONS = "nvlink_companions"
-"""The server was created with its GPUs' companions. An older server keeps the devices it has."""
-GOT_Q35 = "nvlink_q35"
-"""We chose q35 for the server, so it keeps q35 under any later flavor."""
+"""In the system metadata of a server that was created with its GPUs' companions.
 
-_Q35 = "q35"
+An older server keeps the devices that it has.
+"""
 
 _device_specs: weakref.WeakKeyDictionary[protocols.LibvirtDriver, protocols.Whitelist] = (
     weakref.WeakKeyDictionary()
@@ -58,11 +65,31 @@ def _mirrors(instance: protocols.Instance) -> bool:
     return specs.wants_mirrored_layout(instance.flavor.extra_specs)
 
 
-def _spawn(call: Call, self: protocols.LibvirtDriver, instance: protocols.Instance) -> object:
+def _spawn(
+    call: Call,
+    self: protocols.LibvirtDriver,
+    instance: protocols.Instance,
+    image_meta: protocols.ImageMeta,
+) -> object:
     is_new = self in _device_specs and not instance.launched_at
     if is_new and any(_is_gpu(self, device) for device in _aliased_devices(instance)):
         instance.system_metadata[GETS_COMPANIONS] = "true"
-    return _deciding_machine_type(call, self, instance)
+    return _booting_an_image(call, self, instance, image_meta)
+
+
+def _booting_an_image(
+    call: Call,
+    self: protocols.LibvirtDriver,
+    instance: protocols.Instance,
+    image_meta: protocols.ImageMeta,
+) -> object:
+    def boot() -> object:
+        is_q35 = _SERVER.get() is not None and libvirt_utils.get_machine_type(image_meta) == Q35
+        if is_q35 and GOT_Q35 in instance.system_metadata:
+            machine_type.keep_cdroms_readable(instance, image_meta)
+        return call()
+
+    return _deciding_machine_type(boot, self, instance)
 
 
 def _deciding_machine_type(
@@ -82,23 +109,8 @@ def _deciding_machine_type(
 
 
 def _machine_type(call: Call, image_meta: protocols.ImageMeta) -> object:
-    """Choose the image's machine type, or else the server's recorded type, or else q35.
-
-    A server that was resized from another flavor keeps its machine type, because a change would
-    rename its network interfaces.
-    """
     instance, default = _SERVER.get(), call()
-    if instance is None or image_meta.properties.get("hw_machine_type"):
-        return default
-    recorded = instance.image_meta.properties
-    if recorded.get("hw_machine_type"):
-        return recorded.get("hw_machine_type")
-    is_i440fx = default == "pc" or str(default).startswith("pc-i440fx")
-    # q35 has no IDE bus.
-    if not is_i440fx or "ide" in (recorded.get("hw_disk_bus"), recorded.get("hw_cdrom_bus")):
-        return default
-    instance.system_metadata[GOT_Q35] = "true"
-    return _Q35
+    return default if instance is None else machine_type.choose(instance, image_meta, default)
 
 
 def _guest_xml(
@@ -123,7 +135,7 @@ def _guest_xml(
         domain.add_companions(device.address, device.companions)
     addresses = [each for device in devices for each in (device.address, *device.companions)]
 
-    is_q35 = _Q35 in domain.machine_type
+    is_q35 = Q35 in domain.machine_type
     if mirrors and is_q35:
         first_index = domain.add_root_ports(placed_elsewhere=len(addresses))
         domain.apply(layout.mirror(devices, domain.cells, first_index))
@@ -348,8 +360,8 @@ def hooks(acts_for: Callable[[str], bool]) -> list[Hook]:
     return [
         Hook(driver, "init_host", init_host),
         Hook(driver, "spawn", _spawn),
-        Hook(driver, "rescue", _deciding_machine_type),
-        Hook(driver, "finish_migration", _deciding_machine_type),
+        Hook(driver, "rescue", _booting_an_image),
+        Hook(driver, "finish_migration", _booting_an_image),
         # These two name a CD-ROM drive after its bus, which depends on the machine type.
         Hook(driver, "default_root_device_name", _deciding_machine_type),
         Hook(driver, "default_device_names_for_instance", _deciding_machine_type),

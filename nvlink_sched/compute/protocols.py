@@ -10,6 +10,9 @@ from nvlink_sched.nova_common.types import Context, Flavor, PciRequests, Reply
 
 class ImageMeta(Protocol):
     properties: Mapping[str, object]
+    disk_format: str
+
+    def __contains__(self, field: str) -> bool: ...
 
 
 class PciDevice(Protocol):

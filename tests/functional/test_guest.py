@@ -12,7 +12,7 @@ from nova.virt.libvirt import driver
 from nova.virt.libvirt import host as libvirt_host
 
 from nvlink_sched import compute, exceptions
-from nvlink_sched.compute import libvirt_seam
+from nvlink_sched.compute import libvirt_seam, machine_type
 from nvlink_sched.model import specs
 from nvlink_sched.sandbox.services import domains
 from tests import guest_pci, machines
@@ -174,10 +174,57 @@ class MachineType(GuestCase):
         self.glance.images[base.IMAGE]["disk_format"] = "iso"
         server = self.boot(2, MIRROR)
         self.assertMirrored(server)
-        target = ElementTree.fromstring(self.xml(server)).find(
-            "devices/disk[@device='cdrom']/target"
-        )
-        self.assertEqual({"dev": "sda", "bus": "sata"}, target.attrib)
+        self.assertCdrom("sata", server)
+
+    def assertCdrom(self, bus, server):
+        devices = ElementTree.fromstring(self.xml(server)).find("devices")
+        target = devices.find("disk[@device='cdrom']/target")
+        self.assertEqual({"dev": "sda", "bus": bus}, target.attrib)
+        controller = devices.find("controller[@model='virtio-scsi']")
+        self.assertEqual(bus == "scsi", controller is not None)
+
+    def with_config_drives(self):
+        self.flags(force_config_drive=True)
+        self.useFixture(fixtures.MockPatchObject(driver.LibvirtDriver, "_create_configdrive"))
+        self.add_host(RAILS)
+        self.add_host(RAILS)
+
+    def test_a_config_drive_is_on_virtio_for_life(self):
+        """Debian's cloud kernel has no driver for q35's SATA."""
+        self.with_config_drives()
+        server = self.boot(2, MIRROR)
+        self.assertCdrom("scsi", server)
+        os.makedirs(os.path.join(CONF.instances_path, server["id"]), exist_ok=True)
+        for action, body in (
+            ("reboot", {"type": "HARD"}),
+            ("rescue", {}),
+            ("unrescue", None),
+            ("rebuild", {"imageRef": base.IMAGE}),
+            ("migrate", None),
+            ("confirmResize", None),
+        ):
+            server = self.act(server, action, body)
+            self.assertCdrom("scsi", server)
+        self.assertCdrom("scsi", self.act(self.shelve(server), "unshelve"))
+        self.assertCdrom("scsi", self.evacuate(self.settle(server)))
+
+    def test_a_config_drive_stays_on_sata_if_the_image_may_need_that(self):
+        self.with_config_drives()
+        for name, value in (
+            ("os_type", "windows"),
+            ("hw_cdrom_bus", "sata"),
+            ("hw_machine_type", "q35"),
+        ):
+            self.image_has(**{name: value})
+            self.assertCdrom("sata", self.boot(2, MIRROR))
+            del self.glance.images[base.IMAGE]["properties"][name]
+
+    def test_an_older_server_keeps_its_sata_drive(self):
+        self.with_config_drives()
+        with mock.patch.object(machine_type, "keep_cdroms_readable"):
+            server = self.boot(2, MIRROR)
+        self.assertCdrom("sata", self.reboot(server))
+        self.assertCdrom("sata", self.evacuate(self.settle(server)))
 
     def test_a_resize_keeps_it_and_a_rebuild_chooses_again(self):
         self.add_host(RAILS)

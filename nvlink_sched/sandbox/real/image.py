@@ -18,13 +18,19 @@ GUEST = Path(__file__).with_name("guest")
 _SCRIPT = Path(__file__).with_name("build-image.sh")
 
 
-def cached(recipe: Path, note: Callable[[str], None]) -> Path:
-    """The recipe's image, which is built unless the cache has one from the same files."""
+def path_in_cache(recipe: Path) -> Path:
+    """Where the image from these very files is kept. The recipe's subfolders do not count."""
     digest = hashlib.sha256()
     for path in (_SCRIPT, *sorted(filter(Path.is_file, recipe.iterdir()))):
         digest.update(path.name.encode() + path.read_bytes())
     cache = platformdirs.user_cache_path("nvlink-sched")
-    image = cache / f"{recipe.name}-{digest.hexdigest()[:16]}.qcow2"
+    return cache / f"{recipe.name}-{digest.hexdigest()[:16]}.qcow2"
+
+
+def cached(recipe: Path, note: Callable[[str], None]) -> Path:
+    """The recipe's image, which is built unless the cache has it."""
+    image = path_in_cache(recipe)
+    cache = image.parent
     if not image.exists():
         note(f"Building {image} from Debian's packages. This is done once.")
         try:

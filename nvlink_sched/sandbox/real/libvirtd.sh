@@ -4,11 +4,12 @@
 # and puts that folder's contents in the place of this machine's configuration, state and devices.
 set -eu
 hostname "$1"
-for node in null zero random urandom net/tun; do
+# Nova looks for a guest's console in /dev/pts.
+for node in null zero random urandom net/tun pts; do
     mount --bind "/dev/$node" "dev/$node"
 done
-mount -t devpts -o newinstance,ptmxmode=0666 none dev/pts
 mount --rbind dev /dev
+# A new sysfs has the interfaces of the guests' network, and none of this machine's cgroups.
 umount --recursive /sys/fs/cgroup || true
 mount -t sysfs none /sys
 for path in etc/libvirt etc/passwd etc/group sys/bus sys/kernel run var/cache var/lib var/log; do
