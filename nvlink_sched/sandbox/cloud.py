@@ -167,7 +167,7 @@ class Sandbox:
             control.ask(self.layout, "stop", name)
         for host in self.state.hosts:
             if hypervisor(host) in names:
-                libvirtd.forget_running_guests(self.layout, host)
+                libvirtd.forget_running_guests(self.layout.libvirt(host))
 
     def _expanded(self, names: Sequence[str]) -> tuple[str, ...]:
         in_cell = [_SECOND_CONDUCTOR, *map(compute, self.state.second_cell)]

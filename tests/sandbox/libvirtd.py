@@ -1,7 +1,6 @@
-"""A real libvirtd with emulated guests, in namespaces of its own.
+"""The libvirtd of a sandbox's host by itself, without Nova and without a network.
 
-It sees none of the machine's configuration, devices or network, and leaves nothing behind. Its
-PCI devices are made-up sysfs entries, which a wrapper takes off QEMU's command line again.
+A wrapper takes its made-up PCI devices off QEMU's command line again.
 """
 
 import os
@@ -13,39 +12,12 @@ import time
 
 import fixtures
 
+from nvlink_sched.sandbox import devices
+from nvlink_sched.sandbox.real import libvirtd
+
 PATH = os.pathsep.join([os.path.dirname(sys.executable), "/usr/sbin", "/usr/bin", "/sbin", "/bin"])
 PROGRAMS = ("libvirtd", "virsh", "qemu-system-x86_64", "unshare", "nsenter")
-UNSHARE = ("unshare", "--mount", "--net", "--pid", "--fork", "--mount-proc", "--kill-child")
-
-_INIT = """
-set -e
-for node in null zero random urandom; do
-    touch "dev/$node"
-    mount --bind "/dev/$node" "dev/$node"
-done
-mount --rbind dev /dev
-mount --bind etc /etc/libvirt
-mount --bind passwd /etc/passwd
-mount --bind group /etc/group
-mount -t tmpfs none /sys/bus
-mount -t tmpfs none /sys/kernel
-cp -a sys/bus sys/kernel /sys
-umount -R /sys/fs/cgroup || true
-for folder in /run /var/lib /var/log /var/cache; do mount -t tmpfs none "$folder"; done
-touch ready
-until libvirtd --pid-file /run/libvirtd.pid; do [ $? = 137 ]; done
-"""
-
-_QEMU_CONF = """
-user = "root"
-group = "root"
-security_driver = "none"
-stdio_handler = "file"
-namespaces = []
-cgroup_controllers = []
-dynamic_ownership = 0
-remember_owner = 0
-"""
+UNSHARE = ("unshare", "--net")
 
 _EMULATOR = """#!/bin/sh
 held=
@@ -77,23 +49,15 @@ class Libvirtd(fixtures.Fixture):
 
     def _setUp(self):
         self.home = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
-        self.etc = self.home / "etc"
         self.emulator = self.write("emulator", _EMULATOR, 0o755)
-        self.write("etc/qemu.conf", _QEMU_CONF)
-        self.write("etc/libvirtd.conf", 'auth_unix_rw = "none"\nauth_unix_ro = "none"\n')
-        self.write("dev/vfio/vfio", "")
-        # Debian's build looks its default account up even when qemu.conf names another.
-        self.write(
-            "passwd", "root:x:0:0::/root:/bin/sh\nlibvirt-qemu:x:64055:64055::/:/bin/false\n"
-        )
-        self.write("group", "root:x:0:\nlibvirt-qemu:x:64055:\n")
-        for folder in ("sys/bus", "sys/kernel", "dev/shm"):
-            (self.home / folder).mkdir(parents=True)
-        for group, address in enumerate(self.pci_addresses):
-            self._add_device(group, address)
+        gpus = [
+            devices.Function(address, "10de", "2330", 0x030200, group, None)
+            for group, address in enumerate(self.pci_addresses)
+        ]
+        libvirtd.prepare(self.home, "host", gpus)
         with open(self.home / "log", "w") as log:
             self.process = subprocess.Popen(
-                [*UNSHARE, "sh", "-c", _INIT],
+                [*UNSHARE, *libvirtd.command("host")],
                 cwd=self.home,
                 env={"PATH": PATH},
                 stdin=subprocess.DEVNULL,
@@ -102,7 +66,7 @@ class Libvirtd(fixtures.Fixture):
             )
         self.addCleanup(self.process.wait)
         self.addCleanup(self.process.kill)
-        self.wait_for((self.home / "ready").exists)
+        self.wait_for((self.home / "run/libvirtd.pid").exists)
         self.wait_for(self._answers)
 
     def write(self, name, text, mode=0o644):
@@ -141,18 +105,3 @@ class Libvirtd(fixtures.Fixture):
 
     def _answers(self):
         return self.virsh("list").returncode == 0
-
-    def _add_device(self, group, address):
-        device = f"sys/bus/pci/devices/{address}"
-        for name, text in {
-            "vendor": "0x10de\n",
-            "device": "0x2330\n",
-            "config": "\0" * 256,
-        }.items():
-            self.write(f"{device}/{name}", text)
-        for folder in ("sys/bus/pci/drivers/vfio-pci", f"sys/kernel/iommu_groups/{group}/devices"):
-            (self.home / folder).mkdir(parents=True, exist_ok=True)
-        (self.home / device / "driver").symlink_to("/sys/bus/pci/drivers/vfio-pci")
-        (self.home / device / "iommu_group").symlink_to(f"/sys/kernel/iommu_groups/{group}")
-        (self.home / folder / address).symlink_to(f"/{device}")
-        self.write(f"dev/vfio/{group}", "")

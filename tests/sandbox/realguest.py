@@ -142,7 +142,7 @@ class Hypervisor(libvirtd.Libvirtd):
         for loader in domain.iterfind("os[@firmware='efi']/loader"):
             loader.attrib.pop("secure", None)
 
-        # The sandbox's guests have no disk files, and this libvirtd has no terminals.
+        # The sandbox's guests have no disk files, and the test reads the console from a file.
         for disk in devices.iterfind("disk"):
             empty = self.sparse_file(disk.find("target").get("dev"), 1 << 20)
             disk.find("source").set("file", str(empty))

@@ -62,7 +62,7 @@ class TestRealLibvirt(testtools.TestCase):
     def test_story(self):
         self.fabric("install", base.HGX, "--host=hgx-1", "--fmpm", shlex.join(self.fm.command))
         recorder = f'#!/bin/sh\necho "$2" >> {shlex.quote(str(self.journal))}\n'
-        self.host.write("etc/hooks/qemu.d/10-other", recorder, 0o755)
+        self.host.write("etc/libvirt/hooks/qemu.d/10-other", recorder, 0o755)
         self.host.signal("HUP")
         for name, modules in {"pair": (1, 3), "twin": (1, 3), "split": (5, 6), "one": (8,)}.items():
             self.define(name, *modules)

@@ -104,7 +104,7 @@ class TestRealGuest(base.SandboxTestCase):
         before = guest.start()
         volume = self.hypervisor.sparse_file("volume", 1 << 20)
         for xml, ids in (
-            ("<interface type='user'><model type='virtio'/></interface>", VIRTIO_NET),
+            ("<interface type='ethernet'><model type='virtio'/></interface>", VIRTIO_NET),
             (
                 f"<disk type='file'><source file='{volume}'/>"
                 "<target dev='vdb' bus='virtio'/></disk>",

@@ -59,7 +59,7 @@ def _describe(layout: SandboxFiles, host: str, addresses: Sequence[str]) -> dict
                 "device": f"0x{function.product_id}",
                 "class": f"0x{function.pci_class:06x}",
             },
-            "placeholder": nvidia_smi.placeholder(sorted(addresses).index(function.address)),
+            "address": function.address,
             "nvidia-smi": outputs,
         }
         for function in devices.functions(kind)

@@ -16,6 +16,7 @@ import sys
 import time
 import uuid
 from pathlib import Path
+from typing import Iterable
 
 from nvlink_sched import exceptions
 from nvlink_sched.sandbox import devices, fmpm_host, guests
@@ -58,10 +59,14 @@ exec {qemu} "$@"
 
 def serve(layout: SandboxFiles, host: str) -> None:
     """The service ``hypervisor@HOST``."""
-    prepare(layout, host)
+    home, missing = layout.libvirt(host), layout.missing_gpus(host)
     kind = topology_file.load(layout.topology).kind_of(host)
+    prepare(home, host, [each for each in devices.functions(kind) if each.address not in missing])
+    stand_ins = [sys.executable, "-I", "-m", f"{__package__}.emulator", str(layout.root), host]
+    qemu = shlex.quote(str(shutil.which(QEMU)))
+    _write(home / "bin" / QEMU, _EMULATOR.format(stand_ins=shlex.join(stand_ins), qemu=qemu))
+    (home / "bin" / QEMU).chmod(0o700)
     if kind and layout.load().fabric_hook:
-        home = layout.libvirt(host)
         fmpm_host.install_in_libvirt(
             fmpm_host.folder(layout.root, host),
             kind,
@@ -70,7 +75,7 @@ def serve(layout: SandboxFiles, host: str) -> None:
         )
     namespaces.enter_host(layout, host)
     with namespaces.in_network(layout.guest_network):
-        daemon = subprocess.Popen(command(host), cwd=layout.libvirt(host))
+        daemon = subprocess.Popen(command(host), cwd=home)
     while daemon.poll() is None and not _listens(layout):
         time.sleep(0.1)
     if daemon.poll() is None:
@@ -83,10 +88,9 @@ def command(host: str) -> list[str]:
     return [*UNSHARE, "sh", str(Path(__file__).with_name("libvirtd.sh")), host]
 
 
-def prepare(layout: SandboxFiles, host: str) -> None:
+def prepare(home: Path, host: str, functions: Iterable[devices.Function]) -> None:
     """Write what the host sees when it boots. The definitions of its guests stay."""
-    home = layout.libvirt(host)
-    forget_running_guests(layout, host)
+    forget_running_guests(home)
     for name in _FOLDERS:
         (home / name).mkdir(parents=True, exist_ok=True)
     (home / "dev/ptmx").symlink_to("pts/ptmx")
@@ -97,20 +101,15 @@ def prepare(layout: SandboxFiles, host: str) -> None:
         'auth_unix_rw = "none"\nauth_unix_ro = "none"\n'
         f'host_uuid = "{uuid.uuid5(uuid.NAMESPACE_DNS, host)}"\n',
     )
-    stand_ins = [sys.executable, "-I", "-m", f"{__package__}.emulator", str(layout.root), host]
-    qemu = shlex.quote(str(shutil.which(QEMU)))
-    _write(home / "bin" / QEMU, _EMULATOR.format(stand_ins=shlex.join(stand_ins), qemu=qemu))
-    (home / "bin" / QEMU).chmod(0o700)
-    for function in devices.functions(topology_file.load(layout.topology).kind_of(host)):
-        if not layout.missing_gpu(host, function.address).exists():
-            _add_to_sysfs(home, function)
+    for function in functions:
+        _add_to_sysfs(home, function)
 
 
-def forget_running_guests(layout: SandboxFiles, host: str) -> None:
+def forget_running_guests(home: Path) -> None:
     """Delete what a host loses with its power."""
     for name in _VOLATILE:
         with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(layout.libvirt(host) / name)
+            shutil.rmtree(home / name)
 
 
 def _add_to_sysfs(home: Path, function: devices.Function) -> None:

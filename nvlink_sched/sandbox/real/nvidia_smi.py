@@ -28,14 +28,11 @@ _GPU = """GPU {bus_id}
 """
 
 
-def placeholder(number: int) -> str:
-    """Stands for the address of the guest's nth device, which only the guest knows."""
-    return f"@ADDRESS_{number}@"
-
-
 def outputs(kind: HostKind, host: str, addresses: Sequence[str]) -> dict[str, str]:
-    """The text for each list of arguments, in a guest with the devices at these host addresses."""
-    in_order = sorted(addresses)
+    """The text for each list of arguments, in a guest with the devices at these host addresses.
+
+    The text has the host's addresses, as a recording has. The guest puts its own in their place.
+    """
     gpus = sorted(
         (gpu for gpu in kind.gpus if gpu.address in addresses and gpu.vendor_id == survey.NVIDIA),
         key=lambda gpu: gpu.address,
@@ -43,7 +40,7 @@ def outputs(kind: HostKind, host: str, addresses: Sequence[str]) -> dict[str, st
     cluster, clique = _fabric(kind.cliques.get(host))
     query = f"Attached GPUs                             : {len(gpus)}\n" + "".join(
         _GPU.format(
-            bus_id=placeholder(in_order.index(gpu.address)),
+            bus_id=f"0000{gpu.address.upper()}",
             name=_name(gpu),
             ids=(gpu.product_id + gpu.vendor_id).upper(),
             memory=f"{gpu.memory_mib} MiB" if gpu.memory_mib else "N/A",

@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import json
 import mmap
+import re
 import subprocess
 from pathlib import Path
 from typing import Any
 
 STAND_IN = "pci:v00001AF4d00001110"
+ADDRESS = r"[0-9A-F]{4}:[0-9A-F]{2}:[0-9A-F]{2}\.[0-7]"
 STATE = Path("/run/stand-ins")
 
 
@@ -42,11 +44,10 @@ def main() -> None:
         if (device / "modalias").read_text().startswith(STAND_IN):
             description = read_description(device)
             cover(device, description)
-            in_guest[description["placeholder"]] = f"0000{device.name.upper()}"
+            in_guest[description["address"].upper()] = device.name.upper()
             outputs = description["nvidia-smi"]
     for arguments, text in outputs.items():
-        for placeholder, address in in_guest.items():
-            text = text.replace(placeholder, address)
+        text = re.sub(ADDRESS, lambda found: in_guest.get(found[0], found[0]), text)
         (STATE / f"nvidia-smi {arguments}".strip()).write_text(text)
 
 
