@@ -95,7 +95,9 @@ class Install(_OnHook):
         missing = [] if args.no_check else _check(kind, host, args.python)
         script.write(args.hook, host, args.python)
         self.note(f"Installed {args.hook} for {len(modules)} GPUs.")
-        self.note("Reload libvirt, which looks for hooks only then: systemctl reload libvirtd")
+        # A plain reload fails where systemd has let an idle libvirtd end.
+        reload = "systemctl try-reload-or-restart libvirtd"
+        self.note(f"Reload libvirt, which looks for hooks only then: {reload}")
         if not args.no_check and os.path.exists(PERSISTENCED_SOCKET):
             self.note(
                 "nvidia-persistenced is running. It keeps the GPUs open, so libvirt cannot take "

@@ -125,19 +125,18 @@ class GpuHost(fixtures.Fixture):
         ]
 
     def run(self, script, data=b"", exits=0):
-        """Run shell commands as root, and return all that they print."""
+        """Run shell commands as root, and return their standard output."""
         done = subprocess.run(
             [*self._ssh(), f"set -e; {script}"],
             cwd=self.home,
             input=data,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            capture_output=True,
             timeout=3 * base.TIMEOUT_S,
         )
-        output = done.stdout.decode()
         if exits not in (None, done.returncode):
+            output = (done.stdout + done.stderr).decode()
             raise AssertionError(f"{script}\nexited with {done.returncode}:\n{output}")
-        return output
+        return done.stdout.decode()
 
     def write(self, path, content):
         data = content if isinstance(content, bytes) else content.encode()

@@ -90,7 +90,7 @@ class TestInstall(base.SandboxTestCase):
 
     def on_host(self, words, exits=0):
         """The rows that nvlink-sched prints on the GPU host."""
-        line = f"OS_CLOUD={base.ADMIN} nvlink-sched {words} -f json 2> /dev/null"
+        line = f"OS_CLOUD={base.ADMIN} nvlink-sched {words} -f json"
         return json.loads(self.host.run(line, exits=exits))
 
     def drivers(self):
@@ -102,7 +102,7 @@ class TestInstall(base.SandboxTestCase):
     def groups_open(self):
         """The devices of the IOMMU groups that some process has open through VFIO."""
         groups = self.host.run(
-            "find /proc/[0-9]*/fd -lname '/dev/vfio/[0-9]*' -printf '%l\\n' 2> /dev/null",
+            "find /proc/[0-9]*/fd -lname '/dev/vfio/[0-9]*' -printf '%l\\n'",
             exits=None,
         )
         folders = (
@@ -153,7 +153,7 @@ class TestInstall(base.SandboxTestCase):
     def describe_the_host(self):
         """Discovery knows only NVIDIA's and AMD's GPUs, so the topology is written by hand."""
         self.assertIn(
-            "no NVIDIA or AMD GPU", self.host.run("nvlink-sched topology discover", exits=2)
+            "no NVIDIA or AMD GPU", self.host.run("nvlink-sched topology discover 2>&1", exits=2)
         )
         self.host.write("topology.yaml", TOPOLOGY)
         (self.folder / "topology.yaml").write_text(TOPOLOGY)
@@ -198,7 +198,7 @@ class TestInstall(base.SandboxTestCase):
         self.host.run("""
             chmod +x /usr/local/bin/fmpm
             nvlink-sched fabric install switched.yaml
-            systemctl reload libvirtd
+            systemctl try-reload-or-restart libvirtd
         """)
         self.start_units("nvlink-sched-fabric-sync.service", "nvlink-sched-fabric-sync.timer")
         # The unit has found the partition that no guest uses.
@@ -243,8 +243,13 @@ class TestInstall(base.SandboxTestCase):
             region_id="RegionOne",
             url="http://127.0.0.1:9780",
         )
-        sections = f"[keystone_authtoken]\n{self.login('service')}\n[service_auth]\n{self.login('queue')}\n"
-        self.host.write("/etc/nvlink-queue/nvlink-queue.conf", sections)
+        lines = [
+            "[keystone_authtoken]",
+            self.login("service"),
+            "[service_auth]",
+            self.login("queue"),
+        ]
+        self.host.write("/etc/nvlink-queue/nvlink-queue.conf", "\n".join(lines))
         self.host.run("useradd --system nvlink-queue")
         self.start_units("nvlink-queue.service")
         base.wait_for(lambda: self.host.run("ss -Hltn sport = 9780"), "the queue's API")

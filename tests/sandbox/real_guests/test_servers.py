@@ -48,12 +48,11 @@ class TestServers(steps.RealGuestsTestCase):
         url = f"http://{network.METADATA[0]}/openstack/latest/meta_data.json"
         metadata = json.loads(self.shell(one, f"curl --silent {url}"))
         self.assertEqual((one.id, {"role": "first"}), (metadata["uuid"], metadata["meta"]))
-        self.assertEqual("configdrive", self.shell(other, "cat /run/cloud-init/cloud-id"))
-        self.assertRegex(self.console(other), "Cloud-init .* finished")
+        boot = self.shell(other, BOOT_ID)
+        self.assertRegex(self.console(other), "Cloud-init .* finished .* DataSourceConfigDrive")
 
         peer = f"curl --silent telnet://{self.address(other)}:{steps.SHELL_PORT}"
-        asked = "echo 'cat /run/cloud-init/cloud-id; exit'"
-        self.assertEqual("configdrive", self.shell(one, f"{asked} | {peer}"))
+        self.assertEqual(boot, self.shell(one, f"echo '{BOOT_ID}; exit' | {peer}"))
 
         with namespaces.in_network(self.sandbox.layout.guest_network):
             links = json.loads(subprocess.check_output(["ip", "-json", "-details", "link"]))
@@ -153,19 +152,19 @@ class TestPower(steps.RealGuestsTestCase):
         self.sandbox.restart(cloud.compute(host), cloud.GUEST_NETWORK, "nova-metadata")
         self.assertEqual(boot, self.shell(server, BOOT_ID))
 
+        self.assertEqual(1, len(self.emulators(server)))
         self.sandbox.stop(cloud.compute(host), cloud.hypervisor(host))
         self.assertEqual([], self.sandbox.guests())
-        base.wait_for(lambda: not self.emulators(), "the guest to lose its power")
+        base.wait_for(lambda: not self.emulators(server), "the guest to lose its power")
         self.sandbox.restart(cloud.compute(host), cloud.hypervisor(host))
         self.admin.compute.reboot_server(server, "HARD")
         self.assertEqual("kept", self.shell(self.wait(server), "cat /root/file"))
 
-    def emulators(self):
-        root = str(self.sandbox.layout.root)
+    def emulators(self, server):
         return [
             each
             for each in psutil.process_iter(["cmdline"])
-            if root in " ".join(each.info["cmdline"]) and "-smbios" in each.info["cmdline"]
+            if server.id in (each.info["cmdline"] or ())
         ]
 
     def test_down_leaves_nothing(self):
