@@ -24,9 +24,10 @@ mmdebstrap --mode=unshare --variant=apt \
 echo localhost > root/etc/hostname
 echo '/dev/vda1 / ext4 defaults 0 0' > root/etc/fstab
 
-# tiny-initramfs chose its modules for this machine's disks.
+# tiny-initramfs chose its modules for this machine's disks. cloud-init looks for a config drive
+# before udev runs, so the drivers of CD-ROM drives must be here too.
 kernel=$(ls root/lib/modules)
-chroot root mktirfs -m no -M no --include-modules=virtio_pci,virtio_blk \
+chroot root mktirfs -m no -M no --include-modules=virtio_pci,virtio_blk,virtio_scsi,ata_piix,sr_mod \
     -o "/boot/initrd.img-$kernel" "$kernel"
 cat > root/recipe/grub.cfg << END
 linux (hd0,msdos1)/vmlinuz root=/dev/vda1 rw console=ttyS0 $(cat "$RECIPE/kernel-options.txt")

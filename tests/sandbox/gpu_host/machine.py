@@ -85,6 +85,9 @@ class GpuHost(fixtures.Fixture):
             "StrictHostKeyChecking=no",
             "UserKnownHostsFile=/dev/null",
             "ExitOnForwardFailure=yes",
+            # An idle serial port can keep its last bytes until more follow.
+            "ServerAliveInterval=2",
+            "ServerAliveCountMax=300",
             *(f"RemoteForward={port} 127.0.0.1:{port}" for port in self.ports),
         ]
         self._start([*self._ssh("-M", "-N", *(f"-o{option}" for option in options))])
@@ -140,4 +143,4 @@ class GpuHost(fixtures.Fixture):
 
     def write(self, path, content):
         data = content if isinstance(content, bytes) else content.encode()
-        self.run(f"install -D -m 644 /dev/stdin {path}", data)
+        self.run(f"mkdir -p $(dirname {path}); cat > {path}", data)

@@ -52,6 +52,12 @@ enabled = false
 [neutron]
 {service}
 """
+QUEUE_IN_KEYSTONE = (
+    "user create --domain default --password secret nvlink-queue",
+    "role add --project service --user nvlink-queue admin",
+    "service create --name nvlink-queue nvlink-queue",
+    "endpoint create --region RegionOne nvlink-queue public http://127.0.0.1:9780",
+)
 FMPM = '#!/bin/sh\nexec python3 -m nvlink_sched.sandbox.fmpm /var/lib/fmpm.json "$@"\n'
 
 
@@ -84,8 +90,8 @@ class TestInstall(base.SandboxTestCase):
         )
         self.addDetail("gpu-01.log", content.text_content(journal))
 
-    def login(self, user):
-        options = {"auth_type": "password", **configs.login(self.state, user)}
+    def login(self, user, **changed):
+        options = {"auth_type": "password", **configs.login(self.state, user), **changed}
         return "\n".join(f"{name} = {value}" for name, value in options.items())
 
     def on_host(self, words, exits=0):
@@ -236,19 +242,10 @@ class TestInstall(base.SandboxTestCase):
             self.host.run(f"driverctl unset-override {address}")
         self.assertEqual(["virtio-pci"] * 4, self.drivers())
 
-        service = self.admin.identity.create_service(name=cloud.QUEUE, type=cloud.QUEUE)
-        self.admin.identity.create_endpoint(
-            service_id=service.id,
-            interface="public",
-            region_id="RegionOne",
-            url="http://127.0.0.1:9780",
-        )
-        lines = [
-            "[keystone_authtoken]",
-            self.login("service"),
-            "[service_auth]",
-            self.login("queue"),
-        ]
+        for line in QUEUE_IN_KEYSTONE:
+            self.openstack(*line.split())
+        own_login = self.login("service", username=cloud.QUEUE, password="secret")
+        lines = ["[keystone_authtoken]", self.login("service"), "[service_auth]", own_login]
         self.host.write("/etc/nvlink-queue/nvlink-queue.conf", "\n".join(lines))
         self.host.run("useradd --system nvlink-queue")
         self.start_units("nvlink-queue.service")

@@ -24,7 +24,7 @@ class VerifyTestCase(steps.RealGuestsTestCase):
         self.addCleanup(recording.unlink)
 
     def verify(self, flavor, exits):
-        words = ("verify", "--image", "sandbox", "--flavor", flavor, "--timeout", "8m")
+        words = ("verify", "--image", "sandbox", "--flavor", flavor, "--timeout", "5m")
         (row,) = self.nvlink_json(*words, exits=exits)
         self.assertEqual([], self.sandbox.guests())
         return row
