@@ -24,9 +24,10 @@ AUDIO = "0000:41:00.1"
 
 _MACHINE = """
     -nodefaults -display none -nic none -serial file:console.log
-    -machine q35,kernel-irqchip=split -accel tcg -cpu max -smp 4,sockets=2 -m 4G
-    -object memory-backend-ram,id=ram0,size=2G -numa node,memdev=ram0,cpus=0-1
-    -object memory-backend-ram,id=ram1,size=2G -numa node,memdev=ram1,cpus=2-3
+    -machine q35,kernel-irqchip=split -smp 2,sockets=2 -m 4G
+    -accel tcg -cpu max
+    -object memory-backend-ram,id=ram0,size=2G -numa node,memdev=ram0,cpus=0
+    -object memory-backend-ram,id=ram1,size=2G -numa node,memdev=ram1,cpus=1
     -device intel-iommu,intremap=on,caching-mode=on
     -drive file=disk,id=root,if=none,cache=unsafe
     -device virtio-blk-pci,drive=root,bootindex=0
@@ -93,6 +94,8 @@ class GpuHost(fixtures.Fixture):
         self._start([*self._ssh("-M", "-N", *(f"-o{option}" for option in options))])
         self._wait_for_file("ssh")
         self.run(f"hostnamectl hostname {NAME}; mount --mkdir /dev/vdb /var/lib/nova")
+        # libvirt would probe the emulated KVM, which can lock the machine up under QEMU 7.2.
+        self.run("modprobe --remove kvm_amd")
 
     def _start(self, command):
         with open(self.home / "log", "a") as log:

@@ -223,7 +223,7 @@ class TestInstall(base.SandboxTestCase):
         )
         manage = ("--config-file", "etc/nova.conf", "cell_v2", "discover_hosts")
         self.run_program("nova-manage", *manage, cwd=self.sandbox.layout.root)
-        self.nvlink("flavor", "publish", "--apply")
+        self.nvlink("flavor", "publish", "--apply", "--vcpus-per-gpu", 1)
         self.host.write("controller.conf", self.sandbox.layout.nova_conf().read_text())
         files = "--controller controller.conf --compute /etc/nova/nova.conf"
         self.assertEqual([], self.on_host(f"doctor topology.yaml {files}"))
