@@ -39,7 +39,7 @@ jobs = sa.Table(
     _required("name", _NAME),
     _required("project_id", _KEYSTONE_ID, index=True),
     _required("user_id", _KEYSTONE_ID),
-    sa.Column("trust_id", _KEYSTONE_ID, index=True, unique=True),
+    sa.Column("trust_id", _KEYSTONE_ID, index=True),
     _required("submitted_at", sa.Double, index=True),
     _required("gpus", sa.Integer),
     _required("terms", _JSON),
@@ -55,8 +55,23 @@ jobs = sa.Table(
     sa.Column("resume_trust_id", _KEYSTONE_ID),
     _required("is_held", sa.Boolean, server_default=sa.false()),
     sa.Column("given_priority", _WORD),
+    sa.Column("array_id", _ID, index=True),
+    sa.Column("array_name", _NAME),
     **_MYSQL,
 )
+
+job_logs = sa.Table(
+    "job_logs",
+    METADATA,
+    _required("job_id", _ID, primary_key=True),
+    _required("rank_number", sa.Integer, primary_key=True, autoincrement=False),
+    _required("run", sa.Integer),
+    _required("run_bytes", sa.BigInteger),
+    _required("length", sa.BigInteger),
+    _required("tail", sa.LargeBinary().with_variant(mysql.MEDIUMBLOB(), "mysql", "mariadb")),
+    **_MYSQL,
+)
+"""The end of each rank's log, which has had ``length`` bytes, and how far its last run has come."""
 
 job_totals = sa.Table(
     "job_totals",
@@ -112,3 +127,39 @@ ledger = sa.Table(
     **_MYSQL,
 )
 """A row for each stretch of time in which a server or a reservation had GPUs of one model."""
+
+activity = sa.Table(
+    "activity",
+    METADATA,
+    _required("server_id", _ID, primary_key=True),
+    _required("model", sa.String(100), primary_key=True),
+    _required("hour", sa.Integer, primary_key=True, autoincrement=False),
+    _required("job_id", _ID, primary_key=True, index=True),
+    _required("project_id", _KEYSTONE_ID, index=True),
+    _required("user_id", _KEYSTONE_ID),
+    _required("began", sa.Double),
+    _required("ended", sa.Double, index=True),
+    *(_required(state, sa.Double) for state in ("active", "idle", "stopped", "unknown")),
+    **_MYSQL,
+)
+"""A server's GPU-seconds in each state, within one hour. No bill reads this table."""
+
+server_reports = sa.Table(
+    "server_reports",
+    METADATA,
+    _required("server_id", _ID, primary_key=True),
+    _required("report", _JSON),
+    **_MYSQL,
+)
+"""The latest that is known of each server that has GPUs now."""
+
+gpu_errors = sa.Table(
+    "gpu_errors",
+    METADATA,
+    _required("server_id", _ID, primary_key=True),
+    _required("host_id", _ID, primary_key=True),
+    _required("at", sa.Double),
+    _required("report", _JSON),
+    **_MYSQL,
+)
+"""Uncorrected errors that guests have reported. They outlast the server."""

@@ -60,6 +60,7 @@ class Versions(Case):
                 (bool(job["trust_id"]), None), (job.pop("is_open"), job.pop("resume_trust_id"))
             )
             self.assertEqual((False, None), (job.pop("is_held"), job.pop("given_priority")))
+            self.assertEqual((None, None), (job.pop("array_id"), job.pop("array_name")))
         self.assertEqual(before, after)
         settings = conf.load([]).queue
         with self.database.reading() as connection:
@@ -109,6 +110,17 @@ class Versions(Case):
             self.assertEqual({"p": {"h100": 8, "a100": 4}, "q": {"h100": 2}}, found)
             self.assertEqual(records.LastCycle(), rows.last_cycle(connection))
             self.assertEqual(2, len(rows.JOBS.find(connection)))
+
+    def test_version_3_keeps_its_jobs_and_lets_them_share_a_trust(self):
+        self.load(VERSION_1)
+        self.database.upgrade("3")
+        before = self.dump()
+        self.database.upgrade()
+        added = {"array_id": None, "array_name": None}
+        self.assertEqual({**before, "jobs": [{**j, **added} for j in before["jobs"]]}, self.dump())
+        with self.database.writing() as connection:
+            connection.exec_driver_sql("UPDATE jobs SET trust_id = 'shared'")
+            self.assertEqual(2, rows.JOBS.count(connection, rows.JOBS.c.trust_id == "shared"))
 
 
 class Lease(Case):
