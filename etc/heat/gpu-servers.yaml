@@ -27,6 +27,10 @@ parameters:
   key_name:
     type: string
     default: ""
+  hold:
+    type: string
+    description: The hold of a job that was submitted with --own-servers. A queue-only flavor needs it.
+    default: ""
 
 conditions:
   any_network: {equals: [{get_param: network}, ""]}
@@ -56,6 +60,7 @@ resources:
           scheduler_hints:
             group: {get_resource: group}
             nvlink_job_size: {get_param: count}
+            nvlink_hold: {get_param: hold}
           user_data_format: RAW
 
 outputs:

@@ -72,6 +72,25 @@ groups:
         annotations:
           summary: "Servers of stopped jobs that still have their GPUs ({{ $labels.problem }}): {{ $value }}. See nvlink-sched queue show."
 
+      - alert: NVLinkGPUsIdle
+        expr: nvlink_sched_server_idle_seconds > 4 * 3600
+        labels: {severity: info}
+        annotations:
+          summary: "Server {{ $labels.server_id }} of {{ $labels.project }} has not used its GPUs for {{ $value | humanizeDuration }}."
+
+      - alert: NVLinkGPUHot
+        expr: nvlink_sched_gpu_temperature_celsius >= 87
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Server {{ $labels.server_id }} reports {{ $value }} C on its GPU {{ $labels.gpu }}. Check its host's cooling."
+
+      - alert: NVLinkGPUErrors
+        expr: nvlink_sched_gpu_uncorrected_errors > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A guest on {{ $labels.host }} has reported uncorrected GPU errors. See nvlink-sched host show."
+
       - alert: NVLinkReadStale
         expr: nvlink_sched_read_age_seconds > 600
         for: 5m

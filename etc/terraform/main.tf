@@ -35,6 +35,12 @@ variable "key_pair" {
   default = null
 }
 
+variable "hold" {
+  description = "The hold of a job that was submitted with --own-servers. A queue-only flavor needs it."
+  type        = string
+  default     = ""
+}
+
 # With a flavor that has nvlink:clique=same, the members of a group share a clique.
 resource "openstack_compute_servergroup_v2" "job" {
   name     = "gpu"
@@ -51,7 +57,7 @@ resource "openstack_compute_instance_v2" "gpu" {
   scheduler_hints {
     group = openstack_compute_servergroup_v2.job.id
     # Terraform creates the servers one at a time, so the scheduler is told how many will come.
-    additional_properties = { nvlink_job_size = var.servers }
+    additional_properties = { nvlink_job_size = var.servers, nvlink_hold = var.hold }
   }
 
   dynamic "network" {

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import functools
+import shlex
 from typing import TYPE_CHECKING, Any
 
 from nvlink_sched.cli import base
 from nvlink_sched.cli import sandbox as sandbox_cli
 from nvlink_sched.cli.flavors import publish
 from nvlink_sched.cli.maintenance import defrag
-from nvlink_sched.cli.queue import job, queue_admin
+from nvlink_sched.cli.queue import job, queue_admin, results, submit
 from nvlink_sched.topology import examples
 
 if TYPE_CHECKING:
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 
 _COMMANDS: dict[str, type[base.Command]] = {
     "flavor publish": publish.Publish,
-    "job submit": job.Submit,
+    "job submit": submit.Submit,
+    "job logs": results.Logs,
     "job show": job.Show,
     "queue show": queue_admin.Show,
     "defrag": defrag.Defrag,
@@ -29,7 +31,7 @@ class Demo(base.Command):
     """Boot GPU servers in a throwaway OpenStack, and draw which GPUs each got.
 
     Exits 1 if a server was split although the plugin was on, or if the queue's
-    job did not get its host.
+    job did not get its host. Where real guests can run, that job runs a command.
     """
 
     audience = base.Audience.NO_CLOUD
@@ -47,12 +49,13 @@ class Demo(base.Command):
     def take_action(self, args: argparse.Namespace) -> None:
         sandbox = sandbox_cli.open_sandbox(None)
         from nvlink_sched.sandbox import demo, options, queue_demo
+        from nvlink_sched.sandbox.real import requirements
 
         hosts = examples.hgx(2 if args.queue else 1)
+        is_real = args.queue and requirements.obstacle(sandbox.layout.root) is None
+        wanted = options.Options(hosts, stock=args.stock, queue=args.queue, real_guests=is_real)
         # A failed start leaves its directory, for the log that the error names.
-        sandbox_cli.start(
-            sandbox, options.Options(hosts, stock=args.stock, queue=args.queue), self.note
-        )
+        sandbox_cli.start(sandbox, wanted, self.note)
         try:
             if args.stock:
                 demo.create_plain_flavors(sandbox)
@@ -82,7 +85,9 @@ class Demo(base.Command):
         command: Any = _COMMANDS[name](self.app, self.app_args)
         # Whatever cloud the environment names, the demo must not touch it.
         command.connect = lambda *_: sandbox.connect(cloud)
-        arguments = command.get_parser(name).parse_args(line[len(name) :].split())
-        columns, data = command.take_action(arguments)
+        arguments = command.get_parser(name).parse_args(shlex.split(line[len(name) :]))
+        if (answer := command.take_action(arguments)) is None:
+            return []  # It has printed its own output.
+        columns, data = answer
         rows = [data] if isinstance(command, base.ShowOne) else data
         return [dict(zip(columns, row)) for row in rows]

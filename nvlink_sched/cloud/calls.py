@@ -26,6 +26,7 @@ VERSIONS = {
     "identity": None,
     "image": None,
     "network": None,
+    "block_storage": None,
 }
 WORKERS = 8
 """Fewer than the ten connections that the SDK keeps for each endpoint."""

@@ -30,7 +30,11 @@ class Line(NamedTuple):
     user_id: str = ""
     server_id: str = ""
     server_name: str = ""
-    """Only the queue's ledger gives the user and the server."""
+    active_gpu_hours: float | None = None
+    idle_gpu_hours: float | None = None
+    stopped_gpu_hours: float | None = None
+    unknown_gpu_hours: float | None = None
+    """Only the queue's ledger gives the user, the server and these four."""
 
 
 class Statement(NamedTuple):

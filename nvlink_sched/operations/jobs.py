@@ -201,15 +201,15 @@ class LaunchAttempt:
             return servers if active == count else []
 
         if servers := polling.until(all_active, self._job.timeout_s):
-            return sorted(servers, key=_numbers_in_name)
+            return sorted(servers, key=lambda server: numbers_in(server["name"]))
         raise ServerFailed(
             f"Only {told} of {count} servers were active after {self._job.timeout_s:g} s. "
             "Raise --timeout, or ask your administrator."
         )
 
 
-def _numbers_in_name(server: Any) -> list[int]:
-    return list(map(int, re.findall("[0-9]+", server["name"])))
+def numbers_in(name: str) -> list[int]:
+    return list(map(int, re.findall("[0-9]+", name)))
 
 
 def _segment(server: Mapping[str, Any], number: int, count: int) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.cloud import connection, writes
 from nvlink_sched.files.text import quote
 from nvlink_sched.operations import jobs
-from nvlink_sched.queue import schema
+from nvlink_sched.queue import schema, sweeps
 
 T = TypeVar("T")
 Named = TypeVar("Named", schema.Job, schema.Reservation)
@@ -47,7 +47,7 @@ def new_job(servers: jobs.Job, flavors: list[str], **terms: Any) -> schema.NewJo
         name=servers.name,
         trust_id="",
         flavors=flavors,
-        image=servers.image,
+        image=servers.image or None,
         count=servers.count,
         networks=None if servers.networks is None else list(servers.networks),
         key_name=servers.key_name,
@@ -134,7 +134,10 @@ class Client:
         return self._send_with_trust(f"/jobs/{job_id}/resume", request)
 
     def _send_with_trust(self, path: str, body: schema.NewJob | schema.Resumption) -> schema.Job:
-        trust_id = self._make_trust(self.call("GET", "/info", schema.Info))
+        if self._has_application_credential:
+            body = msgspec.structs.replace(body, trust_id=self._standing_trust())
+            return self.call("POST", path, schema.Job, body)
+        trust_id = self._make_trust(self.call("GET", "/info", schema.Info), schema.TRUST_MARK)
         body = msgspec.structs.replace(body, trust_id=trust_id)
         try:
             return self.call("POST", path, schema.Job, body)
@@ -146,7 +149,34 @@ class Client:
                 writes.send(self._cloud, "identity", "DELETE", f"/OS-TRUST/trusts/{trust_id}")
             raise
 
-    def _make_trust(self, info: schema.Info) -> str:
+    @property
+    def _has_application_credential(self) -> bool:
+        with contextlib.suppress(KeyError):  # The token has no such field.
+            return bool(self._access.application_credential_id)
+        return False
+
+    def _info_with_standing_trust(self) -> schema.Info:
+        return self.call("GET", "/info", schema.Info, standing="true")
+
+    def _standing_trust(self) -> str:
+        if trust_id := self._info_with_standing_trust().standing_trust_id:
+            return trust_id
+        raise exceptions.Error(
+            "An application credential cannot make the Keystone trust through which the queue "
+            "starts servers. Have its user log in to this project once, and run 'job authorize'."
+        )
+
+    def authorize(self) -> str:
+        """Let the caller's application credentials submit jobs. Returns the standing trust's id."""
+        info = self._info_with_standing_trust()
+        return info.standing_trust_id or self._make_trust(info, schema.STANDING_TRUST_MARK)
+
+    def revoke(self) -> None:
+        """Undo ``authorize``."""
+        while trust_id := self._info_with_standing_trust().standing_trust_id:
+            writes.send(self._cloud, "identity", "DELETE", f"/OS-TRUST/trusts/{trust_id}")
+
+    def _make_trust(self, info: schema.Info, mark: str) -> str:
         roles = [name for name in info.trust_roles if name in self._access.role_names]
         if not roles:
             raise exceptions.Error(f"A job needs the role {' or '.join(info.trust_roles)}.")
@@ -156,7 +186,7 @@ class Client:
             "project_id": self._access.project_id,
             "roles": [{"name": name} for name in roles],
             "impersonation": True,
-            schema.TRUST_MARK: info.queue_id,
+            mark: info.queue_id,
         }
         try:
             made = writes.send(
@@ -216,6 +246,24 @@ class Client:
             return self.call("GET", f"/jobs/{key}", schema.Job)
         return _the_one("job", key, list(self.jobs(name=key, all="true", **query)))
 
+    def job_or_sweep(self, key: str) -> list[schema.Job]:
+        """One job, or all the jobs of a sweep, by id or name."""
+        found = list(self.jobs(name=key, all="true"))
+        if not found:
+            return [self.job(key)]
+        by_id: dict[str, list[schema.Job]] = {}
+        for job in found:
+            by_id.setdefault(job.id if job.name == key else job.array_id or job.id, []).append(job)
+        return by_id[_the_one("job", key, [sweeps.as_one(key, own) for own in by_id.values()]).id]
+
+    def log(self, job_id: str, rank: int, since: int = 0) -> schema.Log:
+        return self.call(
+            "GET", f"/jobs/{job_id}/logs", schema.Log, rank=str(rank), since=str(since)
+        )
+
+    def activity(self) -> schema.Activity:
+        return self.call("GET", "/activity", schema.Activity)
+
     def reservation(self, key: str) -> schema.Reservation:
         if _UUID.fullmatch(key):
             return self.call("GET", f"/reservations/{key}", schema.Reservation)
@@ -245,6 +293,22 @@ class Client:
 
     def status(self) -> schema.Status:
         return self.call("GET", "/status", schema.Status)
+
+
+def gpu_errors(cloud: Connection, host_id: str) -> list[str]:
+    """A sentence for each error that a guest on a host has reported in the last week."""
+    try:
+        found = Client(cloud).activity().errors
+    except NoQueue:
+        return []
+    except exceptions.Error as error:
+        return [f"What guests report of its GPUs is not known. {error}"]
+    return [
+        f"Server {each.server_id} has reported uncorrected errors ({each.count}) until "
+        f"{each.at:%F %T} UTC. Its GPUs: {', '.join(each.addresses)}."
+        for each in found
+        if each.host_id == host_id
+    ]
 
 
 def check_extended(job: schema.Job) -> None:

@@ -93,6 +93,25 @@ _QUEUE: list[cfg.Opt] = [
         "or has an ephemeral disk. 0 is never.",
     ),
     _seconds(
+        "idle_limit_seconds",
+        0,
+        "Give notice to a job, or to a server without a job, whose GPUs have reported that they "
+        "are idle for this long, and then shelve it. 0 is never.",
+    ),
+    _seconds(
+        "claim_seconds",
+        600,
+        "How long a job with --own-servers keeps its GPUs for servers that have not been created.",
+        1,
+    ),
+    _seconds("activity_seconds", 60, "How often the GPUs' activity is read and recorded.", 1),
+    cfg.FloatOpt(
+        "console_reads_per_second",
+        default=10,
+        min=0.1,
+        help="The most console logs that the queue asks Nova for, for commands and activity.",
+    ),
+    _seconds(
         "max_time_limit_seconds",
         0,
         "The longest time limit, which a job without one then gets. 0 allows any, and none.",

@@ -7,11 +7,12 @@ whatever phase the job is in by then.
 
 from __future__ import annotations
 
+import math
 from typing import Any, Callable, Mapping, NamedTuple
 
 from nvlink_sched.queue import schema
 from nvlink_sched.queue.store import records
-from nvlink_sched.queue.store.records import JobRecord, Phase, Setback
+from nvlink_sched.queue.store.records import JobRecord, Outcome, Phase, Setback
 
 CANCELLED = "Cancelled."
 TIME_IS_UP = "Its time is up."
@@ -25,6 +26,7 @@ class Transition(NamedTuple):
     message: str = ""
     setback: Setback | None = None
     """Why a start failed, for the phase ``undoing``."""
+    is_restart: bool = False
 
 
 class Deadline(NamedTuple):
@@ -76,9 +78,20 @@ def _asking(job: JobRecord, settings: Any) -> list[Deadline]:
     return [Deadline(at, Transition(Phase.UNDOING, why, Setback.CLOUD))]
 
 
-def _building(job: JobRecord, _settings: Any) -> list[Deadline]:
+def claim_ends(job: JobRecord, settings: Any) -> float:
+    """Until when the owner of a job with ``own_servers`` may create them."""
+    assert job.progress.attempt is not None
+    return float(
+        job.progress.attempt.began + min(settings.claim_seconds, job.time_left_s or math.inf)
+    )
+
+
+def _building(job: JobRecord, settings: Any) -> list[Deadline]:
     attempt, timeout = job.progress.attempt, job.terms.start_timeout_s
     assert attempt is not None
+    if job.awaits_its_owners_servers and not job.progress.servers:
+        why = "No server was created on its GPUs in time."
+        return [Deadline(claim_ends(job, settings), Transition(Phase.UNDOING, why, Setback.BUILD))]
     why = f"Its servers were not active after {timeout:g} s."
     at = max(attempt.began, attempt.sent_at) + timeout
     return [Deadline(at, Transition(Phase.UNDOING, why, Setback.BUILD))]
@@ -91,6 +104,10 @@ def _running(job: JobRecord, settings: Any) -> list[Deadline]:
         limit = job.deadline(progress.running_since, settings.stop_seconds)
         if progress.broken_since is not None:
             why = progress.message
+        elif progress.notice_cause == "idle":
+            why = "Its GPUs were idle for too long."
+        elif progress.notice_cause == "time-limit":
+            why = TIME_IS_UP
         elif progress.preempted_for and (limit is None or progress.notice_for < limit):
             why = "Preempted."
         else:
@@ -120,6 +137,13 @@ def _after_a_failed_start(job: JobRecord, settings: Any) -> Transition:
     progress = job.progress
     if job.wants_cancel:
         return Transition(Phase.CANCELLED, CANCELLED)
+    if (
+        job.terms.own_servers
+        and progress.attempt
+        and progress.attempt.tag
+        and progress.attempt.setback is Setback.BUILD
+    ):
+        return Transition(Phase.FAILED, progress.message)  # Nobody would create them again.
     if progress.failed_tries >= settings.max_tries or progress.setbacks >= MOST_SETBACKS:
         count = max(progress.failed_tries, progress.setbacks)
         return Transition(Phase.FAILED, f"{count} starts failed. The last: {progress.message}")
@@ -127,15 +151,32 @@ def _after_a_failed_start(job: JobRecord, settings: Any) -> Transition:
     return Transition(Phase.PREEMPTED if was_preempted else Phase.WAITING, progress.message)
 
 
-def _after_a_run(job: JobRecord, _settings: Any) -> Transition:
+def _after_a_run(job: JobRecord, settings: Any) -> Transition:
     progress = job.progress
     if job.wants_cancel:
         return Transition(Phase.CANCELLED, CANCELLED)
-    if progress.broken_since is not None:
+    if progress.outcome is Outcome.SUCCEEDED:
+        return Transition(Phase.ENDED, progress.message)
+    if progress.outcome is Outcome.INTERRUPTED:
+        return Transition(Phase.WAITING, progress.message)
+    if progress.outcome is Outcome.NEVER_STARTED:
         return Transition(Phase.FAILED, progress.message)
+    if progress.outcome is Outcome.FAILED or progress.broken_since is not None:
+        if not _may_restart(job, settings):
+            return Transition(Phase.FAILED, progress.message)
+        count = f"Restart {progress.restarts + 1} of {job.terms.max_restarts}."
+        return Transition(Phase.WAITING, f"{progress.message} {count}", is_restart=True)
     if progress.preempted_for and progress.message != TIME_IS_UP:
         return Transition(Phase.PREEMPTED, progress.message)
     return Transition(Phase.ENDED, progress.message)
+
+
+def _may_restart(job: JobRecord, settings: Any) -> bool:
+    """An owner who deletes a server wants no restart."""
+    progress, left_s = job.progress, job.time_left_s
+    has_time = left_s is None or left_s > settings.notice_seconds
+    is_whole = len(progress.servers) >= progress.size
+    return progress.restarts < job.terms.max_restarts and has_time and is_whole
 
 
 LIFE: Mapping[Phase, Stage] = {

@@ -11,6 +11,7 @@ from nvlink_sched.queue import schema
 from nvlink_sched.reports.metrics import PREFIX, gauge
 
 _BY_WAITER = ("project_id", "project", "size")
+_BY_SERVER = ("project_id", "project", "server_id")
 
 
 def families(status: schema.Status | None, projects: Mapping[str, str]) -> list[Metric]:
@@ -61,5 +62,49 @@ def families(status: schema.Status | None, projects: Mapping[str, str]) -> list[
             "GPUs in service that nothing uses while a job waits for their model.",
             ("model",),
             (((model,), count) for model, count in status.idle_while_waiting.items()),
+        ),
+    ]
+
+
+def activity_families(activity: schema.Activity, projects: Mapping[str, str]) -> list[Metric]:
+    """What guests report. A server that reports nothing has no series but its hours."""
+    hours = CounterMetricFamily(
+        f"{PREFIX}server_gpu_hours",
+        "GPU-hours of the servers that have GPUs now. The states add up to the allocated hours.",
+        labels=(*_BY_SERVER, "user_id", "model", "state"),
+    )
+    for row in activity.hours:
+        server = (row.project_id, projects.get(row.project_id, ""), row.server_id)
+        for state, amount in row.gpu_hours.items():
+            hours.add_metric((*server, row.user_id, row.model, state), amount)
+    servers = [
+        ((s.project_id, projects.get(s.project_id, ""), s.server_id), s) for s in activity.servers
+    ]
+
+    def of_gpus(name: str, meaning: str, field: str) -> Metric:
+        values = (
+            ((*key, str(index)), getattr(gpu, field))
+            for key, server in servers
+            for index, gpu in enumerate(server.gpus)
+        )
+        return gauge(name, meaning, (*_BY_SERVER, "gpu"), (v for v in values if v[1] is not None))
+
+    return [
+        hours,
+        gauge(
+            "server_idle_seconds",
+            "How long all of a server's GPUs have been idle.",
+            _BY_SERVER,
+            ((key, server.idle_s) for key, server in servers if server.idle_s is not None),
+        ),
+        of_gpus("gpu_utilization_percent", "By the GPU's number in its guest.", "utilization"),
+        of_gpus("gpu_memory_used_mib", "A GPU's memory that is in use.", "memory_mib"),
+        of_gpus("gpu_power_watts", "A GPU's power draw.", "power_w"),
+        of_gpus("gpu_temperature_celsius", "A GPU's temperature.", "celsius"),
+        gauge(
+            "gpu_uncorrected_errors",
+            "What a server's guest has reported within the last week.",
+            ("host", "server_id"),
+            (((each.host, each.server_id), each.count) for each in activity.errors),
         ),
     ]

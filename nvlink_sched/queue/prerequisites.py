@@ -20,7 +20,7 @@ from nvlink_sched.cloud.quotas import Quota
 from nvlink_sched.files.text import quote
 from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model import isolation, refusals
-from nvlink_sched.queue import servers
+from nvlink_sched.queue import run_metadata, servers
 from nvlink_sched.queue.store.records import Terms
 
 _METADATA_KEY = re.compile(r"[a-zA-Z0-9\-_:. ]+")
@@ -99,9 +99,10 @@ def check_flavor(flavor: Flavor, image: JobImage, terms: Terms, project_id: str)
 
 
 def check_request(cloud: Connection, body: Mapping[str, Any], terms: Terms, quota: Quota) -> None:
-    """Check the create call as the job's owner. ``QuotaFull`` is raised only if all else passes."""
+    """Check the create call as the job's owner. ``NotYet`` is raised only if all else passes."""
     calls, server = Calls(cloud), body["server"]
-    _check_texts(server, quota, is_segmented=bool(terms.ask.segment_size))
+    own_items = run_metadata.most_items(terms.ask.count) if terms.command else 0
+    _check_texts(server, quota, own_items + bool(terms.ask.segment_size))
     key_name = server.get("key_name")
     if key_name and not calls.find("compute", f"/os-keypairs/{parse.quote(key_name, safe='')}"):
         raise Unmet(f"Its keypair {quote(key_name)} has been deleted.")
@@ -110,11 +111,27 @@ def check_request(cloud: Connection, body: Mapping[str, Any], terms: Terms, quot
     with contextlib.suppress(sdk.ServiceDisabledException, keystone.EndpointNotFound):
         if server["networks"] != "none":
             full.append(_check_networks(calls, server))
+    _check_volumes(calls, server)
     if sentence := next(filter(None, full), None):
         raise QuotaFull(sentence)
 
 
-def _check_texts(server: Mapping[str, Any], quota: Quota, is_segmented: bool) -> None:
+def _check_volumes(calls: Calls, server: Mapping[str, Any]) -> None:
+    mappings = server.get("block_device_mapping_v2", ())
+    for volume_id in (each["uuid"] for each in mappings if each["source_type"] == "volume"):
+        found = calls.find("block_storage", f"/volumes/{volume_id}")
+        if found is None:
+            raise Unmet("One of its volumes has been deleted.")
+        volume = found["volume"]
+        shareable = ("in-use", "reserved") if volume.get("multiattach") else ()
+        if volume["status"] not in ("available", *shareable):
+            raise NotYet(
+                f"The volume {quote(volume['name'] or volume_id)} is {volume['status']}. A server "
+                "keeps its volumes until it is deleted, also on the shelf."
+            )
+
+
+def _check_texts(server: Mapping[str, Any], quota: Quota, added_items: int) -> None:
     name, metadata = server["name"], server.get("metadata", {})
     if name != name.strip() or not name.isprintable() or len(name) > _LONGEST_NAME:
         raise Unmet(
@@ -127,9 +144,9 @@ def _check_texts(server: Mapping[str, Any], quota: Quota, is_segmented: bool) ->
                 f"Nova does not take the metadata key {quote(key)}. Use letters, digits, spaces "
                 "and any of -_:."
             )
-    items = len(metadata) + is_segmented
-    if items > quota.limits.get("metadata_items", items):
-        raise Unmet(f"A server has at most {quota.limits['metadata_items']} metadata items here.")
+    items = len(metadata) + added_items
+    if items > (most := quota.limits.get("metadata_items", items)):
+        raise Unmet(f"A server has at most {most} metadata items here. The job needs {items}.")
 
 
 def _check_server_group(calls: Calls, terms: Terms, quota: Quota) -> str | None:

@@ -13,7 +13,15 @@ from typing_extensions import Annotated
 SERVICE_TYPE = "nvlink-queue"
 TRUST_MARK = "nvlink_queue"
 """A field of a trust, with the id of the queue that it was made for."""
+STANDING_TRUST_MARK = "nvlink_queue_standing"
+"""The same field of a trust that serves any number of jobs, and that the queue never deletes."""
 MAX_BODY_BYTES = 128 << 10
+MAX_USER_DATA = 65535 // 4 * 3
+"""Nova's limit, before base64."""
+MAX_LOG_BYTES = 64 << 10
+"""What the queue keeps of each rank's output."""
+GUEST_LOG = "/var/log/nvlink-job.log"
+GPU_STATES = ("active", "idle", "stopped", "unknown")
 PAGE = 1000
 LONGEST_S = 366 * 86400
 CLEANUP_PROBLEMS = ("host-down", "stuck", "failing", "unshelvable")
@@ -23,6 +31,9 @@ Count = Annotated[int, msgspec.Meta(ge=1, le=100_000)]
 Seconds = Annotated[float, msgspec.Meta(ge=1, le=LONGEST_S)]
 Time = Annotated[datetime.datetime, msgspec.Meta(tz=True)]
 Gpus = Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]
+Text = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]
+Variable = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,254}$(?!\n)")]
+Measure = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Priority = Literal["low", "normal", "high"]
 JobState = Literal["waiting", "starting", "running", "preempted", "ended", "failed", "cancelled"]
 ReservationState = Literal[
@@ -47,22 +58,43 @@ class Info(msgspec.Struct):
     queue_id: str
     trustee_user_id: str
     trust_roles: List[str]
+    standing_trust_id: Optional[str] = None
+
+
+class Script(msgspec.Struct, forbid_unknown_fields=True):
+    """A file for /root of each server. Without a command, it is run."""
+
+    name: Annotated[
+        str, msgspec.Meta(max_length=100, pattern=r"^[^/\x00-\x1f]*[^./\x00-\x1f]$(?!\n)")
+    ]
+    text: Text
+
+
+class Volume(msgspec.Struct, forbid_unknown_fields=True):
+    """A volume, by name or id, and where its file system is mounted."""
+
+    volume: Name
+    path: Annotated[str, msgspec.Meta(max_length=255, pattern=r"^/[^\x00-\x1f]+$")] = "/data"
 
 
 class NewJob(msgspec.Struct, forbid_unknown_fields=True):
-    """Flavors, the image, networks and the server group go by name or id."""
+    """Flavors, the image, networks and the server group go by name or id.
+
+    array is such as 1-30%4. after has ids of jobs or sweeps. With own_servers there is no image:
+    the job's owner creates its servers.
+    """
 
     name: Name
     trust_id: Name
     flavors: Annotated[List[Name], msgspec.Meta(min_length=1, max_length=16)]
-    image: Name
+    image: Optional[Name] = None
     count: Count = 1
     networks: Optional[Annotated[List[Name], msgspec.Meta(max_length=32)]] = []
     key_name: Optional[Name] = None
     security_groups: Annotated[List[Name], msgspec.Meta(max_length=64)] = []
     server_group: Optional[Name] = None
     availability_zone: Optional[Name] = None
-    user_data: Optional[Annotated[bytes, msgspec.Meta(max_length=65535 // 4 * 3)]] = None
+    user_data: Optional[Annotated[bytes, msgspec.Meta(max_length=MAX_USER_DATA)]] = None
     config_drive: bool = False
     metadata: Dict[Name, Annotated[str, msgspec.Meta(max_length=255)]] = {}
     volume_gib: Optional[Count] = None
@@ -75,13 +107,79 @@ class NewJob(msgspec.Struct, forbid_unknown_fields=True):
     delete_servers: bool = False
     reservation_id: Optional[Name] = None
     discard_ephemeral: bool = False
+    command: Optional[Text] = None
+    script: Optional[Script] = None
+    env: Dict[Variable, Text] = {}
+    volumes: Annotated[List[Volume], msgspec.Meta(max_length=16)] = []
+    restarts: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)] = 0
+    array: Optional[Name] = None
+    after: Annotated[List[Name], msgspec.Meta(max_length=32)] = []
+    idle_limit_s: Optional[Seconds] = None
+    own_servers: bool = False
+
+
+class GpuActivity(msgspec.Struct):
+    """One GPU, in its guest's words. active is the share of recent samples that found it busy."""
+
+    active: Optional[Annotated[float, msgspec.Meta(ge=0, le=1)]] = None
+    utilization: Optional[Annotated[float, msgspec.Meta(ge=0, le=100)]] = None
+    memory_mib: Optional[Measure] = None
+    power_w: Optional[Measure] = None
+    celsius: Optional[Measure] = None
+    errors: Optional[Measure] = None
+
+
+class ServerActivity(msgspec.Struct):
+    """A server that reports nothing has no gpus here, and no idle_s."""
+
+    server_id: str
+    project_id: str
+    gpus: List[GpuActivity]
+    idle_s: Optional[float]
+
+
+class ServerHours(msgspec.Struct):
+    project_id: str
+    user_id: str
+    server_id: str
+    model: str
+    gpu_hours: Dict[str, float]
+
+
+class GpuErrors(msgspec.Struct):
+    """A guest has reported uncorrected errors on some of the host's GPUs with these addresses."""
+
+    host_id: str
+    host: str
+    server_id: str
+    addresses: List[str]
+    count: int
+    at: Time
+
+
+class Activity(msgspec.Struct):
+    """The servers that have GPUs now, and the errors of the last week."""
+
+    servers: List[ServerActivity]
+    hours: List[ServerHours]
+    errors: List[GpuErrors]
+
+
+class Log(msgspec.Struct):
+    """dropped counts the bytes before the text that are no longer kept. Pass next as since."""
+
+    text: str
+    dropped: int
+    next: int
 
 
 class Job(msgspec.Struct):
     """cleanup is set while servers that it has stopped are still to be shelved or deleted.
 
     kept_servers have run, and the job does not go on with them. estimated_start is no promise.
-    ran_s is how long the job had run when it last stopped.
+    ran_s is how long the job had run when it last stopped. ranks has servers' ids. hold is the
+    value of the scheduler hint nvlink_hold, while a job with own_servers waits for them. A list of
+    jobs leaves gpu_hours and activity empty.
     """
 
     id: str
@@ -114,6 +212,19 @@ class Job(msgspec.Struct):
     kept_servers: List[str] = []
     held: bool = False
     ran_s: float = 0
+    command: Optional[str] = None
+    exit_code: Optional[int] = None
+    failed_rank: Optional[int] = None
+    ranks: List[str] = []
+    restarts: int = 0
+    max_restarts: int = 0
+    array_id: Optional[str] = None
+    array_name: Optional[str] = None
+    after: List[str] = []
+    hold: Optional[str] = None
+    kept_images: List[str] = []
+    gpu_hours: Dict[str, float] = {}
+    activity: List[ServerActivity] = []
 
 
 class Jobs(msgspec.Struct):
@@ -218,7 +329,7 @@ class Reservations(msgspec.Struct):
 
 
 class Use(msgspec.Struct):
-    """The fields that the rows are not grouped by are empty."""
+    """The fields that the rows are not grouped by are empty. The last four add up to gpu_hours."""
 
     project_id: str
     model: str
@@ -227,10 +338,14 @@ class Use(msgspec.Struct):
     user_id: str = ""
     server_id: str = ""
     server_name: str = ""
+    active_gpu_hours: float = 0
+    idle_gpu_hours: float = 0
+    stopped_gpu_hours: float = 0
+    unknown_gpu_hours: float = 0
 
 
 class Usage(msgspec.Struct):
-    """No figure for a time before recorded_until ever changes."""
+    """gpu_hours for a time before recorded_until never changes."""
 
     recorded_since: Optional[Time]
     recorded_until: Optional[Time]

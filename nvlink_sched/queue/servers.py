@@ -46,6 +46,8 @@ class ServerStatus:
     metadata: Mapping[str, str]
     is_volume_backed: bool
     fault: Mapping[str, Any] | None
+    address: str = ""
+    """A fixed address on its first network; IPv4 if it has one."""
 
     @property
     def is_reachable(self) -> bool:
@@ -107,7 +109,14 @@ def _server(body: Any, down_hosts: set[str]) -> ServerStatus:
         metadata=body.get("metadata", {}),
         is_volume_backed=body.get("image") == "",
         fault=body.get("fault"),
+        address=_address(body),
     )
+
+
+def _address(body: Any) -> str:
+    first: list[Any] = next(iter((body.get("addresses") or {}).values()), [])
+    fixed = [each for each in first if each.get("OS-EXT-IPS:type") != "floating"]
+    return str(min(fixed, key=lambda each: each["version"])["addr"]) if fixed else ""
 
 
 def hold_hints(cloud: Connection, server_id: str) -> list[str]:

@@ -80,8 +80,8 @@ class Sandbox:
 
         ``progress`` is given each service that is up, and ``note`` a sentence before a long wait.
         """
-        if options.real_guests:
-            real_requirements.check(self.layout.root)
+        if options.real_guests and (lacking := real_requirements.obstacle(self.layout.root)):
+            raise exceptions.Error(lacking)
         if options.production:
             backends.check_installed()
         if options.horizon:

@@ -38,11 +38,13 @@ _QUEUE: dict[str, object] = {
     "lost_seconds": 20,
     "power_off_grace_seconds": 10,
     "failure_grace_seconds": 20,
+    "activity_seconds": 5,
 }
 # Real guests need the default deadlines, and a notice must outlast Nova's cache of metadata.
 _QUEUE_WITH_REAL_GUESTS: dict[str, object] = {
     "interval_seconds": 2,
-    "notice_seconds": 30,
+    "notice_seconds": 40,
+    "activity_seconds": 10,
     "min_run_seconds": 5,
     "retry_seconds": 2,
     "power_off_grace_seconds": 10,

@@ -35,7 +35,9 @@ def tell(sandbox: Sandbox, say: Callable[[str], None], run: Run) -> bool:
         say(f"  {host} has a server with {count} GPU{'s' * (count > 1)}.")
 
     say("\n2. Alice needs all eight GPUs of one host, so her job waits.")
-    command(_ALICE, f"job submit train --gpus 8 --image {IMAGE} --no-network --time-limit 8h")
+    is_real = sandbox.state.real_guests
+    work = "--command 'nvidia-smi -L'" if is_real else "--no-network"
+    command(_ALICE, f"job submit train --gpus 8 --image {IMAGE} {work} --time-limit 8h")
     demo.wait(lambda: bool(job()["place"]), "the queue to decide")
     say("  It is {state}, in place {place}. {message}".format(**job()))
 
@@ -57,4 +59,8 @@ def tell(sandbox: Sandbox, say: Callable[[str], None], run: Run) -> bool:
     placed = [where(each) for each in job()["servers"]]
     for host, gpus in placed:
         say(f"  Its guest's XML has {gpus} GPUs of {host}. It stops at {job()['stops_at']}.")
+    if is_real:
+        say("\n7. Its guest boots and runs the command. The job then ends, and frees the host.")
+        command(_ALICE, "job logs train --follow")
+        say("  It has {state}. {message}".format(**job()))
     return [gpus for _, gpus in placed] == [8]

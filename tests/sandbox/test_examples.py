@@ -14,7 +14,9 @@ import unittest
 
 import fixtures
 
+from nvlink_sched.model import specs
 from nvlink_sched.model.topology import Topology
+from nvlink_sched.queue import client
 from nvlink_sched.sandbox import heat, layout
 from nvlink_sched.sandbox.options import Options
 from tests.sandbox import base
@@ -33,12 +35,35 @@ def racks():
 
 @unittest.skipUnless(base.has_neutron(), "Neutron is not installed: it is in the `neutron` extra")
 class TestExamples(base.SandboxTestCase):
-    options = Options(racks(), neutron=True)
+    options = Options(racks(), neutron=True, queue=True)
 
     def setUp(self):
         super().setUp()
         self.nvlink("flavor", "publish", "--gpus", "4", "--apply")
         self.addCleanup(self.delete)
+
+    def granted(self):
+        """A job's hold on two servers' worth of a queue-only flavor, and that flavor."""
+        published = self.admin.compute.find_flavor(FLAVOR, get_extra_specs=True)
+        flavor = self.create_flavor(
+            "queue-only",
+            None,
+            {**published.extra_specs, specs.QUEUE: "required"},
+            vcpus=published.vcpus,
+            ram=published.ram,
+        )
+        self.addCleanup(self.admin.compute.delete_flavor, flavor)
+        words = "job submit own --flavor queue-only --count 2 --own-servers --time-limit 1h --wait"
+        self.job = self.nvlink_json(*words.split(), cloud=base.ALICE)
+        return {"hold": self.job["hold"], "flavor": flavor.name}
+
+    def assertJobIs(self, state, servers=()):
+        queue = client.Client(self.admin)
+        base.wait_for(lambda: queue.job(self.job["id"]).state == state, f"the job to be {state}")
+        self.assertCountEqual(servers, queue.job(self.job["id"]).servers)
+        self.assertEqual(bool(servers), len({CLIQUES[self.guest(each).host] for each in servers}))
+        for server in servers:
+            self.assertOnOneGroup(server, count=4)
 
     def assertJobOfTwo(self, servers):
         self.assertEqual(["fitting"] * 2, [CLIQUES[self.guest(each).host] for each in servers])
@@ -79,6 +104,12 @@ class TestExamples(base.SandboxTestCase):
         base.wait_for(lambda: not list(self.heat.stacks()), "the stacks to go")
         self.assertEqual([], self.sandbox.guests())
 
+        stack = self.create("queued", count=2, **self.granted())
+        self.assertEqual("CREATE_COMPLETE", stack.status, stack.status_reason)
+        self.assertJobIs("running", stack.outputs[0]["output_value"])
+        self.heat.delete_stack(stack.id)
+        self.assertJobIs("ended")
+
     @unittest.skipUnless(TERRAFORM, "NVLINK_TERRAFORM is not set")
     def test_terraform(self):
         folder = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
@@ -106,3 +137,9 @@ class TestExamples(base.SandboxTestCase):
         self.assertJobOfTwo(json.loads(terraform("output", "-json", "servers")))
         terraform("destroy", "-auto-approve")
         self.assertEqual([], self.sandbox.guests())
+
+        (folder / "terraform.tfvars.json").write_text(json.dumps({**values, **self.granted()}))
+        terraform("apply", "-auto-approve")
+        self.assertJobIs("running", json.loads(terraform("output", "-json", "servers")))
+        terraform("destroy", "-auto-approve")
+        self.assertJobIs("ended")

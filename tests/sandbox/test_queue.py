@@ -1,14 +1,20 @@
+import unittest
+
 from nvlink_sched.topology import examples
 from tests.sandbox import base
 from tests.sandbox.queueing import (
+    activity,
     admitting,
     booking,
+    commands,
     giving_back,
     granting,
     keeping,
+    other_tools,
     recovering,
     sharing,
     steps,
+    sweeps,
     waiting,
 )
 from tests.sandbox.tenants import steps as tenants
@@ -36,3 +42,19 @@ class TestShares(granting.Granting, steps.Steps, base.SandboxTestCase):
 
 class TestSharedCloud(sharing.Sharing, admitting.Admitting, steps.Steps, base.SandboxTestCase):
     options = steps.with_queue(examples.hgx(), steps.IMPATIENT, neutron=base.has_neutron())
+
+
+@unittest.skipUnless(base.has_neutron(), "Neutron is not installed: it is in the `neutron` extra")
+class TestCommands(commands.Commands, steps.Steps, base.SandboxTestCase):
+    options = steps.with_queue(examples.hgx(), commands.SETTINGS, neutron=True)
+
+
+@unittest.skipUnless(base.has_neutron(), "Neutron is not installed: it is in the `neutron` extra")
+class TestSweeps(sweeps.Sweeps, steps.Steps, base.SandboxTestCase):
+    options = steps.with_queue(examples.hgx(), commands.SETTINGS, neutron=True)
+
+
+class TestActivityAndOtherTools(
+    activity.Activity, other_tools.OtherTools, steps.Steps, base.SandboxTestCase
+):
+    options = steps.with_queue(examples.hgx(), "activity_seconds = 1\nclaim_seconds = 15")

@@ -60,13 +60,13 @@ if TYPE_CHECKING:
     from nvlink_sched.operations import jobs
 
 
-def add_server_options(parser: argparse.ArgumentParser) -> None:
+def add_server_options(parser: argparse.ArgumentParser, need_image: bool = True) -> None:
     parser.add_argument("name", metavar="NAME", help="several servers get NAME-1, NAME-2, ...")
     add_selector_options(parser, need_gpus=True)
 
     group = parser.add_argument_group("the servers")
     add = group.add_argument
-    add("--image", required=True, help="name or id")
+    add("--image", required=need_image, help="name or id")
     networks = group.add_mutually_exclusive_group().add_argument
     networks("--network", help="name or id (repeatable; default: Nova chooses)", **REPEATED)
     networks("--no-network", action="store_true", help="attach no network")

@@ -9,10 +9,18 @@ from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 
 if TYPE_CHECKING:
+    from nvlink_sched.queue import schema
     from nvlink_sched.queue.client import Client
 
 T = TypeVar("T")
 
+_UNITS = {
+    "utilization": "%",
+    "memory_mib": " MiB",
+    "power_w": " W",
+    "celsius": " C",
+    "errors": " errors",
+}
 ANSWER_S = 600
 """How long a command waits for the queue's next decisions."""
 
@@ -33,6 +41,24 @@ def plain(record: Any) -> dict[str, Any]:
 def shown(record: Any) -> tuple[list[str], list[Any]]:
     fields = plain(record)
     return list(fields), list(fields.values())
+
+
+def shown_job(job: schema.Job, formatter: str) -> tuple[list[str], list[Any]]:
+    """People get the activity in words, with a line for each server."""
+    fields = plain(job)
+    if formatter not in ("json", "yaml"):
+        fields["activity"] = "\n".join(f"{s.server_id}: {_in_words(s)}" for s in job.activity)
+    return list(fields), list(fields.values())
+
+
+def _in_words(server: schema.ServerActivity) -> str:
+    gpus = (
+        ", ".join(
+            f"{gpu[name]:.0f}{unit}" for name, unit in _UNITS.items() if gpu[name] is not None
+        )
+        for gpu in map(plain, server.gpus)
+    )
+    return "; ".join(gpus) or "unknown"
 
 
 def add_list_options(parser: argparse.ArgumentParser) -> None:

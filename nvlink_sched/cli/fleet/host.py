@@ -45,11 +45,17 @@ class Show(base.Lister):
         snapshots.add_options(parser)
 
     def take_action(self, args: argparse.Namespace) -> base.Table:
-        snapshot = snapshots.read(self, args)
+        cloud = self.connect() if args.snapshot is None else None
+        snapshot = snapshots.read(self, args, cloud)
         host = fleet.find_host(snapshot, args.host)
         if args.formatter == "table":
             drawing = f"{hosts.drawing(snapshot, host)}\n\n{picture.KEY}\n"
             print(escaping.printable(drawing), file=self.app.stdout)
         for problem in hosts.problems(host):
             self.note(f"{host.name}: {problem}.")
+        if cloud:
+            from nvlink_sched.queue import client
+
+            for sentence in client.gpu_errors(cloud, host.id):
+                self.note(f"{host.name}: {sentence}")
         return hosts.GpuRow._fields, hosts.gpus(snapshot, host)

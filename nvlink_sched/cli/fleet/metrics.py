@@ -98,7 +98,9 @@ class Metrics(base.Command):
         from nvlink_sched.queue import client, metrics
 
         try:
-            return metrics.families(client.Client(cloud).status(), projects)
+            queue = client.Client(cloud)
+            of_guests = metrics.activity_families(queue.activity(), projects)
+            return [*metrics.families(queue.status(), projects), *of_guests]
         except client.NoQueue:
             return []
         except exceptions.Error as error:

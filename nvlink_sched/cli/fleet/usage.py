@@ -13,6 +13,7 @@ from nvlink_sched.cli.common.arguments import REPEATED
 
 _COLUMNS = ("project_id", "project", "model", "gpus_now", "gpu_hours")
 _BY = {"project": (), "user": ("user_id",), "server": ("user_id", "server_id", "server_name")}
+_STATES = ("active_gpu_hours", "idle_gpu_hours", "stopped_gpu_hours", "unknown_gpu_hours")
 
 
 def _price(text: str) -> tuple[str, decimal.Decimal]:
@@ -27,6 +28,7 @@ class Usage(base.Lister):
 
     Deleted and stopped servers count; time on the shelf does not. Where the
     queue runs, this reads its ledger, and a member sees their own project.
+    The hours are then also divided by what the guests reported of their GPUs.
     Otherwise it reads Nova's records, in which a resized server has its last
     flavor throughout.
     """
@@ -76,4 +78,6 @@ class Usage(base.Lister):
         if prices and (unpriced := sorted({line.model for line in lines} - set(prices))):
             self.note(f"No --price was given for {', '.join(unpriced)}.")
         columns = (*_COLUMNS, *(("price", "cost") if prices else ()), *_BY[args.by])
+        if any(line.unknown_gpu_hours is not None for line in lines):
+            columns += _STATES
         return columns, [tuple(getattr(line, name) for name in columns) for line in lines]

@@ -1,4 +1,4 @@
-"""``job submit``, ``show``, ``list``, ``cancel``, ``resume`` and ``extend``."""
+"""``job show``, ``list``, ``cancel``, ``resume`` and ``extend``."""
 
 from __future__ import annotations
 
@@ -8,14 +8,10 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
-from nvlink_sched.cli.common import cloud_options, job_options, queue_commands
+from nvlink_sched.cli.common import queue_commands
 from nvlink_sched.cli.common.arguments import DURATION
-from nvlink_sched.fleet import selectors
-from nvlink_sched.fleet.snapshot import Flavor
 
 if TYPE_CHECKING:
-    from openstack.connection import Connection
-
     from nvlink_sched.queue import schema
     from nvlink_sched.queue.client import Client
 
@@ -25,9 +21,10 @@ _LISTED = (
     *("id", "name", "state", "flavor", "count", "gpus", "priority"),
     *("place", "reason", "estimated_start", "stops_at"),
 )
+_TIMES = ("submitted_at", "started_at", "ended_at", "exit_code")
 
 
-class _OfOneJob(base.ShowOne):
+class OfOneJob(base.ShowOne):
     audience = base.Audience.TENANTS
 
     def follow(
@@ -47,92 +44,12 @@ class _OfOneJob(base.ShowOne):
         return queue_commands.until(self, lambda: queue.job(job.id), has_arrived, math.inf)
 
     def wait_for_start(self, queue: Client, job: schema.Job) -> schema.Job:
-        job = self.follow(queue, job, lambda now: now.state in _STARTED)
-        self.exit_code = int(job.started_at is None)
+        job = self.follow(queue, job, lambda now: now.state in _STARTED or bool(now.hold))
+        self.exit_code = int(job.started_at is None and not job.hold)
         return job
 
 
-class Submit(_OfOneJob):
-    """Put a job in the queue. Its servers start together, in its turn.
-
-    At its time limit or when it is preempted, its servers get notice, and are shut
-    down and shelved. Exits 1 if the job can never fit, and with --wait if it never
-    started.
-    """
-
-    example = """
-        job submit train --gpus 8 --count 4 --image ubuntu --time-limit 12h
-        job submit sweep --gpus 1 --image ubuntu --preemptible --delete-servers --wait
-    """
-
-    def add_options(self, parser: argparse.ArgumentParser) -> None:
-        job_options.add_server_options(parser)
-        add = parser.add_argument_group("its turn").add_argument
-        add("--time-limit", help="such as 12h; a short one starts sooner", **DURATION)
-        add("--priority", choices=("low", "normal", "high"), default="normal", help="its class")
-        add("--preemptible", action="store_true", help="it yields to others, and counts half")
-        add("--delete-servers", action="store_true", help="delete them instead of shelving")
-        add(
-            "--discard-ephemeral",
-            action="store_true",
-            help="let the flavor's ephemeral disk be destroyed when a server is shelved",
-        )
-        add("--reservation", help="run within this reservation, by name or id")
-        add("--wait", action="store_true", help="until it runs; Ctrl-C leaves it in the queue")
-        add("--wait-for-capacity", help="fail if it has not started after this long", **DURATION)
-        add("--timeout", default=1800, help="for the servers to start (default: 30m)", **DURATION)
-        cloud_options.add_options(parser)
-
-    def take_action(self, args: argparse.Namespace) -> Any:
-        from nvlink_sched.operations import offers
-        from nvlink_sched.queue.client import Client
-
-        for name in ("time_limit", "wait_for_capacity", "timeout"):
-            if getattr(args, name) is not None and getattr(args, name) < 1:
-                raise exceptions.Error(f"--{name.replace('_', '-')} must be 1s or more.")
-        new, selector = _new_job(args), job_options.selector(args)
-
-        def question(cloud: Connection) -> tuple[Client, list[Flavor]]:
-            return Client(cloud), offers.flavors(cloud)
-
-        answers = cloud_options.ask(self, args, question)
-        for sentence in selector.unknown_models(f for each in answers for f in each.value[1]):
-            self.note(sentence)
-        refusals = []
-        for answer in answers:
-            target = str(answer.target)
-            queue, flavors = answer.value[0], selector.select(answer.value[1])
-            new.flavors = [each.flavor.id for each in flavors[:16]]
-            new.reservation_id = args.reservation and queue.reservation(args.reservation).id
-            try:
-                if not flavors:
-                    raise exceptions.DoesNotFit(selectors.NO_MATCH)
-                job = queue.submit(new)
-            except exceptions.DoesNotFit as refusal:
-                refusals.append(f"{target}: {refusal}" if target else str(refusal))
-                continue
-            where = f" in {target}" if target else ""
-            self.note(f"Submitted job {job.id}{where}.")
-            return queue_commands.shown(self.wait_for_start(queue, job) if args.wait else job)
-        raise exceptions.DoesNotFit("\n".join(refusals))
-
-
-def _new_job(args: argparse.Namespace) -> schema.NewJob:
-    from nvlink_sched.queue import client
-
-    return client.new_job(
-        job_options.job(args),
-        flavors=[],
-        max_wait_s=args.wait_for_capacity,
-        time_limit_s=args.time_limit,
-        priority=args.priority,
-        preemptible=args.preemptible,
-        delete_servers=args.delete_servers,
-        discard_ephemeral=args.discard_ephemeral,
-    )
-
-
-class _OfNamedJob(_OfOneJob):
+class _OfNamedJob(OfOneJob):
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("job", metavar="JOB", help="its name or id")
 
@@ -150,13 +67,17 @@ class Show(_OfNamedJob):
         parser.add_argument("--wait", action="store_true", help="until it runs; exits 1 if never")
 
     def take_action(self, args: argparse.Namespace) -> Any:
+        from nvlink_sched.queue import sweeps
+
         queue = queue_commands.client(self)
-        job = queue.job(args.job)
-        return queue_commands.shown(self.wait_for_start(queue, job) if args.wait else job)
+        found = queue.job_or_sweep(args.job)
+        # A job's own record has its activity, and a list has not.
+        found[0] = self.wait_for_start(queue, found[0]) if args.wait else queue.job(found[0].id)
+        return queue_commands.shown_job(sweeps.as_one(args.job, found), args.formatter)
 
 
 class List(base.Lister):
-    """List your project's jobs, oldest first."""
+    """List your project's jobs, oldest first. A sweep has one line, which counts its jobs."""
 
     audience = base.Audience.TENANTS
     example = """
@@ -166,17 +87,28 @@ class List(base.Lister):
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         queue_commands.add_list_options(parser)
+        parser.add_argument("--expand", action="store_true", help="a line for each job of a sweep")
 
     def take_action(self, args: argparse.Namespace) -> Any:
-        columns = (*_LISTED, "project_id") if args.all_projects else _LISTED
-        jobs = queue_commands.client(self).jobs(**queue_commands.list_query(args))
-        return columns, [[job[name] for name in columns] for job in map(queue_commands.plain, jobs)]
+        from nvlink_sched.queue import sweeps
+
+        by_line: dict[str, list[schema.Job]] = {}
+        for job in queue_commands.client(self).jobs(**queue_commands.list_query(args)):
+            by_line.setdefault(job.id if args.expand else job.array_id or job.id, []).append(job)
+        columns = (*_LISTED, *(("project_id",) if args.all_projects else ()), *_TIMES)
+        lines = []
+        for key, jobs in by_line.items():
+            one = sweeps.as_one(key, jobs)
+            fields = queue_commands.plain(one)
+            lines.append([*map(fields.get, columns), one.message if key == one.array_id else None])
+        return (*columns, "sweep"), lines
 
 
-class Cancel(_OfOneJob):
+class Cancel(OfOneJob):
     """Take jobs out of the queue, or end them. Servers that have run are shelved.
 
-    --delete-servers also deletes what a job that is over has left on the shelf.
+    --delete-servers also deletes what a job that is over has left, on the shelf or
+    as images.
     One job is shown in full, and several by their states. With --wait, it exits 1
     if a server has not given its GPUs back, or was to be deleted and is kept.
     """
@@ -189,7 +121,7 @@ class Cancel(_OfOneJob):
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
-        add("jobs", metavar="JOB", nargs="*", help="names or ids")
+        add("jobs", metavar="JOB", nargs="*", help="names or ids of jobs or sweeps")
         add("--ended", action="store_true", help="all the project's jobs that are over")
         add("--delete-servers", action="store_true", help="instead of shelving")
         add("--wait", action="store_true", help="until the GPUs are given back")
@@ -199,11 +131,19 @@ class Cancel(_OfOneJob):
             raise exceptions.Error("Name the jobs, or give --ended with --delete-servers.")
         queue = queue_commands.client(self)
         # All are looked up first, so that a mistyped name changes nothing.
-        chosen = {job.id: job for job in map(queue.job, args.jobs)}
+        named = [queue.job_or_sweep(key) for key in args.jobs]
+        is_single = [len(found) for found in named] == [1]
+        chosen = {
+            job.id: job
+            for found in named
+            for job in found
+            if len(found) == 1 or args.delete_servers or job.state not in _OVER
+        }
         if args.ended:
             over = (job for job in queue.jobs(all="true") if job.state in _OVER)
-            chosen = {job.id: job for job in over if job.servers or job.kept_servers}
-        is_single = len(args.jobs) == 1
+            chosen = {
+                job.id: job for job in over if job.servers or job.kept_servers or job.kept_images
+            }
 
         jobs = []
         for job in chosen.values():
@@ -217,7 +157,7 @@ class Cancel(_OfOneJob):
         if args.wait:
             jobs = [self._wait_for_cleanup(queue, job) for job in jobs]
         if is_single:
-            return queue_commands.shown(jobs[0])
+            return queue_commands.shown_job(jobs[0], args.formatter)
         return [job.id for job in jobs], [job.state for job in jobs]
 
     def _wait_for_cleanup(self, queue: Client, job: schema.Job) -> schema.Job:
@@ -250,7 +190,7 @@ class Resume(_OfNamedJob):
         if args.wait:
             job = self.follow(queue, job, lambda now: now.state in _STARTED)
             self.exit_code = int(job.state in ("failed", "cancelled"))
-        return queue_commands.shown(job)
+        return queue_commands.shown_job(job, args.formatter)
 
 
 class Extend(_OfNamedJob):
@@ -274,4 +214,4 @@ class Extend(_OfNamedJob):
             self, lambda: queue.job(asked.id), lambda j: not j.pending_time_limit_s
         )
         client.check_extended(job)
-        return queue_commands.shown(job)
+        return queue_commands.shown_job(job, args.formatter)

@@ -100,6 +100,8 @@ class Host(_Tab, pages.Listing):
         self.extra["drawing"] = f"{drawing}\n\n{picture.KEY}"
         problems = map(times.localize_report, hosts.problems(host))
         self.notes += (f"{host.name}: {problem}." for problem in problems)
+        reported = client.gpu_errors(session.cloud(self.request), host.id)
+        self.notes += (f"{host.name}: {times.localize_report(each)}" for each in reported)
         listed = enumerate(hosts.gpus(snapshot, host))
         return [_row(cordons.gpu_row_id(number, gpu.address), gpu) for number, gpu in listed]
 

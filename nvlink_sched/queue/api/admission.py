@@ -15,7 +15,7 @@ from nvlink_sched.cloud import quotas, read_nova
 from nvlink_sched.files.text import quote
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Flavor
-from nvlink_sched.model import specs
+from nvlink_sched.model import specs, versions
 from nvlink_sched.queue import job_needs, prerequisites, servers
 from nvlink_sched.queue.api.calls import Call
 from nvlink_sched.queue.policy import host_masks
@@ -52,7 +52,7 @@ def admit_job(call: Call, cloud: Connection, body: Mapping[str, Any], terms: Ter
     """
     usable, reasons = [], []
     try:
-        image = prerequisites.image_of(cloud, body)
+        image = prerequisites.image_of(cloud, body) if body else prerequisites.JobImage({}, None)
     except prerequisites.Unmet as cause:
         raise http.BadRequest(str(cause)) from None
     for flavor in terms.ask.flavors:
@@ -67,9 +67,14 @@ def admit_job(call: Call, cloud: Connection, body: Mapping[str, Any], terms: Ter
     with call.service.database.reading() as connection:
         grants = rows.grants(connection).get(call.project_id, Grants())
     terms.ask, gpus = admit(call, terms.ask, grants.user_caps.get(call.caller.user_id or "", {}))
+    if terms.own_servers:
+        version = call.service.watcher.view(RECENT_S).snapshot.compute_version
+        if not versions.at_least(version, servers.HINTS_VERSION):
+            raise http.BadRequest("--own-servers needs a Nova that shows a server's hints.")
+        return gpus
     quota = quotas.without_gpus(call.service.logins.own, call.project_id)
     try:
-        with contextlib.suppress(prerequisites.QuotaFull):
+        with contextlib.suppress(prerequisites.NotYet):
             prerequisites.check_request(cloud, body, terms, quota)
     except prerequisites.LargerThanQuota as cause:
         raise http.Conflict(f"This can never fit. {cause}") from None

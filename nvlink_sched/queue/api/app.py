@@ -24,6 +24,7 @@ from nvlink_sched.queue.api import (
     rules,
     shares,
     status,
+    submission,
 )
 from nvlink_sched.queue.logins import Logins
 from nvlink_sched.queue.store.database import Database
@@ -59,7 +60,7 @@ def with_routes() -> flask.Flask:
     app.add_url_rule("/", "versions", lambda: {"versions": [_version()]})
     app.add_url_rule("/v1/", "version", lambda: {"version": _version()}, strict_slashes=False)
     app.add_url_rule("/v1/openapi.json", "openapi", lambda: openapi.document(app))
-    for module in (jobs, reservations, shares, purge, status):
+    for module in (submission, jobs, reservations, shares, purge, status):
         app.register_blueprint(module.BLUEPRINT, url_prefix="/v1")
     return app
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import re
 import typing
 from typing import Any, Callable, Mapping
 
@@ -119,6 +120,12 @@ class Call:
             raise http.BadRequest(f"{name} must be true or false.")
         return value == "true"
 
+    def number(self, name: str) -> int:
+        value = self.query.get(name, "0")
+        if not re.fullmatch("[0-9]{1,18}", value):
+            raise http.BadRequest(f"{name} must be a whole number.")
+        return int(value)
+
     def project_asked_about(self, rule: str) -> str | None:
         """The id of the project that the query is about; None for all projects."""
         if self.flag("all_projects"):
@@ -136,14 +143,20 @@ class Call:
         return found
 
     def page(
-        self, connection: sa.Connection, rows: Rows[Record], kind: str, is_live: Any
+        self,
+        connection: sa.Connection,
+        rows: Rows[Record],
+        kind: str,
+        is_live: Any,
+        is_named: Callable[[str], Any] | None = None,
     ) -> tuple[list[Record], str | None]:
         """What the parameters of ``LISTING`` select, and the marker of the next page."""
         where = [] if self.flag("all") else [is_live]
         if project_id := self.project_asked_about(f"{kind}:show"):
             where.append(rows.c.project_id == project_id)
         if "name" in self.query:
-            where.append(rows.c.name == self.query["name"])
+            name = self.query["name"]
+            where.append(is_named(name) if is_named else rows.c.name == name)
         if "marker" in self.query:
             where.append(rows.after(self.visible(connection, rows, kind, self.query["marker"])))
         found = rows.find(connection, *where, limit=schema.PAGE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+from nvlink_sched.model import specs
 from nvlink_sched.queue import lifecycle, schema
 from nvlink_sched.queue.policy.outlook import Reason
 from nvlink_sched.queue.store import records
@@ -23,6 +24,8 @@ _SENTENCES = {
     Reason.PAUSED: "It is paused.",
     Reason.HELD: "The operator has put it on hold.",
     Reason.CLEANUP: "It goes on once its servers are shelved.",
+    Reason.DEPENDENCY: "It follows a job that has not ended.",
+    Reason.ARRAY_LIMIT: "Its sweep has as many jobs under way as it may.",
 }
 _PROBLEMS = {
     Problem.UNSHELVABLE: (
@@ -51,6 +54,13 @@ def of(job: JobRecord, last_cycle: records.LastCycle, settings: Any) -> schema.J
         stage, sentences = lifecycle.LIFE[job.phase], [progress.message]
     if outlook:
         sentences.insert(0, _why_it_waits(job, outlook))
+    elif job.awaits_its_owners_servers:
+        hint = f"--hint {specs.HOLD_HINT}={terms.hint}"
+        sentences.append(f"It has its GPUs. Create its servers with {hint}.")
+    elif (
+        job.phase is Phase.RUNNING and terms.command and not (progress.run and progress.run.told_at)
+    ):
+        sentences.append("Its servers are booting.")
     else:
         sentences.append(stage.sentence)
     sentences.append(_cleanup_sentence(job))
@@ -87,6 +97,17 @@ def of(job: JobRecord, last_cycle: records.LastCycle, settings: Any) -> schema.J
         kept_servers=progress.leftovers,
         held=job.is_held and not job.is_over,
         ran_s=round(progress.ran_s),
+        command=terms.command,
+        exit_code=progress.exit_code if job.is_over else None,
+        failed_rank=progress.failed_rank if job.is_over else None,
+        ranks=[each for each in progress.rank_order if each in progress.servers],
+        restarts=progress.restarts,
+        max_restarts=terms.max_restarts,
+        array_id=job.array_id,
+        array_name=job.array_name,
+        after=terms.after,
+        hold=terms.hint if job.awaits_its_owners_servers else None,
+        kept_images=progress.kept_images,
     )
 
 
@@ -122,7 +143,11 @@ def _cleanup(job: JobRecord) -> Literal["pending", "failing"] | None:
     cleanups = job.progress.cleanups.values()
     if any(each.problem for each in cleanups):
         return "failing"
-    return "pending" if cleanups or (job.wants_deletion and job.all_servers) else None
+    is_deleting = job.wants_deletion or job.progress.is_deleting
+    has_disks_to_delete = (job.wants_deletion and job.all_servers) or (
+        is_deleting and job.progress.kept_images
+    )
+    return "pending" if cleanups or has_disks_to_delete else None
 
 
 def _cleanup_sentence(job: JobRecord) -> str:

@@ -1,196 +1,36 @@
-"""The routes under /v1/jobs."""
+"""The routes that show and change jobs."""
 
 from __future__ import annotations
 
-import contextlib
-import json
-import secrets
-import time
-import uuid
-from typing import Any, Iterator
+from typing import Any
 
 import flask
-import sqlalchemy as sa
-from openstack import exceptions as sdk
-from openstack.connection import Connection
 from werkzeug import exceptions as http
 
-from nvlink_sched import exceptions
-from nvlink_sched.cloud import connection as cloud_errors
-from nvlink_sched.operations import jobs as launching
-from nvlink_sched.queue import schema
-from nvlink_sched.queue.api import admission, job_view
+from nvlink_sched.queue import schema, trusts
+from nvlink_sched.queue.api import admission, job_view, submission, work
 from nvlink_sched.queue.api.calls import LISTING, Call, endpoint
-from nvlink_sched.queue.logins import BadTrust
-from nvlink_sched.queue.store import records, rows
+from nvlink_sched.queue.store import activity, logs, records, rows
 from nvlink_sched.queue.store.records import JobRecord, Phase
 
 BLUEPRINT = flask.Blueprint("jobs", __name__)
-
-_BAD_TRUST = (
-    "trust_id must name a trust from you to the queue, with impersonation, on this project."
-)
-
-
-@BLUEPRINT.post("/jobs")
-@endpoint(status=201)
-def submit(call: Call, body: schema.NewJob) -> schema.Job:
-    """Submit a job.
-
-    Make a trust for it first: see /v1/info. The queue deletes the trust when the job is over. A
-    second request with the same trust gives the same job. 409 means that it can never fit.
-    """
-    call.require("job:create")
-    call.require(f"job:priority:{body.priority}")
-    database, settings = call.service.database, call.service.settings
-    with database.reading() as connection:
-        _check_room_for_one_more(call, connection)
-    with _as_submitter(call, body.trust_id) as cloud:
-        create_body = _create_body(cloud, body)
-        terms = _terms(cloud, body, create_body)
-        gpus = admission.admit_job(call, cloud, create_body, terms)
-    limit_s = _within_bounds(call, body.time_limit_s or settings.max_time_limit_seconds)
-    job = JobRecord(
-        id=str(uuid.uuid4()),
-        name=body.name,
-        project_id=call.project_id,
-        user_id=call.caller.user_id or "",
-        trust_id=body.trust_id,
-        submitted_at=time.time(),
-        gpus=gpus,
-        terms=terms,
-        progress=records.Progress(time_limit_s=limit_s),
-    )
-
-    with database.writing() as connection:
-        if earlier := rows.JOBS.find(connection, rows.JOBS.c.trust_id == body.trust_id):
-            return job_view.of(earlier[0], rows.last_cycle(connection), settings)
-        _check_trust_is_unused(connection, body.trust_id)
-        _check_room_for_one_more(call, connection)
-        if body.reservation_id:
-            _enter_reservation(call, connection, job, body.reservation_id)
-        rows.JOBS.add(connection, job, create_body=json.dumps(create_body))
-    return job_view.of(job, records.LastCycle(), settings)
-
-
-def _terms(cloud: Connection, new: schema.NewJob, create_body: dict[str, Any]) -> records.Terms:
-    ask = records.Ask(
-        flavors=admission.flavors(cloud, new.flavors),
-        count=new.count,
-        zone=new.availability_zone,
-        segment_size=new.segment_size,
-        volume_backed=bool(new.volume_gib),
-        group=_group(cloud, create_body),
-    )
-    return records.Terms(
-        ask=ask,
-        hint=secrets.token_hex(16),
-        priority=new.priority,
-        preemptible=new.preemptible,
-        delete_servers=new.delete_servers,
-        discard_ephemeral=new.discard_ephemeral,
-        start_timeout_s=new.start_timeout_s,
-        max_wait_s=new.max_wait_s,
-    )
-
-
-def _check_trust_is_unused(connection: sa.Connection, trust_id: str) -> None:
-    """The queue deletes a job's trust when the job is over, so two jobs cannot share one."""
-    row = rows.JOBS.c
-    uses_it = (row.trust_id == trust_id) | (row.resume_trust_id == trust_id)
-    if rows.JOBS.count(connection, rows.JOB_IS_OPEN, uses_it):
-        raise http.BadRequest("That trust is in use. Make a new one.")
-
-
-def _check_room_for_one_more(call: Call, connection: sa.Connection) -> None:
-    most = call.service.settings.max_jobs_per_project
-    own = rows.JOBS.c.project_id == call.project_id
-    if rows.JOBS.count(connection, own, rows.JOB_IS_LIVE) >= most:
-        raise http.Conflict(f"A project has at most {most} jobs at once. Wait, or cancel some.")
-
-
-@contextlib.contextmanager
-def _as_submitter(call: Call, trust_id: str) -> Iterator[Connection]:
-    try:
-        with call.service.logins.as_tenant(trust_id) as cloud:
-            acts_for = (cloud.current_user_id, cloud.current_project_id)
-            if acts_for != (call.caller.user_id, call.project_id):
-                raise http.BadRequest(_BAD_TRUST)
-            yield cloud
-    except BadTrust:
-        raise http.BadRequest(_BAD_TRUST) from None
-    except sdk.ServiceDisabledException:
-        raise http.BadRequest(
-            "The job names a network or an image, and the cloud has no such service."
-        ) from None
-    except sdk.ForbiddenException as error:
-        raise http.Forbidden(f"With the roles of its trust: {cloud_errors.detail(error)}") from None
-
-
-def _create_body(cloud: Connection, new: schema.NewJob) -> dict[str, Any]:
-    if ":" in (new.availability_zone or ""):
-        raise http.BadRequest("The queue chooses the hosts. Give a zone without one.")
-    try:
-        job = launching.Job(
-            name=new.name,
-            count=new.count,
-            image=new.image,
-            networks=None if new.networks is None else tuple(new.networks),
-            key_name=new.key_name,
-            security_groups=tuple(new.security_groups),
-            server_group=new.server_group,
-            zone=new.availability_zone,
-            user_data=new.user_data,
-            config_drive=new.config_drive,
-            metadata=new.metadata,
-            volume_gib=new.volume_gib,
-            segment_size=new.segment_size,
-        )
-        return launching.request(cloud, job)
-    except exceptions.Error as error:
-        raise http.BadRequest(str(error)) from None
-
-
-def _group(cloud: Connection, create_body: dict[str, Any]) -> records.GroupPolicy | None:
-    if "os:scheduler_hints" not in create_body:
-        return None
-    group = cloud.compute.get_server_group(create_body["os:scheduler_hints"]["group"])
-    max_per_host = int((group.rules or {}).get("max_server_per_host", 1))
-    return records.GroupPolicy(group.id, group.policy, max_per_host)
-
-
-def _within_bounds(call: Call, limit_s: float) -> float | None:
-    longest = call.service.settings.max_time_limit_seconds or schema.LONGEST_S
-    if limit_s > longest:
-        raise http.BadRequest(f"A time limit is at most {longest:.0f} s here.")
-    return limit_s or None
-
-
-def _enter_reservation(call: Call, connection: sa.Connection, job: JobRecord, key: str) -> None:
-    booking = call.visible(connection, rows.RESERVATIONS, "reservation", key)
-    ask, (flavor,) = job.terms.ask, booking.ask.flavors
-    if booking.project_id != job.project_id or booking.phase is not records.Booking.BOOKED:
-        raise http.Conflict(
-            "That reservation is not booked for this project. See 'reservation list'."
-        )
-    is_within = ask.count <= booking.ask.count and ask.zone in (None, booking.ask.zone)
-    if not is_within or flavor.id not in (each.id for each in ask.flavors):
-        where = f" in zone {booking.ask.zone}" if booking.ask.zone else ", in no stated zone"
-        raise http.Conflict(f"That reservation is for {booking.ask.count} x {flavor.name}{where}.")
-    ask.flavors, job.terms.reservation_id = [flavor], booking.id
-    job.terms.not_before, job.terms.not_after = booking.starts_at, booking.ends_at
 
 
 @BLUEPRINT.get("/jobs")
 @endpoint(query=LISTING)
 def index(call: Call) -> schema.Jobs:
-    """List the jobs that are not over."""
+    """List the jobs that are not over. name also takes the name or id of a sweep."""
     with call.service.database.reading() as connection:
-        found, marker = call.page(connection, rows.JOBS, "job", rows.JOB_IS_LIVE)
+        found, marker = call.page(connection, rows.JOBS, "job", rows.JOB_IS_LIVE, _is_named)
         last_cycle = rows.last_cycle(connection)
     return schema.Jobs(
         [job_view.of(job, last_cycle, call.service.settings) for job in found], marker
     )
+
+
+def _is_named(name: str) -> Any:
+    row = rows.JOBS.c
+    return (row.name == name) | (row.array_name == name) | (row.array_id == name)
 
 
 @BLUEPRINT.get("/jobs/<key>")
@@ -203,7 +43,30 @@ def show(call: Call, key: str) -> schema.Job:
 def _shown(call: Call, key: str) -> schema.Job:
     with call.service.database.reading() as connection:
         job = call.visible(connection, rows.JOBS, "job", key)
-        return job_view.of(job, rows.last_cycle(connection), call.service.settings)
+        shown = job_view.of(job, rows.last_cycle(connection), call.service.settings)
+        shown.gpu_hours = activity.of_job(connection, job.id)
+        if job.phase is Phase.RUNNING:
+            known = {each.server_id: each for each in activity.reports(connection, shown.servers)}
+            shown.activity = [
+                known.get(each) or schema.ServerActivity(each, job.project_id, [], None)
+                for each in shown.ranks or shown.servers
+            ]
+    return shown
+
+
+@BLUEPRINT.get("/jobs/<key>/logs")
+@endpoint(query={"rank": "from 0 (default: 0)", "since": "the last answer's next (default: 0)"})
+def log(call: Call, key: str) -> schema.Log:
+    """Give the output of one rank's command, of which the queue keeps the last 64 KiB."""
+    rank, since = call.number("rank"), call.number("since")
+    with call.service.database.reading() as connection:
+        job = call.visible(connection, rows.JOBS, "job", key)
+        call.require("job:logs", job.project_id)
+        if job.terms.command is None:
+            raise http.BadRequest("The job has no command. See 'openstack console log show'.")
+        if rank >= job.terms.ask.count:
+            raise http.BadRequest(f"The job's ranks are 0 to {job.terms.ask.count - 1}.")
+        return logs.read(connection, job.id, rank, since)
 
 
 @BLUEPRINT.patch("/jobs/<key>")
@@ -256,19 +119,24 @@ def resume(call: Call, body: schema.Resumption, key: str) -> schema.Job:
     call.require(f"job:priority:{job.terms.priority}", job.project_id)
     if job.project_id != call.project_id:
         raise http.Forbidden("Log in to the job's project to resume it.")
-    if body.trust_id in (job.trust_id, job.resume_trust_id) and not job.is_over:
+    is_repeated = body.trust_id in (job.trust_id, job.resume_trust_id) and not job.is_over
+    if is_repeated and not trusts.is_standing(call.service.logins.own, body.trust_id):
         return _shown(call, key)
     _check_resumable(job)
-    with _as_submitter(call, body.trust_id):
+    with submission.as_submitter(call, body.trust_id):
         admission.admit_resumption(call, job)
     longest = call.service.settings.max_time_limit_seconds
     last_s = job.progress.time_limit_s or longest
-    limit_s = _within_bounds(call, body.time_limit_s or min(last_s, longest or last_s))
+    limit_s = submission.within_bounds(call, body.time_limit_s or min(last_s, longest or last_s))
+    if job.terms.command is not None:
+        work.check_time_limit(limit_s, call.service.settings)
+    is_standing = trusts.is_standing(call.service.logins.own, body.trust_id)
 
     with call.service.database.writing() as connection:
         _check_resumable(call.visible(connection, rows.JOBS, "job", key))
-        _check_trust_is_unused(connection, body.trust_id)
-        _check_room_for_one_more(call, connection)
+        if not is_standing:
+            submission.check_trust_is_unused(connection, body.trust_id)
+        submission.check_room(call, connection)
         rows.JOBS.change(
             connection,
             job.id,
@@ -286,6 +154,8 @@ def _check_resumable(job: JobRecord) -> None:
         raise http.Conflict("The job is still being cancelled. Try again in a moment.")
     if not job.is_over:
         raise http.Conflict("Only a job that has ended, failed or been cancelled can be resumed.")
+    if job.progress.kept_images:
+        raise http.Conflict("Its disks have become images. Submit a new job with such an image.")
     is_deleting = job.wants_deletion or (job.progress.is_deleting and job.progress.cleanups)
     if job.terms.delete_servers or is_deleting:
         raise http.Conflict("The job was told to delete its servers. Submit a new one.")
@@ -310,6 +180,6 @@ def extend(call: Call, body: schema.Extension, key: str) -> schema.Job:
             raise http.Conflict(
                 "An earlier request for this job is waiting for its answer. Try again."
             )
-        limit_s = _within_bounds(call, job.progress.time_limit_s + body.by_s)
+        limit_s = submission.within_bounds(call, job.progress.time_limit_s + body.by_s)
         rows.JOBS.change(connection, job.id, wants_limit_s=limit_s)
     return _shown(call, key)

@@ -10,7 +10,7 @@ from werkzeug import exceptions as http
 
 from nvlink_sched.queue import schema
 from nvlink_sched.queue.api.calls import Call, endpoint
-from nvlink_sched.queue.store import rows
+from nvlink_sched.queue.store import logs, rows
 from nvlink_sched.queue.store.records import JobRecord
 
 BLUEPRINT = flask.Blueprint("purge", __name__)
@@ -37,6 +37,7 @@ def purge(call: Call, body: schema.Purge) -> schema.Purged:
             with database.writing() as connection:
                 row = rows.JOBS.c
                 rows.JOBS.delete(connection, row.id.in_(empty), row.is_open.is_(False))
+                logs.delete(connection, empty)
 
     past = (~rows.RESERVATION_IS_LIVE, rows.RESERVATIONS.c.ends_at < before)
     with database.writing() as connection:

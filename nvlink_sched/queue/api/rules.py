@@ -14,6 +14,7 @@ _RULES = (
     ("job:priority:normal", _MEMBER, "Use the class normal.", "POST /v1/jobs"),
     ("job:priority:high", _ADMIN, "Use the class high.", "POST /v1/jobs"),
     ("job:show", _READER, "See a project's jobs.", "GET /v1/jobs"),
+    ("job:logs", _MEMBER, "Read a job's output.", "GET /v1/jobs/{id}/logs"),
     ("job:cancel", _MEMBER, "Cancel a job.", "POST /v1/jobs/{id}/cancel"),
     ("job:resume", _MEMBER, "Resume a job that is over.", "POST /v1/jobs/{id}/resume"),
     ("job:extend", _MEMBER, "Raise a job's time limit.", "POST /v1/jobs/{id}/extend"),
@@ -27,6 +28,7 @@ _RULES = (
     ("share:show", _READER, "See a project's share.", "GET /v1/shares"),
     ("share:set", _ADMIN, "Change a project's share.", "PATCH /v1/shares/{id}"),
     ("purge", _ADMIN, "Delete old jobs and reservations.", "POST /v1/purge"),
+    ("activity:show", _ADMIN, "See all servers' activity, and GPU errors.", "GET /v1/activity"),
     ("status:show", _ADMIN, "See all waits, and the hosts that are held.", "GET /v1/status"),
 )
 

@@ -1,14 +1,16 @@
-"""The read-only routes /v1/info, /v1/usage and /v1/status."""
+"""The read-only routes /v1/info, /v1/usage, /v1/activity and /v1/status."""
 
 from __future__ import annotations
+
+from typing import Mapping
 
 import flask
 import msgspec
 from werkzeug import exceptions as http
 
-from nvlink_sched.queue import schema
+from nvlink_sched.queue import schema, trusts
 from nvlink_sched.queue.api.calls import LISTING, Call, endpoint
-from nvlink_sched.queue.store import ledger, rows
+from nvlink_sched.queue.store import activity, ledger, rows
 
 BLUEPRINT = flask.Blueprint("figures", __name__)
 
@@ -21,13 +23,18 @@ _USAGE = {
 
 
 @BLUEPRINT.get("/info")
-@endpoint()
+@endpoint(query={"standing": "true looks for the caller's standing trust"})
 def info(call: Call) -> schema.Info:
     """Tell how to make a trust for a job."""
     call.require("job:create")
     service = call.service
     trustee = service.logins.own.current_user_id or ""
-    return schema.Info(service.database.queue_id(), trustee, service.settings.trust_roles)
+    found = schema.Info(service.database.queue_id(), trustee, service.settings.trust_roles)
+    if call.flag("standing"):
+        user_id = call.caller.user_id or ""
+        own = trusts.standing(service.logins.own, found.queue_id, user_id, call.project_id)
+        found.standing_trust_id = min(own, default=None)
+    return found
 
 
 @BLUEPRINT.get("/usage")
@@ -42,8 +49,22 @@ def usage(call: Call) -> schema.Usage:
     with call.service.database.reading() as connection:
         span = ledger.span(connection)
         found = ledger.totals(connection, start, min(end, span[1]), by, project_id) if span else []
+        keys = ledger.GROUPINGS[by]
+        states = activity.of_period(connection, keys, start, end, project_id)
+    for row in found:
+        _divide(row, states.get(tuple(getattr(row, key) for key in keys), {}))
     since, until = map(schema.optional_time, span or (None, None))
     return schema.Usage(since, until, found)
+
+
+def _divide(row: schema.Use, hours: Mapping[str, float]) -> None:
+    """Whatever the ledger has beyond the GPUs' known states is unknown."""
+    left = row.gpu_hours
+    for state in ("stopped", "active", "idle"):
+        part = min(left, hours.get(state, 0))
+        setattr(row, f"{state}_gpu_hours", part)
+        left = round(left - part, 4)
+    row.unknown_gpu_hours = left
 
 
 def _time(call: Call, name: str) -> float:
@@ -52,6 +73,19 @@ def _time(call: Call, name: str) -> float:
     except msgspec.ValidationError:
         raise http.BadRequest(f"{name} must be a time {_USAGE['start']}.") from None
     return found.timestamp()
+
+
+@BLUEPRINT.get("/activity")
+@endpoint()
+def gpu_activity(call: Call) -> schema.Activity:
+    """Show what guests report of their GPUs, across projects."""
+    call.require("activity:show")
+    with call.service.database.reading() as connection:
+        return schema.Activity(
+            servers=activity.reports(connection),
+            hours=activity.of_present_servers(connection),
+            errors=activity.errors(connection),
+        )
 
 
 @BLUEPRINT.get("/status")

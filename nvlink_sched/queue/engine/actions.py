@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterable
+from typing import Any, Iterable, Mapping
 
 from openstack import exceptions as sdk
 from openstack.connection import Connection
 
 from nvlink_sched.cloud import writes
-from nvlink_sched.queue import servers
+from nvlink_sched.queue import schema, servers
 from nvlink_sched.queue.engine.context import LOG, Context, surviving
 
 NOTICE_KEY = "nvlink_notice"
@@ -26,6 +26,10 @@ def ask(
     LOG.info("Asked for %s of server %s.", action, server_id)
 
 
+def notice(cause: str, stop: float) -> str:
+    return f"{cause} {schema.time_of(stop):%Y-%m-%dT%H:%M:%SZ}"
+
+
 def give_notice(context: Context, server_ids: Iterable[str], text: str | None) -> None:
     """Set the notice, or withdraw it with None. A server that refuses metadata is skipped."""
     for server_id in server_ids:
@@ -34,11 +38,25 @@ def give_notice(context: Context, server_ids: Iterable[str], text: str | None) -
 
 
 def set_notice(context: Context, server_id: str, text: str | None) -> None:
-    path = f"/servers/{server_id}/metadata/{NOTICE_KEY}"
-    call = ("DELETE", path) if text is None else ("PUT", path, {"meta": {NOTICE_KEY: text}})
+    if text is None:
+        delete_metadata(context, server_id, NOTICE_KEY)
+    else:
+        set_metadata(context, server_id, {NOTICE_KEY: text})
+
+
+def set_metadata(context: Context, server_id: str, values: Mapping[str, str]) -> None:
+    """The server's other items stay."""
+    _send_metadata(context, "POST", f"/servers/{server_id}/metadata", {"metadata": values})
+
+
+def delete_metadata(context: Context, server_id: str, key: str) -> None:
+    _send_metadata(context, "DELETE", f"/servers/{server_id}/metadata/{key}")
+
+
+def _send_metadata(context: Context, method: str, path: str, body: Any = None) -> None:
     context.check_lease()
     with contextlib.suppress(sdk.NotFoundException):
-        writes.send(context.logins.own, "compute", *call)
+        writes.send(context.logins.own, "compute", method, path, body)
 
 
 def tidy_images(context: Context, server_id: str, project_id: str, is_deleted: bool) -> None:
@@ -55,7 +73,7 @@ def tidy_images(context: Context, server_id: str, project_id: str, is_deleted: b
             with contextlib.suppress(sdk.NotFoundException):
                 writes.send(cloud, "image", "DELETE", f"/images/{image['id']}")
         elif is_the_queues:
-            _give_image(context, image["id"], project_id)
+            change_image(context, image["id"], owner=project_id)
 
 
 def give_images(context: Context, server_id: str, project_id: str) -> None:
@@ -65,10 +83,10 @@ def give_images(context: Context, server_id: str, project_id: str) -> None:
     """
     for image in servers.shelf_images(context.logins.own, server_id, project_id):
         if image["owner"] != project_id:
-            _give_image(context, image["id"], project_id)
+            change_image(context, image["id"], owner=project_id)
 
 
-def _give_image(context: Context, image_id: str, project_id: str) -> None:
+def change_image(context: Context, image_id: str, **fields: object) -> None:
     context.check_lease()
-    change = {"op": "replace", "path": "/owner", "value": project_id}
-    writes.send(context.logins.own, "image", "PATCH", f"/images/{image_id}", [change])
+    changes = [{"op": "replace", "path": f"/{name}", "value": new} for name, new in fields.items()]
+    writes.send(context.logins.own, "image", "PATCH", f"/images/{image_id}", changes)

@@ -1,7 +1,7 @@
 """Take a job's servers off their GPUs: stop each, and then shelve or delete it.
 
-This is the only code that stops or deletes a job's server. Each step goes by what Nova shows now,
-so it copes with whatever the owner, a host or Glance has done since the last step.
+With ``kept_disks``, this is the only code that stops or deletes a job's server. Each step goes by
+what Nova shows now, so it copes with whatever the owner, a host or Glance has done meanwhile.
 
 A server is deleted only if it has never run, or if its job said so. Nothing else here destroys a
 disk: a server that cannot be shelved without a loss stays stopped on its host.
@@ -19,8 +19,8 @@ from openstack import exceptions as sdk
 
 from nvlink_sched.model import specs
 from nvlink_sched.operations import jobs
-from nvlink_sched.queue import lifecycle, servers
-from nvlink_sched.queue.engine import actions
+from nvlink_sched.queue import lifecycle, run_metadata, servers
+from nvlink_sched.queue.engine import actions, kept_disks
 from nvlink_sched.queue.engine.context import LOG, Context, report, surviving
 from nvlink_sched.queue.servers import LockHolder, ServerStatus
 from nvlink_sched.queue.store import records
@@ -99,6 +99,8 @@ def forget(job: JobRecord, server_ids: Iterable[str]) -> None:
 
 
 def _fate(job: JobRecord) -> str:
+    if job.progress.kept_images and not job.all_servers:
+        return "Its disks are kept as images, and its servers are deleted."
     if not job.all_servers:
         return "" if job.progress.released or not job.started_at else "Its servers are deleted."
     if job.deletes_servers:
@@ -144,6 +146,8 @@ class _ServerCleanup:
         record = self._record
         record.is_off = server is None or server.is_off
         if server is None:
+            if record.kept_image:
+                kept_disks.finish(self._context, self._job, record.kept_image)
             return not record.asked_at or self._tidy_images(is_deleted=True)
         if not server.is_reachable:
             record.problem = Problem.HOST_DOWN
@@ -178,7 +182,7 @@ class _ServerCleanup:
         if not (server.is_volume_backed or self._tidy_images(is_deleted=False)):
             return False
         self._unlock(server)
-        return True
+        return not kept_disks.replace_server(self._context, self._job, server.id, self._record)
 
     def _was_unshelved_since(self, server: ServerStatus) -> bool:
         """Whether the server was shelved and unshelved between two reads.
@@ -243,7 +247,7 @@ class _ServerCleanup:
         elif self._would_lose_a_disk(server):
             self._record.problem = Problem.UNSHELVABLE
             self._unlock(server)
-            self._withdraw_notice(server)
+            self._withdraw_metadata(server)
         elif server.status == "SHELVED":
             self._offload(server)
         elif self._may_retry:
@@ -257,8 +261,8 @@ class _ServerCleanup:
         return bool(server.flavor.ephemeral_gib) and not terms.discard_ephemeral
 
     def _shelve(self, server: ServerStatus) -> None:
-        # A shelved server's metadata cannot be changed, and its guest would read the old notice.
-        self._withdraw_notice(server)
+        # A shelved server's metadata cannot be changed, and its guest would read these again.
+        self._withdraw_metadata(server)
         if not server.is_volume_backed:
             actions.tidy_images(self._context, server.id, server.project_id, is_deleted=False)
         record = self._record
@@ -354,9 +358,9 @@ class _ServerCleanup:
                 actions.ask(self._context, server.id, "lock", cloud=cloud)
         record.has_queue_lock = False
 
-    def _withdraw_notice(self, server: ServerStatus) -> None:
-        if actions.NOTICE_KEY in server.metadata:
-            actions.set_notice(self._context, server.id, None)
+    def _withdraw_metadata(self, server: ServerStatus) -> None:
+        for key in {actions.NOTICE_KEY, run_metadata.RUN_KEY}.intersection(server.metadata):
+            actions.delete_metadata(self._context, server.id, key)
 
     def _tidy_images(self, is_deleted: bool) -> bool:
         """Tidy the server's images unless the cleanup is backing off. Returns whether it did."""

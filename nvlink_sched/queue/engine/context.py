@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from typing import Any, ContextManager, Iterator
+from typing import Any, Collection, ContextManager, Iterator, Mapping, NamedTuple
 
 import sqlalchemy as sa
 from openstack.connection import Connection
@@ -12,7 +12,8 @@ from oslo_log import log as logging
 
 from nvlink_sched import exceptions
 from nvlink_sched.cloud import connection
-from nvlink_sched.queue import servers
+from nvlink_sched.fleet.snapshot import Snapshot
+from nvlink_sched.queue import console, servers
 from nvlink_sched.queue.logins import BadTrust, Logins
 from nvlink_sched.queue.store import rows
 from nvlink_sched.queue.store.database import Database
@@ -68,6 +69,21 @@ class Context:
                 if job.trust_id:
                     cloud = stack.enter_context(self.logins.as_tenant(job.trust_id))
             yield cloud
+
+
+class CycleFacts(NamedTuple):
+    """What a cycle has found out before the jobs take their steps."""
+
+    snapshot: Snapshot | None
+    """None where the fleet could not be read."""
+    unheld_hosts: Collection[str] | None
+    """The ids of the hosts whose holds could not be written; None if the cycle wrote no holds."""
+    servers_of_jobs: Collection[str]
+    slow_work_until: float
+    readings: Mapping[str, console.Reports]
+    """The consoles that have been read since the last cycle, by server id."""
+    idle_for: Mapping[str, float]
+    """For each server that reports, how long all its GPUs have been idle."""
 
 
 @contextlib.contextmanager

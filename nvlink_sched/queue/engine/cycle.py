@@ -10,7 +10,14 @@ import msgspec
 from nvlink_sched.fleet.snapshot import Flavor
 from nvlink_sched.model import holds
 from nvlink_sched.queue import lifecycle
-from nvlink_sched.queue.engine import job_controller, projects, slice_assignment, starting, status
+from nvlink_sched.queue.engine import (
+    dependencies,
+    job_controller,
+    projects,
+    slice_assignment,
+    starting,
+    status,
+)
 from nvlink_sched.queue.engine.bookings import Bookings
 from nvlink_sched.queue.engine.context import Context
 from nvlink_sched.queue.engine.hold_writer import Holds, write_move_tags
@@ -59,6 +66,8 @@ class Cycle:
         self._bookings = Bookings(context, policy, self._snapshot, reservations)
         self._without_gpus: set[str] = set()
         """The ids of the jobs for whose flavors no host has GPUs now."""
+        self._blocked: Mapping[str, outlook.Reason] = {}
+        """The jobs that wait for other jobs."""
         self.holds = Holds()
 
     def run(self) -> None:
@@ -71,6 +80,7 @@ class Cycle:
         for job in self._in_line():
             if job.wants_limit_s is not None:
                 self._extend_waiting(job, job.wants_limit_s)
+        self._blocked = dependencies.blocked(self._context, jobs, self._now)
         self._recheck_paused()
         self._forget_refusals_whose_cause_has_changed()
         # 3. Decide, and take out of the decision each job that turns out unable to start.
@@ -89,6 +99,9 @@ class Cycle:
         outlooks = outlook.of(self._snapshot.state, decision, self._policy.weights)
         unserved = outlook.Outlook(place=None, reason=outlook.Reason.MAINTENANCE, start=None)
         outlooks.update(dict.fromkeys(self._without_gpus, unserved))
+        outlooks.update(
+            {key: outlook.Outlook(None, why, None) for key, why in self._blocked.items()}
+        )
         status.post(self._context, self._view, jobs, decision, outlooks, self.holds)
 
     def _in_line(self) -> list[JobRecord]:
@@ -100,7 +113,7 @@ class Cycle:
             job
             for job in self._in_line()
             if not (job.progress.pause or job.awaits_cleanup or job.has_lost_its_servers)
-            and not job.is_held
+            and not (job.is_held or job.id in self._blocked)
         ]
 
     def _fail_jobs_of_past_reservations(self) -> None:

@@ -3,31 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Collection, NamedTuple
 
 from openstack import exceptions as sdk
 
 from nvlink_sched.cloud import writes
-from nvlink_sched.fleet.snapshot import Snapshot
-from nvlink_sched.queue import lifecycle
-from nvlink_sched.queue.engine import cleanup, membership, running, starting
-from nvlink_sched.queue.engine.context import LOG, Context, surviving
+from nvlink_sched.queue import lifecycle, trusts
+from nvlink_sched.queue.engine import cleanup, kept_disks, membership, ranks, running, starting
+from nvlink_sched.queue.engine.context import LOG, Context, CycleFacts, surviving
 from nvlink_sched.queue.lifecycle import LIFE, Transition
 from nvlink_sched.queue.store import records, rows
-from nvlink_sched.queue.store.records import JobRecord, Phase, Progress
+from nvlink_sched.queue.store.records import JobRecord, Phase, Problem, Progress
 
 _NO_SERVERS_LEFT = "Its servers were deleted, or unshelved by their owner."
-
-
-class CycleFacts(NamedTuple):
-    """What a cycle has found out before the jobs take their steps."""
-
-    snapshot: Snapshot | None
-    """None where the fleet could not be read."""
-    unheld_hosts: Collection[str] | None
-    """The ids of the hosts whose holds could not be written; None if the cycle wrote no holds."""
-    servers_of_jobs: Collection[str]
-    slow_work_until: float
 
 
 def step(context: Context, job: JobRecord, facts: CycleFacts, now: float) -> None:
@@ -47,6 +34,9 @@ def step(context: Context, job: JobRecord, facts: CycleFacts, now: float) -> Non
     if deadline and deadline.at <= now:
         enter(context, job, deadline.transition, now)
 
+    with surviving(waits):
+        if ranks.is_reading_last_output(context, job, facts.snapshot, facts.readings, now):
+            return
     if job.wants_deletion and job.phase in (*records.STOPPING, *records.OVER):
         with surviving(waits):
             _begin_deletion(context, job, now)
@@ -55,6 +45,8 @@ def step(context: Context, job: JobRecord, facts: CycleFacts, now: float) -> Non
     if (way_out := LIFE[job.phase].way_out) and cleanup.are_all_stopped(job):
         enter(context, job, way_out(job, context.settings), now)
     if job.phase in records.OVER and not job.progress.cleanups:
+        if job.progress.is_deleting and job.progress.kept_images:
+            kept_disks.delete(context, job)
         _close(context, job)
 
 
@@ -75,9 +67,9 @@ def _step_of_its_phase(
     if job.phase is Phase.ASKING:
         return starting.ask(context, job, facts.unheld_hosts, now)
     if job.phase is Phase.BUILDING:
-        return starting.watch(context, job, facts.snapshot)
+        return starting.watch(context, job, facts.snapshot, now)
     if job.phase is Phase.RUNNING:
-        return running.step(context, job, facts.snapshot, now)
+        return running.step(context, job, facts, now)
     return None
 
 
@@ -87,7 +79,7 @@ def enter(context: Context, job: JobRecord, transition: Transition, now: float) 
     if phase is Phase.RUNNING:
         if job.started_at is None:
             totals = {"started": 1, "waited_s": now - job.submitted_at}
-        starting.note_success(job, now)
+        starting.note_success(context, job, now)
     elif phase is Phase.UNDOING:
         starting.note_failure(context, job, transition.setback, now)
     elif phase is Phase.STOPPING:
@@ -95,6 +87,8 @@ def enter(context: Context, job: JobRecord, transition: Transition, now: float) 
     elif job.phase is Phase.STOPPING and phase is Phase.PREEMPTED:
         job.preemptions, totals = job.preemptions + 1, {"preemptions": 1}
 
+    if transition.is_restart:
+        _restart(context, job, now)
     if phase in records.STOPPING:
         progress.stopping_since = now
         cleanup.begin(job, progress.servers, now)
@@ -111,15 +105,30 @@ def enter(context: Context, job: JobRecord, transition: Transition, now: float) 
     LOG.info("Job %s is %s. %s", job.id, phase.value, transition.message)
 
 
+def _restart(context: Context, job: JobRecord, now: float) -> None:
+    """A command that fails at once waits longer each time. One that has run for long does not."""
+    progress = job.progress
+    progress.restarts += 1
+    pause_s = lifecycle.retry_pause_s(progress.restarts, context.settings)
+    progress.paused_until = min(progress.running_since, now) + pause_s
+    # A resumed job can make no servers: its user data was deleted when it ended.
+    progress.needs_new_servers = progress.queued_at is None and any(
+        progress.cleanups[key].problem is Problem.HOST_DOWN
+        for key in progress.cleanups.keys() & progress.servers
+    )
+
+
 def _leave_stopping(job: JobRecord, is_back_in_line: bool) -> None:
     progress = job.progress
     was_created = progress.attempt is not None and progress.attempt.tag is not None
-    if is_back_in_line and (was_created or job.terms.delete_servers):
+    if is_back_in_line and (was_created or job.terms.delete_servers or progress.needs_new_servers):
         # Servers from two creates would not be sure to share a clique, so the job gets a new set.
         progress.leftovers += progress.servers
         progress.servers = []
     progress.attempt = progress.notice_for = progress.preempted_for = None
-    progress.off_since = progress.broken_since = None
+    progress.off_since = progress.broken_since = progress.run = progress.outcome = None
+    if is_back_in_line:
+        progress.exit_code = progress.failed_rank = None
 
 
 def _begin_deletion(context: Context, job: JobRecord, now: float) -> None:
@@ -147,6 +156,9 @@ def _resume(context: Context, job: JobRecord, now: float) -> None:
         lost_tags=old.lost_tags,
         watched_until=old.watched_until,
         cleanups=old.cleanups,
+        kept_images=old.kept_images,
+        runs=old.runs,
+        rank_order=old.rank_order,
     )
     if job.terms.reservation_id and not _has_time_in_its_reservation(context, job, now):
         job.terms.reservation_id, job.terms.not_before, job.terms.not_after = None, 0, None
@@ -156,7 +168,9 @@ def _resume(context: Context, job: JobRecord, now: float) -> None:
         rows.JOBS.save(database, job)
         rows.JOBS.change(database, job.id, resume_trust_id=None, wants_limit_s=None)
     LOG.info("Job %s is resumed.", job.id)
-    if old_trust:
+    with context.database.reading() as database:
+        is_unused = old_trust and not rows.JOBS.count(database, rows.uses_trust(old_trust))
+    if old_trust and is_unused:
         with surviving("An old trust is left to the sweep"):
             delete_trust(context, old_trust)
 
@@ -171,10 +185,18 @@ def _has_time_in_its_reservation(context: Context, job: JobRecord, now: float) -
 def _close(context: Context, job: JobRecord) -> None:
     """Delete the job's trust and its user data. Later cycles do not read a closed job."""
     if job.trust_id:
-        delete_trust(context, job.trust_id)
-        job.trust_id = None
         with context.writing() as database:
-            rows.JOBS.change(database, job.id, trust_id=None, create_body=None)
+            # The last job of a sweep deletes the trust.
+            others = rows.JOBS.count(
+                database, rows.uses_trust(job.trust_id), rows.JOBS.c.id != job.id
+            )
+            if others:
+                rows.JOBS.change(database, job.id, trust_id=None, create_body=None)
+        if not others:
+            delete_trust(context, job.trust_id)
+            with context.writing() as database:
+                rows.JOBS.change(database, job.id, trust_id=None, create_body=None)
+        job.trust_id = None
     if not job.progress.watched_until:
         row = rows.JOBS.c
         has_no_request = (row.resume_trust_id.is_(None), row.wants_deletion.is_(False))
@@ -183,6 +205,8 @@ def _close(context: Context, job: JobRecord) -> None:
 
 
 def delete_trust(context: Context, trust_id: str) -> None:
+    if trusts.is_standing(context.logins.own, trust_id):
+        return
     context.check_lease()
     with contextlib.suppress(sdk.NotFoundException):
         writes.send(context.logins.own, "identity", "DELETE", f"/OS-TRUST/trusts/{trust_id}")

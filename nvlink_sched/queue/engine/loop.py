@@ -8,9 +8,13 @@ import time
 
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.queue.engine import job_controller, periodic, recording
-from nvlink_sched.queue.engine.context import LOG, SLOW_WORK_S, Context, surviving
+from nvlink_sched.queue.engine.console_reader import ConsoleReader
+from nvlink_sched.queue.engine.context import LOG, SLOW_WORK_S, Context, CycleFacts, surviving
 from nvlink_sched.queue.engine.cycle import Cycle
 from nvlink_sched.queue.engine.hold_writer import Holds
+from nvlink_sched.queue.engine.idle_servers import IdleServers
+from nvlink_sched.queue.engine.meter import Meter
+from nvlink_sched.queue.engine.ranks import Readings
 from nvlink_sched.queue.engine.readiness import Readiness
 from nvlink_sched.queue.engine.run_history import RunHistory
 from nvlink_sched.queue.policy.settings import PolicySettings
@@ -27,6 +31,8 @@ class Engine:
     def __init__(self, context: Context, policy: PolicySettings, watcher: Watcher) -> None:
         self._context, self._policy, self._watcher = context, policy, watcher
         self._readiness = Readiness(context)
+        self._consoles, self._idle_servers = ConsoleReader(context), IdleServers(context)
+        self._meter = Meter(context, time.time())
         self._history: RunHistory | None = None
         self._is_decider = False
         self._may_have_holds = True
@@ -46,6 +52,7 @@ class Engine:
                     self.run_once()
             else:
                 self._may_have_holds, self._history = True, None
+                self._meter = Meter(self._context, time.time())
             stop.wait(settings.interval_seconds)
         done.set()
         renewer.join()
@@ -79,11 +86,20 @@ class Engine:
             cycle = Cycle(context, self._policy, self._readiness, jobs, reservations, view, history)
             cycle.run()
             holds = cycle.holds
-        self._step_jobs(jobs, view, holds)
+        readings: Readings = {}
+        if view:
+            with surviving("No console was read in this cycle"):
+                readings = self._consoles.read(view.snapshot, jobs)
+                self._meter.take_in(view.snapshot, readings, time.time())
+        self._step_jobs(jobs, view, holds, readings)
         history.follow(jobs)
         if view:
             with surviving("The ledger waits"):
                 recording.carry_forward(context, view, jobs, reservations)
+            with surviving("The GPUs' activity was not recorded"):
+                self._meter.count(view.snapshot, jobs, time.time())
+            with surviving("Idle servers were not shelved"):
+                self._idle_servers.step(self._meter.idle_for, jobs, time.time())
             self._run_periodic(view, jobs, holds)
 
     def _read_fleet(self, has_work: bool) -> View:
@@ -93,13 +109,17 @@ class Engine:
         self._may_have_holds = has_work or bool(view.snapshot.hold_keys)
         return view
 
-    def _step_jobs(self, jobs: list[JobRecord], view: View | None, holds: Holds | None) -> None:
+    def _step_jobs(
+        self, jobs: list[JobRecord], view: View | None, holds: Holds | None, readings: Readings
+    ) -> None:
         """Step the jobs in parallel, so that a call which hangs for one job delays no other."""
-        facts = job_controller.CycleFacts(
+        facts = CycleFacts(
             snapshot=view.snapshot if view else None,
             unheld_hosts=holds.unwritten if holds else None,
             servers_of_jobs={server for job in jobs for server in job.all_servers},
             slow_work_until=time.time() + SLOW_WORK_S,
+            readings=readings,
+            idle_for=self._meter.idle_for if view else {},
         )
 
         def step(job: JobRecord) -> None:

@@ -77,13 +77,17 @@ def shelve_long_stopped(context: Context, view: View, jobs: Sequence[JobRecord])
         and history.time_of(each.updated_at).timestamp() < time.time() - after_s
     ]
     for server in servers.read(context.logins.own, old).values():
-        is_idle = server.status == "SHUTOFF" and server.is_reachable and not server.task
-        if is_idle and not (server.locked or server.flavor.ephemeral_gib):
+        if server.status == "SHUTOFF" and may_shelve(server):
             with surviving(f"Server {server.id} stays on its host"):
-                _shelve(context, server)
+                shelve(context, server)
 
 
-def _shelve(context: Context, server: servers.ServerStatus) -> None:
+def may_shelve(server: servers.ServerStatus) -> bool:
+    """For a server without a job."""
+    return server.is_reachable and not (server.task or server.locked or server.flavor.ephemeral_gib)
+
+
+def shelve(context: Context, server: servers.ServerStatus) -> None:
     actions.tidy_images(context, server.id, server.project_id, is_deleted=False)
     try:
         actions.ask(context, server.id, "shelve")

@@ -93,6 +93,8 @@ def _check(context: Context, job: JobRecord, flavor: Flavor, snapshot: Snapshot)
             is_listed = any(each.id == flavor.id for each in snapshot.flavors)
             if not (is_listed or Calls(cloud).find("compute", f"/flavors/{flavor.id}")):
                 raise Unmet(f"Its flavor {flavor.name} has been retired.")
+            if job.terms.own_servers:
+                return
             with context.database.reading() as database:
                 body = rows.create_body(database, job.id)
             image = prerequisites.image_of(cloud, body)

@@ -23,7 +23,7 @@ from nvlink_sched.queue.engine.context import Context
 from nvlink_sched.queue.policy import fair_share
 from nvlink_sched.queue.store import ledger
 from nvlink_sched.queue.store.ledger import LedgerEntry
-from nvlink_sched.queue.store.records import Booking, JobRecord, ReservationRecord
+from nvlink_sched.queue.store.records import Booking, Devices, JobRecord, ReservationRecord
 from nvlink_sched.queue.watcher import View
 from nvlink_sched.reports import usage
 
@@ -53,10 +53,15 @@ def carry_forward(
     if snapshot.unseen:
         raise exceptions.Error(history.CELL_DOWN)
 
-    idle = {each.id: _idle_gpus(snapshot, each) for each in reservations}
+    idle = {
+        each.id: _idle_gpus(snapshot, holds.closed_key(each.id), each.devices)
+        for each in reservations
+    }
     changed = {
         each.id: list(_booking_entries(each, idle[each.id], start, end)) for each in reservations
     }
+    for job in (each for each in jobs if each.awaits_its_owners_servers):
+        changed[job.id] = list(_unclaimed_entries(snapshot, job, start))
     of_servers = {key: own for key, own in open_entries.items() if key not in changed}
     changed.update(_server_entries(context, view, jobs, of_servers, start, end, is_first=not span))
     changed = {
@@ -93,13 +98,12 @@ def _start_of_last_month(now: float) -> float:
     return last_month.replace(day=1, hour=0, minute=0, second=0).timestamp()
 
 
-def _idle_gpus(snapshot: Snapshot, booking: ReservationRecord) -> Gpus:
-    """A reservation's GPUs that are in service and that no server uses, and so nobody pays for."""
-    key = holds.closed_key(booking.id)
+def _idle_gpus(snapshot: Snapshot, key: str, devices: Devices) -> Gpus:
+    """A hold's GPUs that are in service and that no server uses, and so nobody pays for."""
     idle = collections.Counter(
         gpu.model
         for host in snapshot.gpu_hosts
-        if host.id in booking.devices
+        if host.id in devices
         for gpu in host.gpus
         if host.inventory.availability(gpu.id) == "held"
         and host.inventory.holds[gpu.id][0].key == key
@@ -128,6 +132,15 @@ def _booking_entries(
             )
 
 
+def _unclaimed_entries(snapshot: Snapshot, job: JobRecord, start: float) -> Iterator[LedgerEntry]:
+    """A job whose owner creates its servers is billed for the GPUs that wait for them."""
+    assert job.progress.attempt is not None
+    key = holds.key_for_hint(job.project_id, job.terms.hint)
+    for model, count in sorted(_idle_gpus(snapshot, key, job.progress.attempt.devices).items()):
+        name = f"job {job.name}"[:255]
+        yield LedgerEntry(job.id, name, job.project_id, job.user_id, model, count, began=start)
+
+
 def _server_entries(
     context: Context,
     view: View,
@@ -139,11 +152,7 @@ def _server_entries(
 ) -> dict[str, list[LedgerEntry]]:
     """For each server that may have changed, all its entries within the period."""
     calls, demands = Calls(context.logins.own), view.demands
-    billed = holdings(view.snapshot)
-    for job in jobs:
-        for server_id, cleanup in job.progress.cleanups.items():
-            if not cleanup.is_billed:
-                billed.pop(server_id, None)
+    has = billed(view.snapshot, jobs)
     had = {key: {each.model: each.gpus for each in own} for key, own in open_entries.items()}
 
     def wanted(server: ServerHistory) -> bool:
@@ -151,7 +160,7 @@ def _server_entries(
 
     period = Period(schema.time_of(start - _OVERLAP_S), _FAR_FUTURE)
     servers = history.read(calls, period, wanted, only_changed=not is_first)
-    differing = {key for key in {*had, *billed} if had.get(key) != billed.get(key)}
+    differing = {key for key in {*had, *has} if had.get(key) != has.get(key)}
     servers += history.read_some(calls, sorted(differing - {server.id for server in servers}))
     # A server that Nova has already archived keeps an empty list, so its bill ends at ``start``.
     found: dict[str, list[LedgerEntry]] = {key: [] for key in differing}
@@ -159,9 +168,17 @@ def _server_entries(
         of_flavor = usage.gpus_of(server.flavor, demands)
         before = None if is_first else had.get(server.id, {})
         found[server.id] = list(
-            entries(server, of_flavor, before, billed.get(server.id, {}), start, end)
+            entries(server, of_flavor, before, has.get(server.id, {}), start, end)
         )
     return found
+
+
+def billed(snapshot: Snapshot, jobs: Sequence[JobRecord]) -> dict[str, Gpus]:
+    """By server, the GPUs that its project pays for now."""
+    free = {
+        key for job in jobs for key, each in job.progress.cleanups.items() if not each.is_billed
+    }
+    return {key: gpus for key, gpus in holdings(snapshot).items() if key not in free}
 
 
 def holdings(snapshot: Snapshot) -> dict[str, Gpus]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Mapping
+from typing import Any, Mapping
 
 import msgspec
 
 from nvlink_sched.fleet.snapshot import Snapshot
-from nvlink_sched.queue import schema, servers
-from nvlink_sched.queue.engine import actions, cleanup
-from nvlink_sched.queue.engine.context import Context, surviving
+from nvlink_sched.queue import servers
+from nvlink_sched.queue.engine import actions, cleanup, ranks
+from nvlink_sched.queue.engine.context import Context, CycleFacts, surviving
 from nvlink_sched.queue.lifecycle import Transition
 from nvlink_sched.queue.servers import ServerStatus
 from nvlink_sched.queue.store.records import JobRecord, Phase
@@ -17,17 +17,17 @@ from nvlink_sched.queue.store.records import JobRecord, Phase
 _AT_REST_AND_OFF = ("SHUTOFF", "SHELVED", servers.SHELVED)
 
 
-def step(
-    context: Context, job: JobRecord, snapshot: Snapshot | None, now: float
-) -> Transition | None:
+def step(context: Context, job: JobRecord, facts: CycleFacts, now: float) -> Transition | None:
     """The time limit holds even while the fleet or the job's servers cannot be read."""
-    progress, ending = job.progress, None
+    progress, snapshot, ending = job.progress, facts.snapshot, None
     before = msgspec.to_builtins(progress)
     if snapshot:
         with surviving(f"The servers of job {job.id} were not looked at"):
             ending = _watch(context, job, snapshot, now)
+            if ending is None and job.terms.command is not None:
+                ending = ranks.step(context, job, snapshot, facts.readings, now)
     if ending is None:
-        _keep_notice(context, job, now)
+        _keep_notice(context, job, facts.idle_for, now)
     if msgspec.to_builtins(progress) != before:
         context.save(job)
     return ending
@@ -71,7 +71,16 @@ def _trouble(job: JobRecord, found: Mapping[str, ServerStatus], snapshot: Snapsh
     return f"Deleted: {missing} of its {job.progress.size} servers." if missing > 0 else ""
 
 
-def _keep_notice(context: Context, job: JobRecord, now: float) -> None:
+def _has_been_idle_too_long(job: JobRecord, idle_for: Mapping[str, float], settings: Any) -> bool:
+    """Every server must say so. One that reports nothing is not idle."""
+    limit_s = min(filter(None, (job.terms.idle_limit_s, settings.idle_limit_seconds)), default=None)
+    idle_s = min((idle_for.get(each, 0) for each in job.progress.servers), default=0)
+    return limit_s is not None and idle_s >= limit_s
+
+
+def _keep_notice(
+    context: Context, job: JobRecord, idle_for: Mapping[str, float], now: float
+) -> None:
     """Give notice once a stop is near, and withdraw it if the stop is called off."""
     progress, settings = job.progress, context.settings
     stops = {"time-limit": job.deadline(progress.running_since, settings.stop_seconds)}
@@ -84,14 +93,15 @@ def _keep_notice(context: Context, job: JobRecord, now: float) -> None:
     }
     if progress.preempted_for and not near:
         near = {"preempted": now}
+    if not near and _has_been_idle_too_long(job, idle_for, settings):
+        near = {"idle": now}
 
+    cause = progress.notice_cause = min(near, key=near.__getitem__, default="")
     if near and progress.notice_for is None:
-        cause = min(near, key=near.__getitem__)
         # A queue that was down at the time for the notice still gives all of it.
         length = min(settings.notice_seconds, progress.time_limit_s or settings.notice_seconds)
         progress.notice_for = max(now + length, near[cause])
-        text = f"{cause} {schema.time_of(progress.notice_for):%Y-%m-%dT%H:%M:%SZ}"
-        actions.give_notice(context, progress.servers, text)
+        actions.give_notice(context, progress.servers, actions.notice(cause, progress.notice_for))
     elif not near and progress.notice_for is not None:
         actions.give_notice(context, progress.servers, None)
         progress.notice_for = None

@@ -65,6 +65,8 @@ def ask(
     try:
         if attempt.tag is None:
             _unshelve(context, job, attempt, now)
+        elif job.terms.own_servers:
+            pass  # Its owner creates them, and ``membership`` finds them.
         elif not _create(context, job, attempt, now):
             return None
     except _StartFailed as failure:
@@ -141,7 +143,9 @@ def _unshelve(context: Context, job: JobRecord, attempt: StartAttempt, now: floa
             context.save(job)
 
 
-def watch(context: Context, job: JobRecord, snapshot: Snapshot | None) -> Transition | None:
+def watch(
+    context: Context, job: JobRecord, snapshot: Snapshot | None, now: float
+) -> Transition | None:
     """The step of the phase ``building``.
 
     What the owner does to a server that has come up is no failure of the start. The job runs, and
@@ -157,6 +161,11 @@ def watch(context: Context, job: JobRecord, snapshot: Snapshot | None) -> Transi
         return failure.transition
     if any(map(_is_coming, found.values())):
         return None
+    if job.awaits_its_owners_servers:
+        cleanup.forget(job, set(progress.servers) - set(found))
+        is_late = now >= lifecycle.claim_ends(job, context.settings)
+        if len(found) < (1 if is_late else job.terms.ask.count):
+            return None
     noticed = (each.id for each in found.values() if actions.NOTICE_KEY in each.metadata)
     actions.give_notice(context, noticed, None)
     cleanup.forget(job, set(progress.servers) - set(found))
@@ -206,11 +215,15 @@ def _why_refused(job: JobRecord, attempt: StartAttempt, snapshot: Snapshot | Non
     return Setback.REFUSED if were_free else Setback.RACE
 
 
-def note_success(job: JobRecord, now: float) -> None:
+def note_success(context: Context, job: JobRecord, now: float) -> None:
     """On entering the phase ``running``."""
     progress = job.progress
     assert progress.attempt is not None
     progress.flavor_id, progress.running_since = progress.attempt.flavor_id, now
+    if job.awaits_its_owners_servers:
+        # An owner who is slow to create them must not push the job past its promised end.
+        progress.running_since = min(now, progress.attempt.began + context.settings.start_seconds)
+    progress.needs_new_servers = False
     progress.attempt = progress.failed_attempt = progress.last_setback = None
     progress.setbacks, progress.avoid = 0, []
     job.started_at = job.started_at or now

@@ -34,6 +34,8 @@ class Reason(enum.Enum):
     PAUSED = "paused"
     HELD = "held"
     CLEANUP = "cleanup"
+    DEPENDENCY = "dependency"
+    ARRAY_LIMIT = "array-limit"
 
 
 class Outlook(NamedTuple):

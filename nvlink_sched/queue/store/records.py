@@ -76,6 +76,38 @@ class Problem(enum.Enum):
     """Shelving would destroy its ephemeral disk, or Nova does not shelve such a server."""
 
 
+class Outcome(enum.Enum):
+    """How a run of a job's command has ended, where that is why the job stops."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    NEVER_STARTED = "never-started"
+    INTERRUPTED = "interrupted"
+    """It stopped for a notice that was then withdrawn."""
+
+
+class Rank(msgspec.Struct):
+    server: str
+    state: str = ""
+    """The last state that its guest has reported in this run."""
+    is_told: bool = False
+    """Its metadata has this run."""
+    status: int = 0
+    ended_at: float = 0
+    """By the guest's clock."""
+    read_at: float = 0
+    has_gpu_errors: bool = False
+
+
+class Run(msgspec.Struct):
+    """One start of a job's command, on all its servers."""
+
+    number: int
+    ranks: List[Rank]
+    told_at: float = 0
+    """When the last rank was told."""
+
+
 class GroupPolicy(msgspec.Struct):
     id: str
     policy: str
@@ -109,6 +141,16 @@ class Terms(msgspec.Struct):
     not_after: Optional[float] = None
     """When the job's reservation ends."""
     discard_ephemeral: bool = False
+    command: Optional[str] = None
+    """The beginning of the command, for people to read. The whole is in the user data."""
+    max_restarts: int = 0
+    idle_limit_s: Optional[float] = None
+    after: List[str] = []
+    """The ids of the jobs and sweeps that must succeed first."""
+    array_index: Optional[int] = None
+    array_limit: Optional[int] = None
+    own_servers: bool = False
+    """The job's owner creates its servers, on its hold."""
 
 
 class StartAttempt(msgspec.Struct):
@@ -149,6 +191,8 @@ class Cleanup(msgspec.Struct):
     """The server was still running or busy when it should have stopped."""
     has_queue_lock: bool = False
     had_owner_lock: bool = False
+    kept_image: Optional[str] = None
+    """The image that is to outlast the server."""
 
     @property
     def is_billed(self) -> bool:
@@ -172,6 +216,8 @@ class Progress(msgspec.Struct):
     message: str = ""
     queued_at: Optional[float] = None
     """When the job was last resumed."""
+    eligible_at: Optional[float] = None
+    """When the jobs that it was to follow had succeeded."""
     ended_at: Optional[float] = None
 
     # Its servers.
@@ -191,6 +237,9 @@ class Progress(msgspec.Struct):
     """A cancellation has asked for the deletion of its servers."""
     fate: str = ""
     """A sentence on what the last cleanup did."""
+    kept_images: List[str] = []
+    needs_new_servers: bool = False
+    """It restarts without the servers that it had, since one of them is on a dead host."""
 
     # Starting.
     attempt: Optional[StartAttempt] = None
@@ -222,7 +271,17 @@ class Progress(msgspec.Struct):
     """The id of a job or a reservation."""
     notice_for: Optional[float] = None
     """The stop time that the job's servers have been given in their notice."""
+    notice_cause: str = ""
     stopping_since: float = 0
+
+    # Its command.
+    run: Optional[Run] = None
+    runs: int = 0
+    rank_order: List[str] = []
+    outcome: Optional[Outcome] = None
+    exit_code: Optional[int] = None
+    failed_rank: Optional[int] = None
+    restarts: int = 0
 
     # Extensions.
     ranked_limit_s: Optional[float] = None
@@ -256,6 +315,19 @@ class JobRecord(msgspec.Struct):
     is_held: bool = False
     given_priority: Optional[schema.Priority] = None
     """The class that the operator has given the job, in place of the one that it asked for."""
+    array_id: Optional[str] = None
+    array_name: Optional[str] = None
+
+    @property
+    def has_succeeded(self) -> bool:
+        is_complete = self.terms.command is None or self.progress.exit_code == 0
+        return self.phase is Phase.ENDED and is_complete
+
+    @property
+    def awaits_its_owners_servers(self) -> bool:
+        attempt = self.progress.attempt
+        is_granted = self.phase is Phase.BUILDING and self.terms.own_servers
+        return is_granted and attempt is not None and attempt.tag is not None
 
     @property
     def priority(self) -> schema.Priority:
@@ -276,13 +348,14 @@ class JobRecord(msgspec.Struct):
 
     @property
     def waiting_since(self) -> float:
-        return self.progress.queued_at or self.submitted_at
+        return self.progress.queued_at or self.progress.eligible_at or self.submitted_at
 
     @property
     def has_lost_its_servers(self) -> bool:
         """Whether the job has to continue with the servers that it had, and none is left."""
         goes_on = self.started_at is not None or self.progress.queued_at is not None
-        return goes_on and not (self.progress.servers or self.terms.delete_servers)
+        gets_new_ones = self.terms.delete_servers or self.progress.needs_new_servers
+        return goes_on and not (self.progress.servers or gets_new_ones)
 
     @property
     def awaits_cleanup(self) -> bool:

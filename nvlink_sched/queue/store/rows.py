@@ -83,6 +83,14 @@ RESERVATION_IS_LIVE = RESERVATIONS.c.phase.in_([each.value for each in records.L
 RESERVATION_IS_WANTED = RESERVATION_IS_LIVE & RESERVATIONS.c.wants_cancel.is_(False)
 
 
+def job_or_sweep(key: str) -> Any:
+    return (JOBS.c.id == key) | (JOBS.c.array_id == key)
+
+
+def uses_trust(trust_id: str) -> Any:
+    return JOB_IS_OPEN & ((JOBS.c.trust_id == trust_id) | (JOBS.c.resume_trust_id == trust_id))
+
+
 def create_body(connection: sa.Connection, job_id: str) -> Mapping[str, Any]:
     """The body of a job's create call. It is not in the record, since user data can be large."""
     text = connection.scalar(sa.select(JOBS.c.create_body).where(JOBS.c.id == job_id))

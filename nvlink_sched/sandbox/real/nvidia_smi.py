@@ -6,10 +6,13 @@ import uuid
 from typing import Sequence
 
 from nvlink_sched.model.topology import GpuSpec, HostKind
+from nvlink_sched.queue.guest import reporter
 from nvlink_sched.topology import survey
 from nvlink_sched.topology.hardware import gpu_products
 
 _LINKS_OF_A_BRIDGE = 12
+_AT_REST = "0, 0, 71.50, 31, 0\n"
+"""A GPU's utilisation, memory in use, power, temperature and errors."""
 _GPU = """GPU {bus_id}
     Product Name                          : {name}
     MIG Mode
@@ -50,7 +53,8 @@ def outputs(kind: HostKind, host: str, addresses: Sequence[str]) -> dict[str, st
         for gpu in gpus
     )
     names = "".join(f"GPU {number}: {_name(gpu)}\n" for number, gpu in enumerate(gpus))
-    return {"-q": query, "-L": names, "topo -m": _matrix(kind, gpus)} if gpus else {}
+    found = {"-q": query, "-L": names, "topo -m": _matrix(kind, gpus)}
+    return {**found, " ".join(reporter.QUERY): _AT_REST * len(gpus)} if gpus else {}
 
 
 def _name(gpu: GpuSpec) -> str:

@@ -10,7 +10,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from nvlink_sched import exceptions
 from nvlink_sched.sandbox.real import libvirtd
 
 _PACKAGES = {
@@ -30,12 +29,12 @@ _PACKAGES = {
 """The Debian packages that give each program."""
 
 
-def check(sandbox: Path) -> None:
-    """Raise one error that names everything that is lacking."""
+def obstacle(sandbox: Path) -> str | None:
+    """Everything that is lacking for real guests in that directory, if anything is."""
     if platform.machine() != "x86_64":
-        raise exceptions.Error(f"Real guests need an x86-64 machine, not {platform.machine()}.")
+        return f"Real guests need an x86-64 machine, not {platform.machine()}."
     if os.geteuid():
-        raise exceptions.Error("Real guests need root, for libvirt and for their network.")
+        return "Real guests need root, for libvirt and for their network."
     problems = []
     if missing := [packages for name, packages in _PACKAGES.items() if not shutil.which(name)]:
         problems.append(f"Run: apt-get install --no-install-recommends {' '.join(missing)}")
@@ -52,5 +51,4 @@ def check(sandbox: Path) -> None:
         for hidden in libvirtd.HIDDEN:
             if Path(hidden) in path.parents:
                 problems.append(f"Move {path} out of {hidden}, which the hosts cannot see.")
-    if problems:
-        raise exceptions.Error("\n".join(["Real guests cannot run here yet.", *problems]))
+    return "\n".join(["Real guests cannot run here yet.", *problems]) if problems else None

@@ -25,7 +25,7 @@ class Requirements(testtools.TestCase):
         self.useFixture(fixtures.MockPatch("platform.machine", return_value="x86_64"))
 
     def refusal(self, directory="/srv/sandbox"):
-        return str(self.assertRaises(exceptions.Error, requirements.check, pathlib.Path(directory)))
+        return requirements.obstacle(pathlib.Path(directory))
 
     def test_without_root(self):
         with mock.patch("os.geteuid", return_value=1000):

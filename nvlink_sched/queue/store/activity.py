@@ -1,0 +1,142 @@
+"""What GPUs did while they were allocated. It is the tenants' word, and no bill rests on it."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable, Mapping, NamedTuple, Sequence
+
+import msgspec
+import sqlalchemy as sa
+
+from nvlink_sched.queue import schema
+from nvlink_sched.queue.store import tables
+
+ERRORS_KEPT_S = 7 * 86400
+_ROW = tables.activity.c
+
+
+class Account(NamedTuple):
+    server_id: str
+    model: str
+    job_id: str
+    """Empty for a server without a job."""
+    project_id: str
+
+
+def add(
+    connection: sa.Connection,
+    began: float,
+    ended: float,
+    seconds: Mapping[Account, Mapping[str, float]],
+) -> None:
+    """Add a short period's GPU-seconds, by state, to the hour in which the period began."""
+    hour, ledger = int(began // 3600), tables.ledger.c
+    users = dict(
+        connection.execute(
+            sa.select(ledger.server_id, ledger.user_id).where(
+                ledger.ended.is_(None) | (ledger.ended >= began - 3600)
+            )
+        )
+        .tuples()
+        .all()
+    )
+    for account, by_state in seconds.items():
+        key = {
+            "server_id": account.server_id,
+            "model": account.model,
+            "job_id": account.job_id,
+            "hour": hour,
+        }
+        own = sa.update(tables.activity).filter_by(**key)
+        sums = {state: _ROW[state] + amount for state, amount in by_state.items()}
+        if (
+            not connection.execute(own.values(ended=ended, **sums)).rowcount
+            and account.server_id in users
+        ):
+            first = {
+                **dict.fromkeys(schema.GPU_STATES, 0),
+                **by_state,
+                "began": began,
+                "ended": ended,
+            }
+            owner = {"project_id": account.project_id, "user_id": users[account.server_id]}
+            connection.execute(sa.insert(tables.activity).values(**key, **owner, **first))
+
+
+def _hours(
+    connection: sa.Connection, keys: Sequence[str], *where: Any, part: Any = 1
+) -> dict[tuple[str, ...], dict[str, float]]:
+    """GPU-hours by the values of ``keys``, and then by state."""
+    columns = [_ROW[name] for name in keys]
+    sums = [sa.func.sum(_ROW[state] * part) for state in schema.GPU_STATES]
+    found = connection.execute(sa.select(*columns, *sums).where(*where).group_by(*columns))
+    return {
+        tuple(row[: len(keys)]): {
+            state: round(float(seconds) / 3600, 4)
+            for state, seconds in zip(schema.GPU_STATES, row[len(keys) :])
+        }
+        for row in found
+    }
+
+
+def of_period(
+    connection: sa.Connection, keys: Sequence[str], start: float, end: float, project_id: str | None
+) -> dict[tuple[str, ...], dict[str, float]]:
+    """An hour that is only partly within the period counts in proportion."""
+    began = sa.case((_ROW.began > start, _ROW.began), else_=start)
+    ended = sa.case((_ROW.ended < end, _ROW.ended), else_=end)
+    where = [_ROW.ended > start, _ROW.began < end, _ROW.ended > _ROW.began]
+    if project_id:
+        where.append(_ROW.project_id == project_id)
+    return _hours(connection, keys, *where, part=(ended - began) / (_ROW.ended - _ROW.began))
+
+
+def of_job(connection: sa.Connection, job_id: str) -> dict[str, float]:
+    return _hours(connection, ["job_id"], _ROW.job_id == job_id).get((job_id,), {})
+
+
+def of_present_servers(connection: sa.Connection) -> list[schema.ServerHours]:
+    keys = ("project_id", "user_id", "server_id", "model")
+    present = _ROW.server_id.in_(sa.select(tables.server_reports.c.server_id))
+    found = _hours(connection, keys, present)
+    return [
+        schema.ServerHours(project, user, server, model, hours)
+        for (project, user, server, model), hours in found.items()
+    ]
+
+
+def set_reports(connection: sa.Connection, reports: Iterable[schema.ServerActivity]) -> None:
+    connection.execute(sa.delete(tables.server_reports))
+    if new := [{"server_id": each.server_id, "report": _json(each)} for each in reports]:
+        connection.execute(sa.insert(tables.server_reports), new)
+
+
+def reports(
+    connection: sa.Connection, server_ids: Sequence[str] | None = None
+) -> list[schema.ServerActivity]:
+    row = tables.server_reports.c
+    query = sa.select(row.report).order_by(row.server_id)
+    texts = connection.scalars(
+        query if server_ids is None else query.where(row.server_id.in_(server_ids))
+    )
+    return [msgspec.json.decode(text, type=schema.ServerActivity) for text in texts]
+
+
+def note_errors(connection: sa.Connection, found: Iterable[schema.GpuErrors], now: float) -> None:
+    """Record errors, and forget old ones."""
+    table = tables.gpu_errors
+    connection.execute(sa.delete(table).where(table.c.at < now - ERRORS_KEPT_S))
+    for each in found:
+        key = {"server_id": each.server_id, "host_id": each.host_id}
+        connection.execute(sa.delete(table).filter_by(**key))
+        connection.execute(sa.insert(table).values(**key, at=now, report=_json(each)))
+
+
+def errors(connection: sa.Connection) -> list[schema.GpuErrors]:
+    texts = connection.scalars(
+        sa.select(tables.gpu_errors.c.report).order_by(tables.gpu_errors.c.at)
+    )
+    return [msgspec.json.decode(text, type=schema.GpuErrors) for text in texts]
+
+
+def _json(value: msgspec.Struct) -> str:
+    return msgspec.json.encode(value).decode()
