@@ -49,11 +49,7 @@ class LocalGuests(fixtures.Fixture):
                 self._running[key].set_metadata(server.metadata)
 
 
-class WithCommands:
-    def setUp(self):
-        super().setUp()
-        self.guests = self.useFixture(LocalGuests(self.sandbox))
-
+class Saying:
     def say(self, *words, cloud=base.ALICE, exits=0):
         """Run a command of the tool. Unlike ``cli``, it takes words that have spaces."""
         result = shell.run(*words, OS_CLIENT_CONFIG_FILE=str(self.clouds_yaml), OS_CLOUD=cloud)
@@ -70,3 +66,9 @@ class WithCommands:
 
     def until_logged(self, name, text, times=1):
         self.until(lambda: self.logs(name).count(text) >= times, f"{text!r} in the log")
+
+
+class WithCommands(Saying):
+    def setUp(self):
+        super().setUp()
+        self.guests = self.useFixture(LocalGuests(self.sandbox))
