@@ -69,25 +69,26 @@ def families(status: schema.Status | None, projects: Mapping[str, str]) -> list[
 def activity_families(activity: schema.Activity, projects: Mapping[str, str]) -> list[Metric]:
     """What guests report. A server that reports nothing has no series but its hours."""
     hours = CounterMetricFamily(
-        f"{PREFIX}server_gpu_hours",
-        "GPU-hours of the servers that have GPUs now. The states add up to the allocated hours.",
+        f"{PREFIX}server_gpu_seconds",
+        "GPU time of the servers that have GPUs now. The states add up to the allocated time.",
         labels=(*_BY_SERVER, "user_id", "model", "state"),
     )
     for row in activity.hours:
         server = (row.project_id, projects.get(row.project_id, ""), row.server_id)
         for state, amount in row.gpu_hours.items():
-            hours.add_metric((*server, row.user_id, row.model, state), amount)
+            hours.add_metric((*server, row.user_id, row.model, state), amount * 3600)
     servers = [
         ((s.project_id, projects.get(s.project_id, ""), s.server_id), s) for s in activity.servers
     ]
 
-    def of_gpus(name: str, meaning: str, field: str) -> Metric:
+    def of_gpus(name: str, meaning: str, field: str, scale: float = 1) -> Metric:
         values = (
-            ((*key, str(index)), getattr(gpu, field))
+            ((*key, str(index)), getattr(gpu, field) * scale)
             for key, server in servers
             for index, gpu in enumerate(server.gpus)
+            if getattr(gpu, field) is not None
         )
-        return gauge(name, meaning, (*_BY_SERVER, "gpu"), (v for v in values if v[1] is not None))
+        return gauge(name, meaning, (*_BY_SERVER, "gpu"), values)
 
     return [
         hours,
@@ -97,8 +98,8 @@ def activity_families(activity: schema.Activity, projects: Mapping[str, str]) ->
             _BY_SERVER,
             ((key, server.idle_s) for key, server in servers if server.idle_s is not None),
         ),
-        of_gpus("gpu_utilization_percent", "By the GPU's number in its guest.", "utilization"),
-        of_gpus("gpu_memory_used_mib", "A GPU's memory that is in use.", "memory_mib"),
+        of_gpus("gpu_utilization_ratio", "By the GPU's number in its guest.", "utilization", 0.01),
+        of_gpus("gpu_memory_used_bytes", "A GPU's memory that is in use.", "memory_mib", 1 << 20),
         of_gpus("gpu_power_watts", "A GPU's power draw.", "power_w"),
         of_gpus("gpu_temperature_celsius", "A GPU's temperature.", "celsius"),
         gauge(

@@ -61,6 +61,8 @@ def adopt_servers_on_its_hold(
         if shows_hints
         and each.project_id == job.project_id
         and each.flavor.aliases
+        # An owner's create that found no GPUs must not fail the job.
+        and (snapshot.held(each.id) or not job.terms.own_servers)
         and not (each.id in known or each.id in of_any_job or own_tag in each.tags)
         and history.time_of(each.created_at).timestamp() > job.submitted_at - _CLOCKS_DIFFER_S
         and job.terms.hint in context.hold_hints(each.id)

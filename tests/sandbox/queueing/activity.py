@@ -71,7 +71,7 @@ class Activity:
         self.assertCountEqual([*job.servers * 2, direct["boaster"]], temperatures)
         silent = [
             s.labels
-            for s in self.metrics("server_gpu_hours_total")
+            for s in self.metrics("server_gpu_seconds_total")
             if s.value and s.labels["server_id"] == direct["silent"]
         ]
         self.assertEqual(

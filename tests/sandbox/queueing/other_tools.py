@@ -66,9 +66,9 @@ class OtherTools:
         job = self.granted("--count 2 --time-limit 25s")
         hint = {"scheduler_hints": {"nvlink_hold": job["hold"]}}
         self.assertRaises(sdk.ConflictException, self.boot, "batch", base.ALICE)
-        self.assertRaises(sdk.ConflictException, self.boot, "batch", base.BOB, **hint)
+        self.boot("batch", base.BOB, "ERROR", **hint)
         servers = [self.boot("batch", base.ALICE, **hint).id for _ in range(2)]
-        self.assertRaises(sdk.ConflictException, self.boot, "batch", base.ALICE, **hint)
+        self.boot("batch", base.ALICE, "ERROR", **hint)
         self.assertCountEqual(servers, self.job(job["id"], state="running").servers)
         self.assertIn("Its time is up.", self.tidied(job["id"], "ended").message)
         self.assertEqual([steps.SHELVED] * 2, self.statuses(servers))

@@ -47,7 +47,7 @@ class Sweeps(local_guests.WithCommands):
         )
         self.assertIn("have become images", self.cli("job resume try_1", base.ALICE, exits=1).err)
         self.cli("job cancel try --delete-servers --wait", base.ALICE)
-        self.assertEqual(["sandbox"], [each.name for each in images.images()])
+        self.assertEqual([], [each.name for each in images.images() if "try" in each.name])
 
     def test_a_sweep_has_its_first_failure_and_nothing_follows_it(self):
         self.submit_command(

@@ -1,5 +1,6 @@
 """Commands in real guests: cloud-init starts them, and their output comes through real consoles."""
 
+import base64
 import dataclasses
 import gzip
 import pathlib
@@ -8,12 +9,14 @@ import shutil
 import tempfile
 
 from nvlink_sched.model import specs
+from nvlink_sched.queue import console, user_data
 from nvlink_sched.sandbox import options
 from nvlink_sched.sandbox.real import image
 from tests.sandbox import base
 from tests.sandbox.queueing import local_guests
 from tests.sandbox.queueing import steps as queue_steps
 from tests.sandbox.real_guests import steps
+from tests.unit.queue import test_guest
 
 TRAIN = pathlib.Path(__file__).with_name("train.py")
 
@@ -56,6 +59,46 @@ class TestCommands(CommandsTestCase):
             [queue_steps.SHELVED] * 2, self.statuses(self.tidied(key, "failed").servers)
         )
         self.assertGreater(self.job(key).gpu_hours["idle"], 0)
+
+    def test_volumes_are_mounted_after_the_tenants_user_data(self):
+        """The sandbox has no Cinder, so the user data makes disks with the volumes' names."""
+        own = b"""#!/bin/sh
+            mkdir /files; echo data > /files/file
+            for id in own shared; do
+                mke2fs -q -t ext4 -d /files /$id.img 8M
+                mkdir -p /dev/disk/by-id
+                ln -s $(losetup --find --show /$id.img) /dev/disk/by-id/virtio-$id
+            done
+        """
+        work = {
+            "command": "cat /own/file /shared/file && touch /own/new && ! touch /shared/new",
+            "volumes": [
+                {"id": key, "path": f"/{key}", "read_only": key == "shared"}
+                for key in ("own", "shared")
+            ],
+            "script": None,
+            "env": {},
+        }
+        data = base64.b64encode(user_data.combined(own, work)).decode()
+        compute, (model,) = self.admin.compute, self.options.topology.models
+        flavor = compute.find_flavor(f"gpu.{model}.x1")
+        server = self.wait(
+            compute.create_server(
+                name="data",
+                flavor_id=flavor.id,
+                image_id=self.image,
+                networks="auto",
+                user_data=data,
+                metadata=test_guest.METADATA,
+            )
+        )
+
+        def ended():
+            found = console.reports(self.console(server), 0)
+            return found.state and found.state.state == "exited" and found
+
+        found = self.until(ended, "the command")
+        self.assertEqual((0, b"data\ndata\n"), (found.state.status, found.output[-1].data[:10]))
 
     def test_vendor_data_makes_a_direct_launch_report(self):
         path = self.sandbox.layout.root / "vendor.json"

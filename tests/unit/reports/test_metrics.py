@@ -33,13 +33,24 @@ def troubled():
 
 
 def of_queue(decided_at):
-    """The queue's metrics, as text. A queue that has never decided has a failing cleanup too."""
+    """The queue's metrics, as text. A queue that has never decided has every other trouble too."""
     waits = schema.Waits("p1", 8, 2, 16, 30, started=3, waited_s=90, preemptions=1)
     held = schema.Held("h100", "waiting", 7, 1)
     status = schema.Status("copy", schema.time_of(decided_at), [waits], [held], {"h100": 7})
     if decided_at == 0:
         status.failing_cleanups = [schema.FailingCleanup("j", "s", "stuck", schema.time_of(0))]
-    found = types.SimpleNamespace(collect=lambda: queue_metrics.families(status, {"p1": ODD_NAME}))
+    is_troubled = decided_at == 0
+    gpu = schema.GpuActivity(0, 0, 4, 70, celsius=90 if is_troubled else 60)
+    activity = schema.Activity(
+        servers=[schema.ServerActivity("s", "p1", [gpu], idle_s=86400 if is_troubled else 60)],
+        hours=[schema.ServerHours("p1", "u", "s", "h100", {"idle": 24})],
+        errors=[schema.GpuErrors("id", "a", "s", [], 2, schema.time_of(0))] * is_troubled,
+    )
+    names = {"p1": ODD_NAME}
+    families = queue_metrics.families(status, names) + queue_metrics.activity_families(
+        activity, names
+    )
+    found = types.SimpleNamespace(collect=lambda: families)
     return prometheus_client.generate_latest(found).decode()
 
 
