@@ -298,7 +298,7 @@ class Client:
 def gpu_errors(cloud: Connection, host_id: str) -> list[str]:
     """A sentence for each error that a guest on a host has reported in the last week."""
     try:
-        found = Client(cloud).activity().errors
+        found = Client(cloud).call("GET", "/activity/errors", schema.Activity).errors
     except NoQueue:
         return []
     except exceptions.Error as error:

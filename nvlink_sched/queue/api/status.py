@@ -88,6 +88,15 @@ def gpu_activity(call: Call) -> schema.Activity:
         )
 
 
+@BLUEPRINT.get("/activity/errors")
+@endpoint()
+def gpu_errors(call: Call) -> schema.Activity:
+    """Show only the errors, which costs far less."""
+    call.require("activity:show")
+    with call.service.database.reading() as connection:
+        return schema.Activity(servers=[], hours=[], errors=activity.errors(connection))
+
+
 @BLUEPRINT.get("/status")
 @endpoint()
 def status(call: Call) -> schema.Status:

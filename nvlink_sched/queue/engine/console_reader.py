@@ -15,8 +15,8 @@ from nvlink_sched.queue import console
 from nvlink_sched.queue.engine.context import Context, surviving
 from nvlink_sched.queue.store.records import JobRecord, Phase
 
-_SILENT_READS = 10
-"""A server that reports nothing is read this many times less often than one that reports."""
+_MOST_PERIODS = 10
+"""A server that reports nothing is read ever less often, down to once in this many periods."""
 _PATIENCE_S = 1
 """A cycle waits this long for its reads. A call to a host that has just died takes a minute."""
 _LONGEST_SAVED_UP_S = 30
@@ -25,7 +25,7 @@ _LONGEST_SAVED_UP_S = 30
 @dataclasses.dataclass
 class _Server:
     asked_at: float = 0
-    is_reporting: bool = False
+    silent_reads: int = 0
     pending: futures.Future[console.Reports | None] | None = None
 
 
@@ -62,7 +62,7 @@ class ConsoleReader:
         """The last reads of jobs that are stopping come first."""
         period_s = self._context.settings.activity_seconds
         due_at = {
-            key: each.asked_at + period_s * (1 if each.is_reporting else _SILENT_READS)
+            key: each.asked_at + period_s * min(1 + each.silent_reads, _MOST_PERIODS)
             for key, each in self._servers.items()
             if not each.pending
         }
@@ -79,7 +79,7 @@ class ConsoleReader:
             if server.pending and server.pending.done():
                 reports, server.pending = server.pending.result(), None
                 if reports:
-                    server.is_reporting = reports.activity is not None
+                    server.silent_reads = 0 if reports.activity else server.silent_reads + 1
                     yield key, reports
 
     def _read_one(self, server_id: str) -> console.Reports | None:

@@ -51,12 +51,14 @@ def finish(context: Context, job: JobRecord, image_id: str) -> None:
 
 def delete(context: Context, job: JobRecord) -> None:
     """For a cancel that deletes the job's servers. An image that its owner protects stays."""
-    for image_id in job.progress.kept_images:
+    progress, left = job.progress, []
+    for image_id in progress.kept_images:
         context.check_lease()
-        with contextlib.suppress(
-            sdk.NotFoundException, sdk.ForbiddenException, sdk.ConflictException
-        ):
-            writes.send(context.logins.own, "image", "DELETE", f"/images/{image_id}")
-    job.progress.kept_images = []
-    job.progress.fate = "Its disks are deleted."
+        try:
+            with contextlib.suppress(sdk.NotFoundException):
+                writes.send(context.logins.own, "image", "DELETE", f"/images/{image_id}")
+        except (sdk.ForbiddenException, sdk.ConflictException):
+            left.append(image_id)
+    progress.kept_images, progress.is_deleting = left, not left
+    progress.fate = "Its images are protected or in use." if left else "Its disks are deleted."
     context.save(job)

@@ -49,9 +49,8 @@ def step(
 
     has_notice = progress.notice_for is not None
     off = [r for r in run.ranks if _is_off(snapshot, r.server) and r.state not in _ENDED]
-    if all(rank.state == "exited" and not rank.status for rank in run.ranks):
-        progress.exit_code = 0
-        return _stop(job, Outcome.SUCCEEDED, "Its command has exited with 0.")
+    if success := _note_success(job, run):
+        return Transition(Phase.STOPPING, success)
     if has_notice:
         # A rank that loses its peers at the signal fails, which says nothing about the work.
         if all(rank.state in _ENDED or rank in off for rank in run.ranks):
@@ -81,6 +80,8 @@ def is_reading_last_output(
     # The first failure that the queue saw may have been caused by one that it had not seen yet.
     if progress.outcome is Outcome.FAILED and (failure := _note_first_failure(job, run)):
         progress.message = failure
+    # A command that has just finished must not be run again after a preemption.
+    progress.message = _note_success(job, run) or progress.message
     patience_s = _LAST_READ_S + len(run.ranks) / context.settings.console_reads_per_second
     patience_s = min(patience_s, context.settings.stop_seconds / 2)
     is_waiting = now < progress.stopping_since + patience_s and any(
@@ -105,6 +106,13 @@ def _stop(job: JobRecord, outcome: Outcome, why: str) -> Transition:
 def _is_off(snapshot: Snapshot, server_id: str) -> bool:
     server = snapshot.server_by_id.get(server_id)
     return bool(server and server.status in ("SHUTOFF", servers.SHELVED) and not server.task_state)
+
+
+def _note_success(job: JobRecord, run: Run) -> str | None:
+    if not (run.ranks and all(rank.state == "exited" and not rank.status for rank in run.ranks)):
+        return None
+    job.progress.outcome, job.progress.exit_code = Outcome.SUCCEEDED, 0
+    return "Its command has exited with 0."
 
 
 def _note_first_failure(job: JobRecord, run: Run) -> str | None:
