@@ -4,8 +4,6 @@
 set -eu
 folder=/run/nvlink-@PROGRAM@
 python=$(command -v python3 || echo /usr/libexec/platform-python)
-# Vendor data goes to every server, but only a server with NVIDIA's GPUs has activity to report.
-[ "@PROGRAM@" = runner ] || grep -qx 0x10de /sys/bus/pci/devices/*/vendor || exit 0
 # Vendor data and user data may both bring the reporter.
 mkdir -m 700 "$folder" 2> /dev/null || exit 0
 echo @PACKAGE@ | base64 -d > "$folder/guest.zip"

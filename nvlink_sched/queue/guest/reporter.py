@@ -4,6 +4,7 @@
 import math
 import subprocess
 import time
+from pathlib import Path
 from typing import Dict, List, Optional
 
 from nvlink_sched.queue.guest import frames
@@ -64,6 +65,10 @@ def summary(samples: List[Sample]) -> Sample:
 
 
 def main() -> None:
+    # Vendor data goes to every server, also to those without NVIDIA's GPUs.
+    vendors = Path("/sys/bus/pci/devices").glob("*/vendor")
+    if not any(path.read_text().strip() == "0x10de" for path in vendors):
+        return
     last_in_use, count = time.monotonic(), 1
     while True:
         samples = []

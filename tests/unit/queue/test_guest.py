@@ -111,9 +111,7 @@ class Programs(testtools.TestCase):
         if not shutil.which("shellcheck"):
             self.skipTest("shellcheck is not installed")
         script = user_data.boothook("runner").partition("\n")[2]
-        done = subprocess.run(
-            ["shellcheck", "-e", "SC2050", "-"], input=script, capture_output=True, text=True
-        )
+        done = subprocess.run(["shellcheck", "-"], input=script, capture_output=True, text=True)
         self.assertEqual(0, done.returncode, done.stdout)
 
     def test_what_a_gpu_does_not_tell_is_unknown_and_not_idle(self):
