@@ -65,7 +65,13 @@ class Saying:
         return self.say("job", "logs", name, *flags).out
 
     def until_logged(self, name, text, times=1):
-        self.until(lambda: self.logs(name).count(text) >= times, f"{text!r} in the log")
+        def is_logged():
+            is_over = self.cli(f"job show {name}", base.ALICE).rows["ended_at"]
+            log = self.logs(name)
+            self.assertTrue(log.count(text) >= times or not is_over, log)
+            return log.count(text) >= times
+
+        self.until(is_logged, f"{text!r} in the log")
 
 
 class WithCommands(Saying):

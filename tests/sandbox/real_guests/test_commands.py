@@ -131,6 +131,8 @@ class TestPyTorch(CommandsTestCase):
         (model,) = self.options.topology.models
         self.create_flavor("one", f"{model}:1", {specs.INTERLOCK: "required"}, ram=1024, disk=4)
         flags = f"--flavor one --count 2 --image pytorch --preemptible --script {TRAIN}"
+        # On Python 3.11, Debian's PyTorch 1.13 cannot parse its own defaults for these two.
+        flags += " --env PET_REDIRECTS=1:1 --env PET_TEE=1:1"
         key = self.submit_command("train", flags, "torchrun train.py")
         self.until_logged("train", "of 2 begins at step 0.", times=2)
 
