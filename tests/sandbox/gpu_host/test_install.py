@@ -267,13 +267,10 @@ class TestInstall(base.SandboxTestCase):
         self.host.run(f"virsh destroy {server.id}; echo 1 > /sys/bus/pci/devices/{gone}/remove")
         self.admin.compute.reboot_server(server, "HARD")
 
-        def cordoned():
-            rows = self.nvlink_json("host", "show", machine.NAME)
-            return [row for row in rows if "cordon" in json.dumps(row)]
-
-        (row,) = base.wait_for(cordoned, "the automatic cordon")
-        print("CORDON", row)
+        self.wait(server, "ERROR")
+        (row,) = (each for each in self.on_host(f"host show {machine.NAME}") if each["cordoned"])
         self.assertEqual(gone, row["address"])
+        self.assertIn(f"Device {gone} not found", row["cordon_reason"])
         self.delete(server)
         self.assertNotIn(gone, self.assertHasOnePair(self.boot("gpu.virtio.x2").id))
         rows = self.on_host("topology check topology.yaml", exits=1)
