@@ -1,14 +1,15 @@
 """Nova takes the create call of a job with ``--volume``. Cinder is Nova's stand-in."""
 
 import base64
+import importlib.util
 import json
 import types
+import unittest
 import uuid
 
-from werkzeug import exceptions as http
+import testtools
 
 from nvlink_sched.queue import schema
-from nvlink_sched.queue.api import work
 from tests import local_guest
 from tests.functional import base
 
@@ -16,6 +17,8 @@ VOLUME = str(uuid.uuid4())
 
 
 def server_of(is_multiattach=False, **fields):
+    from nvlink_sched.queue.api import work
+
     found = types.SimpleNamespace(id=VOLUME, is_multiattach=is_multiattach)
     cinder = types.SimpleNamespace(find_volume=lambda *_, **__: found)
     new = schema.NewJob(
@@ -26,6 +29,7 @@ def server_of(is_multiattach=False, **fields):
     return server
 
 
+@unittest.skipUnless(importlib.util.find_spec("flask"), "needs the `queue` extra")
 class JobVolumes(base.TestCase):
     def test_the_volume_is_attached_and_outlasts_the_server(self):
         self.add_host()
@@ -36,7 +40,8 @@ class JobVolumes(base.TestCase):
 
     def test_several_servers_share_only_a_multiattach_volume_and_only_read_it(self):
         for fields in ({"count": 2}, {"array": "1-2"}):
-            self.assertRaises(http.BadRequest, server_of, **fields)
+            with testtools.ExpectedException(Exception, "400 .* only if its type is multiattach"):
+                server_of(**fields)
         files = local_guest.runner_files(base64.b64decode(server_of(True, count=2)["user_data"]))
         expected = [{"id": VOLUME, "path": "/data", "read_only": True}]
         self.assertEqual(expected, json.loads(files["work.json"])["volumes"])

@@ -14,7 +14,7 @@ import psutil
 import testtools
 
 from nvlink_sched.sandbox.cloud import Sandbox
-from tests.sandbox import base
+from tests.sandbox import base, real_guests
 
 
 class TestLifetime(testtools.TestCase):
@@ -115,7 +115,9 @@ class TestLifetime(testtools.TestCase):
         self.assertRegex(self.demo("--stock"), "server-7 .* SPLIT")
 
     def test_the_demo_of_the_queue(self):
-        self.assertRegex(self.demo("--queue"), "(?s)It lands on hgx-2.*has 8 GPUs of hgx-1")
+        told = self.demo("--queue")
+        self.assertRegex(told, "(?s)It lands on hgx-2.*has 8 GPUs of hgx-1")
+        self.assertEqual(not real_guests.obstacle(), "GPU 7: NVIDIA H100\n  It has ended." in told)
 
     def demo(self, *args):
         process = self.spawn("demo", *args)
