@@ -10,9 +10,6 @@ from nvlink_sched.cli.common import arguments
 from nvlink_sched.cli.common.arguments import COUNT, NAME_LIST, REPEATED
 from nvlink_sched.fleet import selectors
 
-_MAX_USER_DATA = 65535 // 4 * 3
-"""Nova's limit, before base64."""
-
 
 def add_selector_options(parser: argparse.ArgumentParser, need_gpus: bool) -> None:
     group = parser.add_argument_group("what the job needs")
@@ -110,13 +107,15 @@ def job(args: argparse.Namespace) -> jobs.Job:
 
 def _user_data(path: str) -> bytes:
     """Read the file as bytes, since cloud-init also takes gzip."""
+    from nvlink_sched.queue.schema import MAX_USER_DATA
+
     try:
         with open(path, "rb") as stream:
-            data = stream.read(_MAX_USER_DATA + 1)
+            data = stream.read(MAX_USER_DATA + 1)
     except OSError as error:
         raise exceptions.InputError.unreadable(path, error) from error
-    if len(data) > _MAX_USER_DATA:
+    if len(data) > MAX_USER_DATA:
         raise exceptions.InputError(
-            path, None, f"Nova takes at most {_MAX_USER_DATA} bytes of user data. Compress it."
+            path, None, f"Nova takes at most {MAX_USER_DATA} bytes of user data. Compress it."
         )
     return data

@@ -21,6 +21,7 @@ _UNITS = {
     "celsius": " C",
     "errors": " errors",
 }
+JOB_IS_OVER = ("ended", "failed", "cancelled")
 ANSWER_S = 600
 """How long a command waits for the queue's next decisions."""
 

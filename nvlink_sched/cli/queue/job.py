@@ -10,13 +10,13 @@ from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import queue_commands
 from nvlink_sched.cli.common.arguments import DURATION
+from nvlink_sched.cli.common.queue_commands import JOB_IS_OVER
 
 if TYPE_CHECKING:
     from nvlink_sched.queue import schema
     from nvlink_sched.queue.client import Client
 
-_OVER = ("ended", "failed", "cancelled")
-_STARTED = ("running", *_OVER)
+_STARTED = ("running", *JOB_IS_OVER)
 _LISTED = (
     *("id", "name", "state", "flavor", "count", "gpus", "priority"),
     *("place", "reason", "estimated_start", "stops_at"),
@@ -137,10 +137,10 @@ class Cancel(OfOneJob):
             job.id: job
             for found in named
             for job in found
-            if len(found) == 1 or args.delete_servers or job.state not in _OVER
+            if len(found) == 1 or args.delete_servers or job.state not in JOB_IS_OVER
         }
         if args.ended:
-            over = (job for job in queue.jobs(all="true") if job.state in _OVER)
+            over = (job for job in queue.jobs(all="true") if job.state in JOB_IS_OVER)
             chosen = {
                 job.id: job for job in over if job.servers or job.kept_servers or job.kept_images
             }
@@ -161,7 +161,9 @@ class Cancel(OfOneJob):
         return [job.id for job in jobs], [job.state for job in jobs]
 
     def _wait_for_cleanup(self, queue: Client, job: schema.Job) -> schema.Job:
-        job = self.follow(queue, job, lambda now: now.state in _OVER and now.cleanup != "pending")
+        job = self.follow(
+            queue, job, lambda now: now.state in JOB_IS_OVER and now.cleanup != "pending"
+        )
         if job.cleanup or (job.delete_servers and (job.servers or job.kept_servers)):
             self.exit_code = 1
         return job

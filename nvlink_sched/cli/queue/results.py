@@ -53,7 +53,7 @@ def _read_again(queue: Client, key: str, jobs: list[schema.Job]) -> list[schema.
 
 
 def _are_over(jobs: list[schema.Job]) -> bool:
-    return all(job.state in ("ended", "failed", "cancelled") for job in jobs)
+    return all(job.state in queue_commands.JOB_IS_OVER for job in jobs)
 
 
 def _exit_status(job: schema.Job) -> int:

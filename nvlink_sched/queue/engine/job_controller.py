@@ -88,7 +88,7 @@ def enter(context: Context, job: JobRecord, transition: Transition, now: float) 
         job.preemptions, totals = job.preemptions + 1, {"preemptions": 1}
 
     if transition.is_restart:
-        _restart(context, job, now)
+        _restart(context, job)
     if phase in records.STOPPING:
         progress.stopping_since = now
         cleanup.begin(job, progress.servers, now)
@@ -105,12 +105,12 @@ def enter(context: Context, job: JobRecord, transition: Transition, now: float) 
     LOG.info("Job %s is %s. %s", job.id, phase.value, transition.message)
 
 
-def _restart(context: Context, job: JobRecord, now: float) -> None:
+def _restart(context: Context, job: JobRecord) -> None:
     """A command that fails at once waits longer each time. One that has run for long does not."""
     progress = job.progress
     progress.restarts += 1
     pause_s = lifecycle.retry_pause_s(progress.restarts, context.settings)
-    progress.paused_until = min(progress.running_since, now) + pause_s
+    progress.paused_until = progress.running_since + pause_s
     # A resumed job can make no servers: its user data was deleted when it ended.
     progress.needs_new_servers = progress.queued_at is None and any(
         progress.cleanups[key].problem is Problem.HOST_DOWN
