@@ -7,8 +7,6 @@ import types
 import unittest
 import uuid
 
-import testtools
-
 from nvlink_sched.queue import schema
 from tests import local_guest
 from tests.functional import base
@@ -39,9 +37,11 @@ class JobVolumes(base.TestCase):
         self.assertEqual([{"id": VOLUME, "delete_on_termination": False}], attached)
 
     def test_several_servers_share_only_a_multiattach_volume_and_only_read_it(self):
+        from werkzeug.exceptions import BadRequest
+
         for fields in ({"count": 2}, {"array": "1-2"}):
-            with testtools.ExpectedException(Exception, "400 .* only if its type is multiattach"):
-                server_of(**fields)
+            refusal = self.assertRaises(BadRequest, server_of, **fields)
+            self.assertIn("only if its type is multiattach", refusal.description)
         files = local_guest.runner_files(base64.b64decode(server_of(True, count=2)["user_data"]))
         expected = [{"id": VOLUME, "path": "/data", "read_only": True}]
         self.assertEqual(expected, json.loads(files["work.json"])["volumes"])
