@@ -2,6 +2,20 @@
 groups:
   - name: nvlink-sched
     rules:
+      - alert: NVLinkHostDown
+        expr: sum by (host, project, queue_job) (nvlink_sched_dead_host_servers) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.host }} is down with servers of {{ $labels.project }}{{ with $labels.queue_job }}, job {{ . }}{{ end }}: {{ $value }}. See nvlink-sched host evacuate."
+
+      - alert: NVLinkMaintenanceOrBookingAtRisk
+        expr: nvlink_sched_findings{kind=~"window-failed|window-late|booking-at-risk"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Findings of the kind {{ $labels.kind }}: {{ $value }}. Run nvlink-sched audit."
+
       - alert: NVLinkServerSplit
         expr: nvlink_sched_split_servers > 0
         for: 5m
@@ -49,7 +63,7 @@ groups:
         for: 6h
         labels: {severity: warning}
         annotations:
-          summary: "Idle {{ $labels.model }} GPUs on down or disabled hosts in {{ $labels.zone }}: {{ $value }}."
+          summary: "{{ $labels.model }} GPUs that are offline, on down or disabled hosts in {{ $labels.zone }}: {{ $value }}."
 
       - alert: NVLinkFleetFragmented
         expr: nvlink_sched_flavor_stranded_gpus >= 16 and nvlink_sched_launchable_servers == 0

@@ -25,12 +25,22 @@ def read(connection: Connection, host_id: str) -> frozenset[str]:
     reraise=True,
 )
 def change(
-    connection: Connection, host_id: str, add: Collection[str] = (), remove: Collection[str] = ()
-) -> None:
-    """Add and remove traits in one step, and keep the others. The traits to add must exist."""
+    connection: Connection,
+    host_id: str,
+    add: Collection[str] = (),
+    remove: Collection[str] = (),
+    only_with: Collection[str] = (),
+) -> bool:
+    """Add and remove traits in one step, and keep the others. The traits to add must exist.
+
+    :param only_with: change nothing, and return False, unless the host has these traits.
+    """
     body = Calls(connection).get("placement", _path(host_id))
+    if not set(only_with).issubset(body["traits"]):
+        return False
     body["traits"] = sorted({*body["traits"], *add}.difference(remove))
     writes.send(connection, "placement", "PUT", _path(host_id), body)
+    return True
 
 
 def create(connection: Connection, names: Collection[str]) -> None:

@@ -14,6 +14,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.cloud.calls import Calls, from_keystone, listed, proxy
 from nvlink_sched.cloud.limits import Limits
 from nvlink_sched.fleet import snapshot
+from nvlink_sched.model import windows
 from nvlink_sched.model.migrations import UNFINISHED
 
 # Every view works without Keystone's lists, so its refusal is not an error.
@@ -40,6 +41,7 @@ def hosts(calls: Calls) -> list[snapshot.Host]:
                 zone=service.get("zone") or "",
                 enabled=service["status"] != "disabled",
                 up=service.get("state") == "up",
+                disabled_reason=service.get("disabled_reason") or "",
             )
             for service in services
         ]
@@ -52,6 +54,7 @@ def hosts(calls: Calls) -> list[snapshot.Host]:
             zone=zones.get(node["service"]["host"], ""),
             enabled=node["status"] == "enabled",
             up=node["state"] == "up",
+            disabled_reason=node["service"].get("disabled_reason") or "",
         )
         for node in calls.pages("/os-hypervisors/detail", "hypervisors")
     ]
@@ -116,6 +119,8 @@ def _server(body: Any) -> snapshot.Server:
         reservation_id=body.get("OS-EXT-SRV-ATTR:reservation_id") or "",
         created_at=body.get("created") or "",
         tags=tuple(body.get("tags", ())),
+        user_id=body.get("user_id", ""),
+        maintenance=body.get("metadata", {}).get(windows.METADATA_KEY, ""),
     )
 
 
@@ -198,6 +203,22 @@ def projects(calls: Calls) -> dict[str, str]:
         return {each.id: each.name for each in from_keystone(identity.projects)}
     except _NO_IDENTITY:
         return {}
+
+
+def user_names(calls: Calls, user_ids: Iterable[str]) -> dict[str, str]:
+    """Names by id, of the users that Keystone shows to the caller.
+
+    This costs a call for each user, since a directory behind Keystone can be too large to list.
+    """
+
+    def name_of(user_id: str) -> str | None:
+        try:
+            return str(calls.get("identity", f"/users/{user_id}")["user"]["name"])
+        except _NO_IDENTITY:
+            return None
+
+    wanted = sorted(set(filter(None, user_ids)))
+    return {key: name for key, name in zip(wanted, calls.each(name_of, wanted)) if name}
 
 
 def all_limits(calls: Calls) -> Limits | None:

@@ -36,16 +36,19 @@ def read(
     """
     with contextlib.closing(Calls(connection, progress)) as calls:
         snapshot = _mark_changing(calls, _read(calls, earlier or Snapshot()))
+        users = dict(earlier.users if earlier else {})
+        unnamed = {server.user_id for server in snapshot.servers} - users.keys()
+        users.update(read_nova.user_names(calls, unnamed))
     cells = middleware.cells(connection)
     hosts = (dataclasses.replace(host, cell=cells.get(host.name, "")) for host in snapshot.hosts)
-    return dataclasses.replace(snapshot, hosts=tuple(hosts))
+    return dataclasses.replace(snapshot, hosts=tuple(hosts), users=users)
 
 
 def refresh(connection: Connection, earlier: Snapshot) -> Snapshot:
     """Take a snapshot, with no call for a host or a server that is unchanged since ``earlier``.
 
     Records that disagree are not read again, so the result does not serve an audit. Its hosts have
-    no cell.
+    no cell, and its users no names.
     """
     return _read(Calls(connection), earlier)
 

@@ -288,6 +288,14 @@ def _allocate_mdevs(
     return call(allocations=mediated.on_this_host(self.provider_tree, allocations))
 
 
+def _report_mediated(
+    call: Call, self: protocols.LibvirtDriver, provider_tree: protocols.ProviderTree, nodename: str
+) -> object:
+    if self in _device_specs:
+        mediated.reserve_all(provider_tree, nodename)
+    return call()
+
+
 def _suspend(call: Call, self: protocols.LibvirtDriver, instance: protocols.Instance) -> object:
     """Refuse, while the guest still has all its devices, a suspend that libvirt cannot finish."""
     if self in _device_specs and _mirrors(instance):
@@ -369,6 +377,7 @@ def hooks(acts_for: Callable[[str], bool]) -> list[Hook]:
         Hook(driver, "_get_guest_xml", _guest_xml),
         Hook(driver, "_create_guest", _create_guest),
         Hook(driver, "_allocate_mdevs", _allocate_mdevs),
+        Hook(driver, "_update_provider_tree_for_vgpu", _report_mediated),
         Hook(driver, "suspend", _suspend),
         Hook(driver, "_detach_pci_devices", _detach),
         Hook(driver, "_attach_pci_devices", _attach),

@@ -46,6 +46,21 @@ def mark(tree: protocols.ProviderTree, node: str, allocations: Mapping[str, Any]
             tree.remove(uuid)
 
 
+def reserve_all(tree: protocols.ProviderTree, node: str) -> None:
+    """Take our mediated slices out of service, just before Nova reports those that it finds.
+
+    Nova rewrites the inventory of each device that libvirt lists, and leaves that of a vanished
+    device as it was. So only the vanished stay reserved.
+    """
+    for uuid in tree.get_provider_uuids(node):
+        provider = tree.data(uuid)
+        if traits.MEDIATED in provider.traits:
+            inventory = provider.inventory.items()
+            tree.update_inventory(
+                uuid, {name: {**each, "reserved": each["total"]} for name, each in inventory}
+            )
+
+
 def on_this_host(
     tree: protocols.ProviderTree, allocations: protocols.Allocations
 ) -> protocols.Allocations:

@@ -54,7 +54,7 @@ Allocations = Mapping[str, Allocation]
 class Provider(Protocol):
     name: str
     parent_uuid: str | None
-    inventory: Mapping[str, object]
+    inventory: Mapping[str, Mapping[str, float]]
     traits: set[str]
 
 
@@ -68,6 +68,8 @@ class ProviderTree(Protocol):
     def add_traits(self, name_or_uuid: str, *traits: str) -> None: ...
 
     def update_traits(self, name_or_uuid: str, traits: set[str]) -> bool: ...
+
+    def update_inventory(self, name_or_uuid: str, inventory: Mapping[str, object]) -> bool: ...
 
     def remove(self, name_or_uuid: str) -> None: ...
 

@@ -11,9 +11,10 @@ from django.utils import timezone
 from horizon.utils import functions
 
 _TIME_IN_A_REPORT = re.compile(
-    r"(?P<lead>\b(?:until|start at) )(?P<time>\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)(?: UTC|\+00:00)"
+    r"(?P<lead>\b(?:from|until|start at) )"
+    r"(?P<time>\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)(?: UTC|\+00:00)"
 )
-"""A hold's end, or when a GPU failed. The leading words keep it from matching a server's name."""
+"""The time of a hold, a window or a failure. The leading words rule out a server's name."""
 
 
 class UserTimeZoneMixin:

@@ -1,4 +1,4 @@
-"""What hosts report to Placement, against the topology."""
+"""The audit's findings, and what hosts report to Placement against the topology."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from typing import Iterator
 from nvlink_sched.doctor import devices
 from nvlink_sched.doctor.evidence import Evidence, Finding
 from nvlink_sched.files.lists import listed
-from nvlink_sched.fleet.snapshot import Host
+from nvlink_sched.fleet import slots
+from nvlink_sched.fleet.snapshot import Host, Snapshot
 from nvlink_sched.model import traits
 from nvlink_sched.model.topology import HostKind
-from nvlink_sched.reports import hosts as report
-
-_LOOK = "On the host, run `nvlink-sched topology check TOPOLOGY`, and read its device_spec."
+from nvlink_sched.reports import audit, faults
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -31,27 +30,23 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         remedy = "Run doctor with the topology file and a compute's nova.conf."
         yield Finding("host-no-gpus", "Placement", problem, remedy)
 
+    yield from _of_the_audit(evidence, snapshot)
     for host in snapshot.hosts:
         yield from _interlock(host)
-        yield from _failures(host)
         found = evidence.kind(host.name)
         # A kind that lists no hosts stands only for the hosts that have GPUs.
         if found and (found[0].hosts or host.gpus):
             yield from _against_kind(host, *found)
-            continue
-        if host.gpus and evidence.topology:
+        elif host.gpus and evidence.topology:
             problem = "This host has NVLink GPUs, and is not in the topology."
             yield Finding("host-unlisted", host.name, problem, "Add it to the topology file.")
-        for groups in host.inventory.managed_groups.values():
-            for problem in groups.problems:
-                yield Finding("group-broken", host.name, f"Out of service: {problem}.", _LOOK)
 
 
-def _failures(host: Host) -> Iterator[Finding]:
-    for note in host.failures:
-        command = f"nvlink-sched gpu uncordon {shlex.join([host.name, note.address])} --apply"
-        remedy = f"Read its nova-compute's log, and mend the device. Then: {command}"
-        yield Finding("gpu-failed", host.name, f"{report.failure(note)}.", remedy)
+def _of_the_audit(evidence: Evidence, snapshot: Snapshot) -> Iterator[Finding]:
+    for each in audit.findings(snapshot):
+        # On a host without a roster, only the topology can tell which GPU has vanished.
+        if not (each.kind == "gpu-vanished" and not each.gpus and evidence.kind(each.host)):
+            yield Finding(each.kind, each.where, each.problem, each.remedy)
 
 
 def _interlock(host: Host) -> Iterator[Finding]:
@@ -74,12 +69,13 @@ def _against_kind(host: Host, kind: HostKind, name: str) -> Iterator[Finding]:
         yield Finding("host-no-gpus", host.name, problem, devices.render(name))
         return
 
+    in_the_audit = {slot.address for slot in slots.incomplete(host)}
     for gpu in kind.gpus:
-        if gpu not in present:
+        if gpu not in present and gpu.address not in in_the_audit:
             lost = sum(gpu.index in members for members in kind.sets)
             effect = f", which takes {lost} set{'s' * (lost > 1)} out of service" if lost else ""
-            problem = f"GPU {gpu.index} ({gpu.model} at {gpu.address}) has vanished{effect}."
-            yield Finding("gpu-vanished", host.name, problem, _LOOK)
+            problem = f"GPU {gpu.index} at {gpu.address} ({gpu.model}) has vanished{effect}."
+            yield Finding("gpu-vanished", host.name, problem, faults.LOOK_ON_THE_HOST)
     known = {gpu.address for gpu in kind.gpus}
     extra = [gpu.address for gpu in host.gpus if gpu.address not in known and not gpu.is_slice]
     if extra:

@@ -9,7 +9,6 @@ from typing import Iterable, Iterator
 from nvlink_sched.doctor import devices
 from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service
 from nvlink_sched.files.lists import listed
-from nvlink_sched.fleet import slots
 from nvlink_sched.model import slices, versions
 from nvlink_sched.model.topology import HostKind, SlicedGpu
 from nvlink_sched.novaconf import mediated
@@ -39,8 +38,11 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         if not (found and host.gpus):
             continue
         kind = by_name[found[0].name]
+        in_the_audit = {slot.address for slot in slots.incomplete(host)}
         for change in convert_plan.changes(kind, found[1], host):
-            if change.gpu.slicing or (change.slot and change.slot.state(host) == slots.SLICED):
+            if change.gpu.address in in_the_audit:
+                continue
+            if change.gpu.slicing or (change.slot and change.slot.slices):
                 command = f"nvlink-sched gpu convert TOPOLOGY {shlex.quote(host.name)}"
                 problem = (
                     f"GPU {change.gpu.index} is {change.now} in Placement, and {change.wanted} in "

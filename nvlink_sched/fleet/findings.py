@@ -22,6 +22,18 @@ class Finding(NamedTuple):
     gpus: tuple[str, ...] = ()
     problem: str = ""
     remedy: str = ""
+    project: str = ""
+    user: str = ""
+    job: str = ""
+    """Whom it concerns, by name. A finding on a whole host lists several."""
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.problem}"
+
+    @property
+    def where(self) -> str:
+        server = self.server or self.consumer
+        return " on ".join(filter(None, (server, self.host))) or "the cloud"
 
     @classmethod
     def about(

@@ -96,9 +96,9 @@ class Fleet:
         }
 
     @cached_property
-    def missing(self) -> list[tuple[Host, slots.Slot]]:
-        """The GPUs that have vanished from Placement."""
-        return [(host, slot) for host in self.snapshot.gpu_hosts for slot in slots.missing(host)]
+    def incomplete(self) -> list[tuple[Host, slots.Slot]]:
+        """The GPUs that have vanished, or that have lost some of their slices."""
+        return [(host, slot) for host in self.snapshot.gpu_hosts for slot in slots.incomplete(host)]
 
     @cached_property
     def hosts(self) -> list[Host]:

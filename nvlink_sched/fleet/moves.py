@@ -46,12 +46,16 @@ class MovePermissions(NamedTuple):
     """By id."""
     locked: bool = False
     running: bool = True
+    spared_servers: frozenset[str] = frozenset()
+    """By id."""
 
 
 DEFAULT_PERMISSIONS = MovePermissions()
 
 
 class MoveRules:
+    """The rules of cold migrations. ``evacuation`` adapts them to a host that is down."""
+
     def __init__(
         self,
         fleet: Fleet,
@@ -81,22 +85,30 @@ class MoveRules:
 
     def immovable(self, server: Server) -> str | None:
         """Why a server must stay where it is."""
-        group, source = self._groups.get(server.id), self.source(server)
+        group = self._groups.get(server.id)
         if server.project_id in self._permissions.spared_projects:
             return "belongs to a project that is left alone"
+        if server.id in self._permissions.spared_servers:
+            return "is left alone"
         if server.locked and not self._permissions.locked:
             return "is locked"
         if server.status == "ACTIVE" and not self._permissions.running:
             return "is running"
+        if why := self._unfit_state(server):
+            return why
+        if group and group.policy == "affinity":
+            # Nova counts the server's own host as the group's, even for its only member.
+            return f"is held on its host by the affinity group {group.name}"
+        return None
+
+    def _unfit_state(self, server: Server) -> str | None:
+        source = self.source(server)
         if server.status not in MOVABLE:
             return f"is {server.status}, not ACTIVE or SHUTOFF"
         if not self.fleet.snapshot.at_rest(server):
             return f"is busy ({server.task_state or 'being moved'})"
         if source and source.state == "down":
             return "is on a host that is down, and can only be evacuated"
-        if group and group.policy == "affinity":
-            # Nova counts the server's own host as the group's, even for its only member.
-            return f"is held on its host by the affinity group {group.name}"
         return None
 
     def may_leave(self, occupant: Occupant) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 from typing import NamedTuple
 
+from nvlink_sched.fleet import owners
 from nvlink_sched.fleet.snapshot import Server, Snapshot
 
 
@@ -19,7 +20,7 @@ class ServerSummary(NamedTuple):
 
 
 def of(snapshot: Snapshot, server: Server) -> ServerSummary:
-    project = snapshot.projects.get(server.project_id, server.project_id)
+    project = owners.project(snapshot, server.project_id)
     return ServerSummary(project, server.status, _age(server.created_at, snapshot.taken_at))
 
 

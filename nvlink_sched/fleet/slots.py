@@ -31,10 +31,22 @@ class Slot(NamedTuple):
             return f"the GPU at {self.address}" if self.address else f"one {self.model} GPU"
         return f"GPU {self.number} at {self.address}"
 
+    @property
+    def absent(self) -> int:
+        """How many of its slices have no provider in Placement; for a whole GPU, 0 or 1."""
+        return max(0, self.cut_into - len(self.slices)) if self.cut_into else int(self.gpu is None)
+
     def state(self, host: Host) -> str:
-        if self.slices:
-            return SLICED
-        return host.inventory.device_state(self.gpu.id) if self.gpu else MISSING
+        """A sliced GPU is ``sliced`` while it is in service."""
+        if self.gpu is None:
+            return MISSING
+        states = {host.inventory.device_state(each.id) for each in self.slices or [self.gpu]}
+        if not self.slices or states == {MISSING}:
+            return states.pop()
+        return next((each for each in ("cordoned", "offline") if each in states), SLICED)
+
+    def slices_left(self, host: Host) -> int:
+        return sum(host.inventory.device_state(each.id) != MISSING for each in self.slices)
 
 
 def of(host: Host) -> list[Slot]:
@@ -72,5 +84,8 @@ def of(host: Host) -> list[Slot]:
     return found
 
 
-def missing(host: Host) -> list[Slot]:
-    return [slot for slot in of(host) if slot.gpu is None] if host.inventory.missing_gpus else []
+def incomplete(host: Host) -> list[Slot]:
+    """The GPUs that have vanished, or that have lost some of their slices."""
+    if not (host.inventory.missing_gpus or host.slices_per_gpu):
+        return []
+    return [slot for slot in of(host) if slot.absent or slot.slices_left(host) < slot.cut_into]

@@ -6,9 +6,11 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import datetime
 from functools import cached_property
 from typing import Callable, FrozenSet, Iterable, Mapping, Optional, Tuple
 
+from nvlink_sched.fleet.queue_state import QueueJob, QueueState
 from nvlink_sched.model import cordons, providers, published, slices, specs, traits, versions
 from nvlink_sched.model.holds import Hold, on_providers
 from nvlink_sched.model.holds import parse as parse_hold
@@ -83,6 +85,7 @@ class Host:
     """In PCI order."""
     cell: str = ""
     """Its cell's UUID, where the middleware tells it."""
+    disabled_reason: str = ""
 
     @cached_property
     def gpus(self) -> tuple[Device, ...]:
@@ -217,10 +220,18 @@ class Server:
     """The same for the servers of one create request."""
     tags: Tuple[str, ...] = ()
     created_at: str = ""
+    user_id: str = ""
+    maintenance: str = ""
+    """What its metadata says of its host's next maintenance window."""
 
     @property
     def is_running(self) -> bool:
         return self.status != "SHUTOFF"
+
+    @property
+    def takes_metadata(self) -> bool:
+        """Whether Nova lets its metadata and its tags be changed now."""
+        return self.status in ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -309,6 +320,10 @@ class Snapshot:
     """Every resource that has a registered limit, by Keystone's name; None where it did not say."""
     unseen: Tuple[str, ...] = ()
     """What the read could not see, as sentences."""
+    users: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The names of the servers' users by id, where Keystone tells them."""
+    queue: Optional[QueueState] = None
+    """None where the queue was not asked, or the caller may not ask it."""
 
     def without_holds(self, chosen: Callable[[Hold], bool]) -> Snapshot:
         """The cloud as it would be if the chosen holds were lifted."""
@@ -395,6 +410,28 @@ class Snapshot:
     def job_of(self, server: Server) -> tuple[Server, ...]:
         """The servers of its server group, or else of its create request."""
         return self._jobs.get(server.id, (server,))
+
+    def queue_job_of(self, server: Server) -> QueueJob | None:
+        return self.queue.job_by_server.get(server.id) if self.queue else None
+
+    def servers_on(self, host: Host) -> list[Server]:
+        return self._servers_by_host.get(host.name, [])
+
+    @cached_property
+    def _servers_by_host(self) -> Mapping[str | None, list[Server]]:
+        found: dict[str | None, list[Server]] = {}
+        # Nova can go on naming the host of a server that it has offloaded.
+        for each in (each for each in self.servers if each.status != "SHELVED_OFFLOADED"):
+            found.setdefault(each.host, []).append(each)
+        return found
+
+    @cached_property
+    def time(self) -> float | None:
+        """``taken_at`` as Unix time; None for a file that does not have it."""
+        try:
+            return datetime.datetime.fromisoformat(self.taken_at).timestamp()
+        except ValueError:
+            return None
 
     def server_of(self, consumer_id: str | None) -> Server | None:
         """The server that a consumer is, or that it holds GPUs for during a move."""

@@ -6,20 +6,14 @@ Placement stores no text, so that is one more trait on the host, beside the cord
 
 from __future__ import annotations
 
-import base64
-import binascii
-import datetime
 import re
 from typing import Iterable, Iterator, NamedTuple
 
-from nvlink_sched.model import traits
+from nvlink_sched.model import times, traits
 
 FAILED = f"{traits.CORDON}FAILED_"
 _BY_HAND = f"{traits.CORDON}NOTE_"
 _NOTE = re.compile(rf"({FAILED}|{_BY_HAND})(\w+)_([0-9]{{1,11}})_([A-Z2-7]*)")
-
-MAX_REASON_BYTES = 120
-"""What is left of a trait's 255 characters."""
 
 
 class Note(NamedTuple):
@@ -31,22 +25,19 @@ class Note(NamedTuple):
 
     @property
     def trait(self) -> str:
-        reason = base64.b32encode(self.reason.encode()[:MAX_REASON_BYTES]).decode().rstrip("=")
         head = traits.fact(FAILED if self.failed else _BY_HAND, self.address)
-        return f"{head}_{self.time}_{reason}"
+        return f"{head}_{self.time}_{traits.encode_text(self.reason)}"
 
     @property
     def since(self) -> str:
         """UTC, in ISO 8601."""
-        return datetime.datetime.fromtimestamp(self.time, datetime.timezone.utc).isoformat()
+        return times.iso(self.time)
 
 
 def _parsed(root_traits: Iterable[str]) -> Iterator[tuple[str, Note]]:
     for match in filter(None, map(_NOTE.fullmatch, root_traits)):
         kind, device, time, encoded = match.groups()
-        try:
-            reason = base64.b32decode(encoded + "=" * (-len(encoded) % 8)).decode(errors="ignore")
-        except binascii.Error:
+        if (reason := traits.decode_text(encoded)) is None:
             continue
         for address in traits.cordoned([traits.CORDON + device]):
             yield match[0], Note(address, kind == FAILED, int(time), reason)

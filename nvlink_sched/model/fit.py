@@ -12,7 +12,7 @@ import enum
 import sys
 from typing import Hashable, Iterable, Mapping, NamedTuple
 
-from nvlink_sched.model import choice, providers, selection, traits
+from nvlink_sched.model import choice, providers, selection, traits, windows
 from nvlink_sched.model.demand import Demand, DeviceNeed
 from nvlink_sched.model.inventory import HostInventory, Occupant
 
@@ -74,6 +74,8 @@ class Choice(NamedTuple):
 class Rank(NamedTuple):
     """Orders the hosts that fit, lowest first. See ``selection.Cost``; then the fullest wins."""
 
+    maintenance: int = 0
+    """0 for a host without a window. Otherwise, the sooner its window starts, the higher."""
     groups_lost: choice.GroupsLost = ()
     slack: int = 0
     extra_nodes: int = 0
@@ -107,7 +109,13 @@ def best(demand: Demand, inventory: HostInventory) -> Choice | None:
 
 
 def rank(demand: Demand, inventory: HostInventory, chosen: Choice) -> Rank:
-    return Rank(chosen.groups_lost, chosen.slack, chosen.extra_nodes, free_gpus(demand, inventory))
+    return Rank(
+        maintenance=windows.LATEST + 1 - inventory.windows[0].start if inventory.windows else 0,
+        groups_lost=chosen.groups_lost,
+        slack=chosen.slack,
+        extra_nodes=chosen.extra_nodes,
+        free_gpus=free_gpus(demand, inventory),
+    )
 
 
 def best_rank(demand: Demand, inventory: HostInventory) -> Rank:
@@ -251,7 +259,8 @@ def barrier(demand: Demand, inventory: HostInventory) -> Obstacle | None:
     if mixes_slices(demand, inventory):
         return _MIXED
     if inventory.state != "up":
-        return Obstacle(Cause.OUT_OF_SERVICE, f"is {inventory.state}")
+        state = "in maintenance" if inventory.state == "maintenance" else inventory.state
+        return Obstacle(Cause.OUT_OF_SERVICE, f"is {state}")
     if demand.one_clique and clique(demand, inventory) is None:
         return Obstacle(Cause.NO_CLIQUE, "is in no clique")
     if found := set_aside(demand, inventory):

@@ -42,10 +42,15 @@ class Kind(enum.Enum):
     RESERVATION = "reservation"
     """For a reservation, or for a project's guaranteed GPUs."""
     DEFRAG = "defrag"
-    """The only kind that is not the queue's."""
+    MAINTENANCE = "maintenance"
+    """For the servers that verify a host before it returns from a window."""
+
+    @property
+    def is_the_queues(self) -> bool:
+        return self not in (Kind.DEFRAG, Kind.MAINTENANCE)
 
 
-_FIRST_SERVED = (Kind.DEFRAG, Kind.STARTING, Kind.RESERVATION, Kind.WAITING)
+_FIRST_SERVED = (Kind.MAINTENANCE, Kind.DEFRAG, Kind.STARTING, Kind.RESERVATION, Kind.WAITING)
 
 
 class Hold(NamedTuple):
@@ -149,6 +154,10 @@ def parse(trait: str) -> tuple[Hold, tuple[str, ...]] | None:
         occupant=match["occupant"] or "",
     )
     return hold, tuple(match["tags"].split("_")[1:])
+
+
+def traits_of_kind(root_traits: Iterable[str], kind: Kind) -> list[str]:
+    return [each for each in root_traits if each.startswith(f"{traits.HOLD}{kind.name}_")]
 
 
 def has_lapsed(trait: str, now: float) -> bool:

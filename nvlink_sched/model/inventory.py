@@ -11,10 +11,11 @@ import dataclasses
 from functools import cached_property
 from typing import Any, Callable, Collection, Iterable, Mapping, NamedTuple, Sequence
 
-from nvlink_sched.model import gpu_groups, holds, roster, slices, traits
+from nvlink_sched.model import gpu_groups, holds, roster, slices, traits, windows
 from nvlink_sched.model.gpu_groups import GpuGroups
 from nvlink_sched.model.holds import Hold
 from nvlink_sched.model.providers import Provider
+from nvlink_sched.model.windows import Window
 
 
 class Bounds(NamedTuple):
@@ -58,7 +59,7 @@ class HostInventory:
     """Of resources other than PCI devices. Negative where the host is overcommitted."""
     traits: frozenset[str] = frozenset()
     state: str = "up"
-    """``up``, ``down`` or ``disabled``."""
+    """``up``, ``down``, ``disabled``, or ``maintenance`` where a window has disabled it."""
     name: str = ""
     zone: str = ""
     addresses: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -95,12 +96,15 @@ class HostInventory:
                 for each in sorted(members, key=lambda p: (gpu_groups.order(p.traits), p.id))
             )
 
-        is_disabled = not is_enabled or traits.DISABLED in root_traits
+        state = "up" if is_up else "down"
+        if is_up and (not is_enabled or traits.DISABLED in root_traits):
+            has_begun = any(each.has_begun for each in windows.of_host(root_traits))
+            state = "maintenance" if has_begun else "disabled"
         return cls(
             id=host_id,
             devices={name: in_order(members) for name, members in devices.items()},
             traits=root_traits,
-            state="down" if not is_up else "disabled" if is_disabled else "up",
+            state=state,
             addresses=addresses,
             **fields,
         ).with_holds_closed()
@@ -110,23 +114,27 @@ class HostInventory:
         return {each.id: each for members in self.devices.values() for each in members}
 
     def device_state(self, device_id: str) -> str:
-        """``used``, ``cordoned``, ``reserved``, ``held`` or ``free``, whatever the host's state.
+        """The one state of a GPU or a slice, as every view shows and counts it.
 
         A pool of virtual functions that are not slices counts as reserved: nothing places it.
         """
         device = self.device_by_id[device_id]
-        if device.used:
-            return "used"
+        if slices.has_vanished(device.traits, device.capacity):
+            return "missing"
         if device.is_cordoned:
             return "cordoned"
-        if device.free_gpus:
-            return "free"
-        return "held" if device._replace(held=0).free_gpus else "reserved"
+        if device.used:
+            return "offline" if self.state == "down" else "used"
+        if not device._replace(held=0).free_gpus:
+            return "reserved"
+        if self.state != "up":
+            return "offline"
+        return "free" if device.free_gpus else "held"
 
-    def availability(self, device_id: str) -> str:
-        """As ``device_state``, but an idle GPU of a host that is not up is ``offline``."""
-        state = self.device_state(device_id)
-        return "offline" if state in ("free", "held") and self.state != "up" else state
+    @cached_property
+    def windows(self) -> tuple[Window, ...]:
+        """Its maintenance windows. The first has begun, or is the next."""
+        return windows.of_host(self.traits)
 
     def is_in_service(self, device_id: str) -> bool:
         return self.state == "up" and not self.device_by_id[device_id].is_cordoned

@@ -10,8 +10,8 @@ class HostCount(NamedTuple):
     clique: str | None
     servers: int
     """How many of the request's servers the host holds."""
-    failing: bool = False
-    """The last build on the host failed."""
+    is_last_resort: bool = False
+    """The last build on the host failed, or the host has a maintenance window."""
 
 
 class CliqueRule(NamedTuple):
@@ -61,7 +61,7 @@ def scopes(
     found = []
     for clique, members in domains.items():
         useful = (each.host for each in members if each.servers >= (whole_job if one_host else 1))
-        sound = [each for each in members if not each.failing]
+        sound = [each for each in members if not each.is_last_resort]
         found.append(Scope(frozenset(useful), clique, room(members), room(sound)))
     return found
 
@@ -77,9 +77,9 @@ def plan(
     fitting = fitting or [each for each in every if each.clique in wishes.home and each.hosts]
 
     def preference(scope: Scope) -> tuple[bool, bool, int, str]:
-        needs_a_failing_host = scope.fit_on_sound_hosts < whole_job
+        needs_a_last_resort = scope.fit_on_sound_hosts < whole_job
         size = -scope.fit_on_sound_hosts if wishes.roomiest else scope.fit
-        return needs_a_failing_host, scope.clique not in wishes.home, size, scope.clique or ""
+        return needs_a_last_resort, scope.clique not in wishes.home, size, scope.clique or ""
 
     if fitting:
         return min(fitting, key=preference)

@@ -167,6 +167,11 @@ def gpu_address(own_traits: frozenset[str]) -> str | None:
     return next((address for address, each in listed if each == number), None)
 
 
+def has_vanished(own_traits: frozenset[str], capacity: int) -> bool:
+    """The compute part reserves the whole provider of mediated slices that libvirt has lost."""
+    return not capacity and traits.MEDIATED in own_traits
+
+
 def unit_id(provider: str, number: int) -> str:
     """The id of one of a provider's slices. Placement only counts them, so the number is ours."""
     return f"{provider}{_UNIT}{number}" if number else provider

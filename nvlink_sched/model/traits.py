@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import binascii
 import functools
 import re
 from typing import Iterable
@@ -31,6 +33,7 @@ MESH = "CUSTOM_NVLINK_MESH_"
 CLIQUE = "CUSTOM_NVLINK_CLIQUE_"
 CORDON = "CUSTOM_NVLINK_CORDON_"
 HOLD = "CUSTOM_NVLINK_HOLD_"
+WINDOW = "CUSTOM_NVLINK_WINDOW_"
 PROJECT = "CUSTOM_NVLINK_PROJECT_"
 
 # Where a device sits in its host. The numbers mean nothing across hosts.
@@ -50,6 +53,9 @@ MEMORY_MIB = "CUSTOM_NVLINK_MEMORY_MIB_"
 ROSTER = "CUSTOM_NVLINK_ROSTER_"
 """On a GPU: all those of its model that its host should have. See ``roster``."""
 
+MAX_TEXT_BYTES = 120
+"""The free text that fits in a trait's 255 characters, beside a prefix."""
+
 _CLASS = "CUSTOM_GPU_"
 _NIC_CLASS = "CUSTOM_NIC_"
 _NUMBER = "(0|[1-9][0-9]{0,5})"
@@ -64,6 +70,19 @@ def _encode(text: str) -> str:
 
 def _decode(text: str) -> str:
     return text.lower().replace("_", "-")
+
+
+def encode_text(text: str) -> str:
+    """Placement stores no text, so a reason becomes part of a trait's name, in base 32."""
+    return base64.b32encode(text.encode(errors="replace")[:MAX_TEXT_BYTES]).decode().rstrip("=")
+
+
+def decode_text(encoded: str) -> str | None:
+    """None for what ``encode_text`` did not write."""
+    try:
+        return base64.b32decode(encoded + "=" * (-len(encoded) % 8)).decode(errors="ignore")
+    except binascii.Error:
+        return None
 
 
 def set_trait(size: int, number: int) -> str:

@@ -70,10 +70,10 @@ def refusal(
     :param causes: why the scheduler dropped hosts.
     """
     found = _shortage(demand, inventories, servers, most, rule, causes)
-    kinds = _holds_in_the_way(demand, inventories, servers) if found.code in _LACK_OF_GPUS else ()
+    kinds = _holds_in_the_way(demand, inventories, servers) if found.code in _LACK_OF_GPUS else None
     if not kinds:
         return found
-    is_reserved = holds.Kind.RESERVATION in kinds or holds.Kind.DEFRAG in kinds
+    is_reserved = not kinds <= {holds.Kind.WAITING, holds.Kind.STARTING}
     return found._replace(message=refusals.because_of_holds(found.message, is_reserved))
 
 

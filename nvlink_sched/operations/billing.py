@@ -35,6 +35,7 @@ class Line(NamedTuple):
     stopped_gpu_hours: float | None = None
     unknown_gpu_hours: float | None = None
     """Only the queue's ledger gives the user, the server and these four."""
+    user: str = ""
 
 
 class Statement(NamedTuple):

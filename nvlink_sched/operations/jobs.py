@@ -78,23 +78,27 @@ class Job:
         return model_jobs.segments(self.count, self.segment_size)
 
 
+def look_up(kind: str, find: Callable[..., Any], given: str) -> Any:
+    """The SDK's record of something that a person has given by name or id."""
+    try:
+        found = find(given, ignore_missing=True)
+    except sdk.DuplicateResource:
+        raise exceptions.Error(f"More than one {kind} is named {given}. Give its id.") from None
+    if found is None:
+        raise exceptions.Error(f"There is no {kind} {given}. See 'openstack {kind} list'.")
+    return found
+
+
 def request(cloud: Connection, job: Job) -> dict[str, Any]:
     """The body of the job's create call in this cloud, without the flavor."""
 
-    def id_of(kind: str, find: Callable[..., Any], given: str) -> str:
-        try:
-            found = find(given, ignore_missing=True)
-        except sdk.DuplicateResource:
-            raise exceptions.Error(f"More than one {kind} is named {given}. Give its id.") from None
-        if found is None:
-            raise exceptions.Error(f"There is no {kind} {given}. See 'openstack {kind} list'.")
-        return str(found.id)
-
     networks: Any = "none" if job.networks is None else "auto"
     if job.networks:
-        networks = [{"uuid": id_of("network", cloud.network.find_network, n)} for n in job.networks]
+        networks = [
+            {"uuid": look_up("network", cloud.network.find_network, n).id} for n in job.networks
+        ]
     if job.key_name:
-        id_of("keypair", cloud.compute.find_keypair, job.key_name)
+        look_up("keypair", cloud.compute.find_keypair, job.key_name)
     optional = {
         "key_name": job.key_name,
         "security_groups": [{"name": name} for name in job.security_groups],
@@ -106,7 +110,7 @@ def request(cloud: Connection, job: Job) -> dict[str, Any]:
     }
     server = {
         "name": job.name,
-        "imageRef": id_of("image", cloud.image.find_image, job.image),
+        "imageRef": look_up("image", cloud.image.find_image, job.image).id,
         "networks": networks,
         # One request, which the scheduler places whole or not at all.
         "min_count": job.count,
@@ -120,7 +124,7 @@ def request(cloud: Connection, job: Job) -> dict[str, Any]:
         server.update(imageRef="", block_device_mapping_v2=[mapping])
     if job.server_group is None:
         return {"server": server}
-    group = id_of("server group", cloud.compute.find_server_group, job.server_group)
+    group = look_up("server group", cloud.compute.find_server_group, job.server_group).id
     return {"server": server, "os:scheduler_hints": {"group": group}}
 
 

@@ -11,6 +11,7 @@ from openstack.connection import Connection
 
 from nvlink_sched import exceptions
 from nvlink_sched.cloud import projects, read_nova
+from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.fleet.server_history import Period
 from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.operations import billing, polling
@@ -66,8 +67,13 @@ class Bill:
             self.tell("Reading Nova's records, since the ledger does not go back that far.")
             return None
         self.tell(f"From {start:%F %T} to {min(end, until):%F %T} UTC, by the queue's ledger.")
+        users = read_nova.user_names(Calls(self.cloud), (row.user_id for row in usage.rows))
         return [
-            billing.Line(project=names.get(row.project_id, ""), **msgspec.structs.asdict(row))
+            billing.Line(
+                project=names.get(row.project_id, ""),
+                user=users.get(row.user_id, ""),
+                **msgspec.structs.asdict(row),
+            )
             for row in usage.rows
         ]
 

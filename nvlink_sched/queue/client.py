@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import datetime
 import re
 from typing import Any, Iterable, Iterator, TypeVar
@@ -16,6 +17,8 @@ from openstack.connection import Connection
 from nvlink_sched import exceptions
 from nvlink_sched.cloud import connection, writes
 from nvlink_sched.files.text import quote
+from nvlink_sched.fleet.queue_state import QueueState
+from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.operations import jobs
 from nvlink_sched.queue import schema, sweeps
 
@@ -24,6 +27,7 @@ Named = TypeVar("Named", schema.Job, schema.Reservation)
 
 _UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 OVER = ("ended", "failed", "cancelled", "refused", "expired")
+_VIEW_TIMEOUT_S = 15
 
 
 class NoQueue(exceptions.Error):
@@ -81,8 +85,10 @@ def by_place(listed: Iterable[schema.Job]) -> list[schema.Job]:
 
 
 class Client:
-    def __init__(self, cloud: Connection) -> None:
+    def __init__(self, cloud: Connection, timeout_s: float | None = None) -> None:
+        """:param timeout_s: for each call, in place of the connection's."""
         self._cloud = cloud
+        self._timeout: dict[str, Any] = {"timeout": timeout_s} if timeout_s else {}
         auth: Any = cloud.session.auth
         self._access = auth.get_access(cloud.session)
         wanted = cloud.config.get_interface("compute") or "public"
@@ -112,6 +118,7 @@ class Client:
                 data=None if body is None else msgspec.json.encode(body),
                 headers={"Content-Type": "application/json"},
                 raise_exc=False,
+                **self._timeout,
             )
         except keystone.ConnectionError as error:
             raise Unavailable(f"The queue does not answer. {connection.describe(error)}") from error
@@ -295,10 +302,24 @@ class Client:
         return self.call("GET", "/status", schema.Status)
 
 
+def with_queue_state(cloud: Connection, snapshot: Snapshot) -> Snapshot:
+    """The snapshot with the queue's part. A queue that fails or hangs is one of its facts."""
+    try:
+        state = Client(cloud, _VIEW_TIMEOUT_S).call("GET", "/holders", QueueState)
+    except NoQueue:
+        state = QueueState("absent")
+    except Forbidden:
+        return snapshot
+    except exceptions.Error:
+        state = QueueState("silent")
+    return dataclasses.replace(snapshot, queue=state)
+
+
 def gpu_errors(cloud: Connection, host_id: str) -> list[str]:
     """A sentence for each error that a guest on a host has reported in the last week."""
     try:
-        found = Client(cloud).call("GET", "/activity/errors", schema.Activity).errors
+        queue = Client(cloud, _VIEW_TIMEOUT_S)
+        found = queue.call("GET", "/activity/errors", schema.Activity).errors
     except NoQueue:
         return []
     except exceptions.Error as error:

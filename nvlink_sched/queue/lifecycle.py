@@ -11,6 +11,7 @@ import math
 from typing import Any, Callable, Mapping, NamedTuple
 
 from nvlink_sched.queue import schema
+from nvlink_sched.queue.policy import maintenance
 from nvlink_sched.queue.store import records
 from nvlink_sched.queue.store.records import JobRecord, Outcome, Phase, Setback
 
@@ -109,16 +110,21 @@ def _running(job: JobRecord, settings: Any) -> list[Deadline]:
         elif progress.notice_cause == "time-limit":
             why = TIME_IS_UP
         elif progress.preempted_for and (limit is None or progress.notice_for < limit):
-            why = "Preempted."
+            why = _why_preempted(job)
         else:
             why = TIME_IS_UP
         found.append(Deadline(progress.notice_for, Transition(Phase.STOPPING, why)))
     if progress.off_since is not None:
         at = progress.off_since + settings.power_off_grace_seconds
-        why = "Preempted." if progress.preempted_for else "All its servers have powered off."
+        why = _why_preempted(job) if progress.preempted_for else "All its servers have powered off."
         why = why if progress.broken_since is None else progress.message
         found.append(Deadline(at, Transition(Phase.STOPPING, why)))
     return found
+
+
+def _why_preempted(job: JobRecord) -> str:
+    is_for_maintenance = job.progress.preempted_for == maintenance.OWNER
+    return "Stopped for the maintenance of its GPUs." if is_for_maintenance else "Preempted."
 
 
 def _stopping(job: JobRecord, settings: Any) -> list[Deadline]:

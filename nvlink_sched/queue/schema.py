@@ -179,7 +179,8 @@ class Job(msgspec.Struct):
     kept_servers have run, and the job does not go on with them. estimated_start is no promise.
     ran_s is how long the job had run when it last stopped. ranks has servers' ids. hold is the
     value of the scheduler hint nvlink_hold, while a job with own_servers waits for them. A list of
-    jobs leaves gpu_hours and activity empty.
+    jobs leaves gpu_hours and activity empty. maintenance_at is the earliest time at which
+    maintenance takes a running job's GPUs.
     """
 
     id: str
@@ -225,6 +226,7 @@ class Job(msgspec.Struct):
     kept_images: List[str] = []
     gpu_hours: Dict[str, float] = {}
     activity: List[ServerActivity] = []
+    maintenance_at: Optional[Time] = None
 
 
 class Jobs(msgspec.Struct):

@@ -1,24 +1,39 @@
-"""Servers that are not on one group, and GPUs that are held for nothing."""
+"""The one list of findings, for ``audit``, ``doctor``, the report, the metrics and Horizon."""
 
 from __future__ import annotations
 
 from typing import AbstractSet, Iterator, Mapping
 
 from nvlink_sched.files.lists import listed
+from nvlink_sched.fleet import owners
 from nvlink_sched.fleet.findings import Finding, addresses_of, by_host, disagreements
 from nvlink_sched.fleet.snapshot import Device, Host, Server, Snapshot
-from nvlink_sched.model import holds, slices, specs, traits
+from nvlink_sched.model import slices, specs, traits
+from nvlink_sched.reports import faults
 
-KINDS = ("split", "shared", "leak", "stuck", "unallocated", "split-job")
-"""What ``findings`` can report. The other functions add ``astray`` and ``abandoned-hold``."""
+ALLOCATION_KINDS = ("shared", "leak", "stuck", "unallocated")
+KINDS = (
+    *("unseen", "host-down", "split", *ALLOCATION_KINDS, "split-job"),
+    *("gpu-vanished", "gpu-failed", "group-broken", "window-failed", "window-late"),
+    *("abandoned-hold", "booking-at-risk", "cleanup-failing"),
+)
+"""What ``findings`` can report. Only ``compare``, which reads guests' XML, finds ``astray``."""
 
 _MOVE = "Cold-migrate it to a host with [nvlink] compute_plugin on; that reboots the guest."
 
 
 def findings(snapshot: Snapshot) -> list[Finding]:
-    """The servers and allocations that break the guarantee."""
+    """All that is wrong with a cloud's servers, allocations, hosts, windows and queue."""
     found = [*_splits(snapshot), *_split_jobs(snapshot), *disagreements(snapshot)]
-    return sorted(found, key=lambda each: (KINDS.index(each.kind), each.host, each.gpus))
+    found += faults.of_cloud(snapshot)
+    found.sort(key=lambda each: (KINDS.index(each.kind), each.host, each.gpus))
+    return [_with_owner(snapshot, each) for each in found]
+
+
+def _with_owner(snapshot: Snapshot, finding: Finding) -> Finding:
+    if not finding.consumer:
+        return finding
+    return finding._replace(**owners.of_consumer(snapshot, finding.consumer)._asdict())
 
 
 def _split_models(host: Host, gpus: list[Device]) -> Iterator[list[Device]]:
@@ -75,21 +90,6 @@ def _clique(snapshot: Snapshot, server: Server) -> str | None:
     )
 
 
-def abandoned_holds(snapshot: Snapshot, why: str) -> list[Finding]:
-    """The queue's holds, for a caller who has found that it does not look after them."""
-    remedy = "Start nvlink-queue and see its log, or run 'nvlink-sched queue release --apply'."
-    found = []
-    for host in snapshot.gpu_hosts:
-        held = host.inventory.holds.items()
-        kept = {key for key, (hold, *_) in held if hold.kind is not holds.Kind.DEFRAG}
-        if gpus := addresses_of(gpu for gpu in host.gpus if gpu.id in kept):
-            problem = f"The queue holds these GPUs, and {why}."
-            found.append(
-                Finding("abandoned-hold", host=host.name, gpus=gpus, problem=problem, remedy=remedy)
-            )
-    return found
-
-
 def _comparable(host: Host) -> list[Device]:
     """A guest's XML names a mediated slice only by a UUID, which does not tell its GPU."""
     return [gpu for gpu in host.gpus if traits.MEDIATED not in gpu.traits]
@@ -131,4 +131,4 @@ def compare(
             remedy = _MOVE
         finding = Finding.about(server_id, server, host, real)
         found.append(finding("astray", problem=problem, remedy=remedy))
-    return found
+    return [_with_owner(snapshot, each) for each in found]

@@ -12,7 +12,7 @@ from nvlink_sched.model.demand import Demand
 from nvlink_sched.model.inventory import HostInventory
 
 GPU_STATES = ("free", "used", "cordoned", "reserved", "offline", "held", "missing")
-"""``offline`` is a GPU that would be free, on a host that is down or disabled."""
+"""``offline`` is a GPU of a host that is down, or an idle GPU of a host that is disabled."""
 
 
 class FlavorRow(NamedTuple):
@@ -135,9 +135,9 @@ def by_model(fleet: Fleet, classes: Collection[str] | None = None) -> list[Model
     rows = []
     for name in sorted(fleet.demands.models if classes is None else classes):
         own = [each for each in fleet.gpus.values() if each[1].resource_class == name]
-        states = collections.Counter(host.inventory.availability(gpu.id) for host, gpu in own)
-        states["missing"] = sum(
-            slot.cut_into or 1 for _, slot in fleet.missing if slot.resource_class == name
+        states = collections.Counter(host.inventory.device_state(gpu.id) for host, gpu in own)
+        states["missing"] += sum(
+            slot.absent for _, slot in fleet.incomplete if slot.resource_class == name
         )
         reached = sum(count for (_, of), count in reach.items() if of == name)
         known = _facts(fleet, name)
@@ -147,7 +147,7 @@ def by_model(fleet: Fleet, classes: Collection[str] | None = None) -> list[Model
                 vendor=known.vendor,
                 architecture=known.architecture,
                 gpu_memory_mib=known.memory_mib,
-                gpus=len(own) + states["missing"],
+                gpus=sum(states.values()),
                 stranded=states["free"] - reached,
                 slice_of=slices.gpu_model(own[0][1].model) if own[0][1].is_slice else None,
                 free=states["free"],

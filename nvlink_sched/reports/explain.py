@@ -171,7 +171,7 @@ def _explain(fleet: Fleet, request: _Request, skip: HostInventory | None = None)
         clique = fit.clique(demand, inventory) if demand.one_clique else None
         totals[clique] = totals.get(clique, 0) + servers
     offers = (
-        jobs.HostCount(inventory.id, fit.clique(demand, inventory), n)
+        jobs.HostCount(inventory.id, fit.clique(demand, inventory), n, bool(inventory.windows))
         for inventory, n in holds.items()
     )
     job = jobs.plan(

@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-import datetime
 from typing import NamedTuple
 
-from nvlink_sched.fleet import slots
+from nvlink_sched.fleet import owners, slots
 from nvlink_sched.fleet.snapshot import Device, Host, Snapshot
-from nvlink_sched.model import cordons, slices
-from nvlink_sched.model.holds import Kind
-from nvlink_sched.reports import picture
-
-_HOLDERS = {
-    Kind.WAITING: "a waiting job",
-    Kind.STARTING: "a starting job",
-    Kind.RESERVATION: "a reservation or a guarantee",
-    Kind.DEFRAG: "a project, by defrag,",
-}
+from nvlink_sched.model import slices
+from nvlink_sched.reports import closures, picture
 
 
 class HostRow(NamedTuple):
@@ -44,7 +35,7 @@ class GpuRow(NamedTuple):
     model: str
     state: str
     cordoned: bool
-    """A GPU that is in use can also be cordoned."""
+    """A GPU that is missing can also be cordoned."""
     server: str | None
     consumer: str | None
     project: str | None
@@ -54,11 +45,16 @@ class GpuRow(NamedTuple):
     """The kind of its hold. A GPU that is in use and has one is fenced."""
     slice: int | None = None
     """A sliced GPU has a row for each slice. Their order means nothing."""
+    user: str | None = None
+    job: str | None = None
+    kept_for: str | None = None
+    """The job, reservation or project that its hold is for."""
 
 
 def summary(snapshot: Snapshot, host: Host) -> HostRow:
     inventory = host.inventory
-    by_class, free = inventory.managed_groups, inventory.free_gpu_ids
+    by_class = inventory.managed_groups
+    free = {gpu.id for gpu in host.gpus if inventory.device_state(gpu.id) == "free"}
     whole = [groups for name, groups in by_class.items() if name not in host.slices_per_gpu]
     cells = picture.cells(snapshot, host)
     parts = [part for cell in cells for part in cell.slices]
@@ -93,7 +89,7 @@ def heading(snapshot: Snapshot, host: Host) -> list[str]:
     return [
         f"{row.host}: {row.state}, zone {row.zone}{clique}, {compute}",
         ", ".join([*free, *sorted(resources)]),
-        *holds(host),
+        *map(str, closures.of_host(snapshot, host)),
     ]
 
 
@@ -103,27 +99,13 @@ def drawing(snapshot: Snapshot, host: Host) -> str:
     return "\n".join([*heading(snapshot, host), "", *drawn])
 
 
-def holds(host: Host) -> list[str]:
-    """A line for each hold on its GPUs."""
-    lines = []
-    for hold in host.inventory.all_holds:
-        own = [gpu for gpu in host.gpus if host.inventory.hold_on(gpu.id) == hold]
-        fenced = sum(bool(gpu.used) for gpu in own)
-        ends = datetime.datetime.fromtimestamp(hold.until, datetime.timezone.utc)
-        until = f" until {ends:%F %T} UTC" if hold.until else ""
-        lines.append(
-            f"Held for {_HOLDERS[hold.kind]}{until}: {len(own) - fenced} idle, "
-            f"{fenced} fenced (still in use)"
-        )
-    return lines
-
-
 def gpus(snapshot: Snapshot, host: Host) -> list[GpuRow]:
+    kept_for = {hold: owners.of_hold(snapshot, hold) for hold in host.inventory.all_holds}
+
     def row(slot: slots.Slot, gpu: Device | None, number: int) -> GpuRow:
         holder = gpu.consumer if gpu else None
         server = snapshot.server_of(holder)
-        consumer = snapshot.consumer_by_id.get(holder or "")
-        project = consumer.project_id if consumer else None
+        owner = owners.of_consumer(snapshot, holder)
         note = host.cordon_notes.get(slot.address or "")
         hold = host.inventory.hold_on(gpu.id) if gpu else None
         return GpuRow(
@@ -134,11 +116,14 @@ def gpus(snapshot: Snapshot, host: Host) -> list[GpuRow]:
             cordoned=slot.address in host.cordoned,
             server=server.name if server else None,
             consumer=holder,
-            project=snapshot.projects.get(project or "", project),
+            project=owner.project or None,
             cordoned_since=note.since if note else None,
             cordon_reason=note.reason if note else None,
             held_for=hold.kind.value if hold else None,
             slice=number if slot.slices else None,
+            user=owner.user or None,
+            job=owner.job or None,
+            kept_for=kept_for[hold] if hold else None,
         )
 
     return [
@@ -146,22 +131,3 @@ def gpus(snapshot: Snapshot, host: Host) -> list[GpuRow]:
         for slot in slots.of(host)
         for number, gpu in enumerate(slot.slices or [slot.gpu])
     ]
-
-
-def failure(note: cordons.Note) -> str:
-    return f"{note.address} failed a guest's start at {note.since}, and is cordoned: {note.reason}"
-
-
-def problems(host: Host) -> list[str]:
-    """Why some of its groups are out of service."""
-    listed = [each.address for each in host.devices] + [slot.address for slot in slots.of(host)]
-    absent = sorted(host.cordoned.difference(listed))
-    found = [f"{slot.name} is missing" for slot in slots.missing(host)]
-    found += (
-        f"{slot.name} has only {len(slot.slices)} of its {slot.cut_into} slices"
-        for slot in slots.of(host)
-        if 0 < len(slot.slices) < slot.cut_into
-    )
-    found += (each for groups in host.inventory.managed_groups.values() for each in groups.problems)
-    found += map(failure, host.failures)
-    return found + [f"the cordoned GPU {address} is not in Placement" for address in absent]

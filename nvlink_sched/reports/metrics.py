@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import collections
-import datetime
 import time
-from typing import Dict, Iterable, Iterator, Sequence, Tuple
+from typing import Iterable, Iterator, Sequence
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from nvlink_sched.fleet import slots
+from nvlink_sched.fleet import owners, slots
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Snapshot
-from nvlink_sched.model import slices
-from nvlink_sched.reports import audit, capacity
+from nvlink_sched.reports import audit, capacity, faults, states
 
 PREFIX = "nvlink_sched_"
-
-_Counts = Dict[Tuple[str, str, str], int]
 
 
 def gauge(
@@ -31,30 +27,21 @@ def gauge(
     return family
 
 
-def _states(fleet: Fleet) -> tuple[_Counts, _Counts]:
-    """The GPUs and the slices, by model, zone and state."""
-    gpus: _Counts = collections.Counter()
-    parts: _Counts = collections.Counter()
-    for host, gpu in fleet.gpus.values():
-        model = fleet.demands.models[gpu.resource_class]
-        state = host.inventory.availability(gpu.id)
-        (parts if gpu.is_slice else gpus)[model, host.zone, state] += 1
-    for host, slot in fleet.missing:
-        gpus[slices.gpu_model(slot.model), host.zone, slots.MISSING] += 1
-    for host in (host for host in fleet.hosts if host.slices_per_gpu):
-        for slot in (slot for slot in slots.of(host) if slot.cut_into):
-            gpus[slices.gpu_model(slot.model), host.zone, slots.SLICED] += bool(slot.slices)
-            parts[slot.model, host.zone, slots.MISSING] += max(0, slot.cut_into - len(slot.slices))
-    for counts in (gpus, parts):
-        for model, zone in {key[:2] for key in counts}:
-            for state in capacity.GPU_STATES:
-                counts.setdefault((model, zone, state), 0)
-    return gpus, parts
+def _with_zeros(counts: states.Counts) -> states.Counts:
+    every = {(model, zone, state) for model, zone, _ in counts for state in capacity.GPU_STATES}
+    return {**dict.fromkeys(every, 0), **counts}
+
+
+def _on_dead_hosts(snapshot: Snapshot) -> Iterator[tuple[str, ...]]:
+    for host in snapshot.gpu_hosts:
+        for server in faults.servers_on_dead_host(snapshot, host):
+            owner = owners.of_server(snapshot, server)
+            yield host.name, server.project_id, owner.project, owner.job
 
 
 def families(snapshot: Snapshot) -> list[Metric]:
     fleet = Fleet(snapshot)
-    gpus, parts = _states(fleet)
+    gpus, parts = map(_with_zeros, states.census(fleet))
     sliced = {model for model, _, _ in parts}
     flavors = capacity.by_flavor(fleet, "zone")
     findings = audit.findings(snapshot)
@@ -73,7 +60,21 @@ def families(snapshot: Snapshot) -> list[Metric]:
             "missing_gpus",
             "GPUs that a host should have, and Placement does not.",
             ("host",),
-            collections.Counter((host.name,) for host, _ in fleet.missing).items(),
+            collections.Counter(
+                (host.name,) for host, slot in fleet.incomplete if slot.state(host) == slots.MISSING
+            ).items(),
+        ),
+        gauge(
+            "findings",
+            "What `audit` reports.",
+            ("kind",),
+            (((kind,), sum(each.kind == kind for each in findings)) for kind in audit.KINDS),
+        ),
+        gauge(
+            "dead_host_servers",
+            "Servers on a GPU host that is down.",
+            ("host", "project_id", "project", "queue_job"),
+            collections.Counter(_on_dead_hosts(snapshot)).items(),
         ),
         gauge(
             "failed_device_since_seconds",
@@ -119,7 +120,7 @@ def families(snapshot: Snapshot) -> list[Metric]:
             "allocation_faults",
             "Allocations that are shared, leaked, stuck in a build or short of GPUs.",
             ("kind",),
-            (((kind,), count_of(kind)) for kind in audit.KINDS if "split" not in kind),
+            (((kind,), count_of(kind)) for kind in audit.ALLOCATION_KINDS),
         ),
     ]
 
@@ -132,11 +133,7 @@ class Exporter(Collector):
         self._last: tuple[float | None, list[Metric]] = (None, [])
 
     def update(self, snapshot: Snapshot, more: Iterable[Metric] = ()) -> None:
-        try:
-            taken = datetime.datetime.fromisoformat(snapshot.taken_at).timestamp()
-        except ValueError:
-            taken = None
-        self._last = (taken, [*families(snapshot), *more])
+        self._last = (snapshot.time, [*families(snapshot), *more])
 
     def collect(self) -> Iterator[Metric]:
         taken, fleet = self._last

@@ -9,7 +9,7 @@ from nvlink_sched.fleet import slots
 from nvlink_sched.fleet.findings import Finding
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Host, Snapshot
-from nvlink_sched.reports import audit, capacity, hosts, picture
+from nvlink_sched.reports import capacity, closures, hosts, picture, states
 
 
 class Fragment(NamedTuple):
@@ -35,39 +35,25 @@ class Tile(NamedTuple):
 
     host: Host
     boxes: list[Box]
-
-
-def findings(snapshot: Snapshot) -> list[Finding]:
-    """The audit's, each host's problems, and what the snapshot could not see."""
-    found = audit.findings(snapshot) + [
-        Finding("traits", host=host.name, problem=f"{problem}.", remedy="Run nvlink-sched doctor.")
-        for host in snapshot.gpu_hosts
-        for problem in hosts.problems(host)
-    ]
-    return found + [
-        Finding("unseen", problem=each, remedy="Mend the cell.") for each in snapshot.unseen
-    ]
+    words: str
+    """What a search of the map finds it by."""
 
 
 def totals(fleet: Fleet, found: Sequence[Finding]) -> dict[str, int]:
-    rows = capacity.by_model(fleet)
-    models = [row for row in rows if not row.slice_of]
-    parts = [row for row in rows if row.slice_of]
-    with_slices = (host for host in fleet.hosts if host.slices_per_gpu)
-    sliced = sum(slot.cut_into > 0 for host in with_slices for slot in slots.of(host))
+    gpus, parts = states.census(fleet)
     of_slices = {
-        "sliced": sliced,
-        "slices": sum(row.gpus for row in parts),
-        "slices free": sum(row.free for row in parts),
+        "sliced": states.total(gpus, slots.SLICED),
+        "slices": states.total(parts),
+        "slices free": states.total(parts, "free"),
     }
     return {
         "hosts": len(fleet.hosts),
-        "GPUs": sum(row.gpus for row in models) + sliced,
-        "in use": sum(row.used for row in models),
-        "free": sum(row.free for row in models),
-        **({"held": held} if (held := sum(row.held for row in models)) else {}),
-        "fit no flavor": sum(row.stranded for row in models),
-        "out of service": sum(m.cordoned + m.reserved + m.offline + m.missing for m in models),
+        "GPUs": states.total(gpus),
+        "in use": states.total(gpus, "used"),
+        "free": states.total(gpus, "free"),
+        **({"held": held} if (held := states.total(gpus, "held")) else {}),
+        "fit no flavor": sum(row.stranded for row in capacity.by_model(fleet) if not row.slice_of),
+        "out of service": states.total(gpus, *states.OUT_OF_SERVICE),
         **(of_slices if parts else {}),
         "to look into": len(found),
     }
@@ -103,17 +89,24 @@ def racks(
 
 
 def _tile(snapshot: Snapshot, host: Host, faulty: set[str]) -> Tile:
-    cells = picture.cells(snapshot, host)
-    boxes = []
+    cells, closed = picture.cells(snapshot, host), list(closures.of_host(snapshot, host))
+    boxes, words = [], [host.name, host.state, *(each.reason for each in closed)]
     for slot, cell, mark in zip(slots.of(host), cells, picture.strip(cells)):
-        title = f"{slot.name}: {cell.label or cell.holder or cell.state}"
+        said = [cell.label or cell.holder or "", "" if cell.state == "used" else cell.state]
         if cell.slices:
             free = sum(part.state == "free" for part in cell.slices)
-            title = f"{slot.name}: {free} of {len(cell.slices)} {slot.model} slices free"
+            said.append(f"{free} of {len(cell.slices)} {slot.model} slices free")
+        own = [each for each in closed if slot.address in each.gpus]
+        said += (
+            each.reason if each.kind == "cordon" else f"kept for {each.reason}" for each in own
+        )
+        kinds = [cell.state]
+        if cell.holder and slot.gpu and slot.gpu.id in host.inventory.holds:
+            kinds.append("fenced")
         if any(each.holder in faulty for each in (cell, *cell.slices)):
-            boxes.append(Box("!", "fault", title))
-        elif cell.holder and slot.gpu and slot.gpu.id in host.inventory.holds:
-            boxes.append(Box(mark, "used fenced", f"{title}, fenced"))
-        else:
-            boxes.append(Box("" if cell.state == "free" else mark, cell.state, title))
-    return Tile(host, boxes)
+            kinds, mark = [*kinds, "fault"], "!"
+        title = f"{slot.name}: {', '.join(filter(None, said))}"
+        boxes.append(Box("" if cell.state == "free" else mark, " ".join(kinds), title))
+        words += [cell.address, *kinds]
+        words += (text for each in (cell, *cell.slices) for text in (each.state, each.label))
+    return Tile(host, boxes, " ".join(dict.fromkeys(filter(None, words))).lower())

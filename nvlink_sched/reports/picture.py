@@ -15,17 +15,18 @@ import re
 import string
 from typing import Iterable, Iterator, NamedTuple, Sequence
 
-from nvlink_sched.fleet import slots
+from nvlink_sched.fleet import owners, slots
 from nvlink_sched.fleet.snapshot import Device, Host, Snapshot
 
 MARKS = {
-    **{"free": ".", "cordoned": "#", "reserved": "-", "held": "+"},
+    **{"free": ".", "cordoned": "#", "reserved": "-", "held": "+", "offline": "_"},
     **{slots.MISSING: "?", slots.SLICED: "/"},
 }
 KEY = (
-    "O===O free group   o---o broken group   . free   # cordoned   - reserved   + held   ? missing"
-    "   / sliced"
+    "O===O free group   o---o broken group   . free   # cordoned   - reserved   + held"
+    "   _ offline   ? missing   / sliced"
 )
+_OVER_A_HOLDER = ("cordoned", slots.MISSING)
 
 
 class Cell(NamedTuple):
@@ -37,7 +38,7 @@ class Cell(NamedTuple):
     label: str = ""
     """What to call the holder, if not that."""
     state: str = "free"
-    """Of a GPU without a holder: a key of ``MARKS``."""
+    """``used``, or a key of ``MARKS``."""
     number: int | None = None
     model: str = ""
     slices: Sequence[Cell] = ()
@@ -58,6 +59,8 @@ def cells(snapshot: Snapshot, host: Host) -> list[Cell]:
         label = server.name if server else ""
         if gpu.consumer in snapshot.migration_by_id:
             label += " (moving away)"
+        if whose := str(owners.of_consumer(snapshot, gpu.consumer)):
+            label = f"{label or gpu.consumer} ({whose})"
         holder = gpu.consumer or (gpu.id if gpu.used else None)
         return Cell(gpu.address, holder, label, host.inventory.device_state(gpu.id))
 
@@ -81,7 +84,12 @@ def links(host: Host) -> list[Link]:
 
 
 def strip(gpus: Sequence[Cell]) -> str:
-    """One character for each GPU, such as ``A.A.BBBB``."""
+    """One character for each GPU, such as ``A.A.BBB#``. A cordon hides its server's letter."""
+    marks = zip(gpus, _letters(gpus))
+    return "".join(MARKS[c.state] if c.state in _OVER_A_HOLDER else mark for c, mark in marks)
+
+
+def _letters(gpus: Sequence[Cell]) -> str:
     holders = dict.fromkeys(cell.holder for cell in gpus if cell.holder)
     letters = dict(zip(holders, itertools.cycle(string.ascii_uppercase + string.ascii_lowercase)))
     return "".join(letters[cell.holder] if cell.holder else MARKS[cell.state] for cell in gpus)
@@ -93,10 +101,12 @@ def draw(gpus: Sequence[Cell], groups: Iterable[Link]) -> list[str]:
     numbers = ["" if cell.number is None else str(cell.number) for cell in gpus]
     width = max(map(len, names + numbers), default=0) + 2
     everything = [*gpus, *(part for cell in gpus for part in cell.slices)]
-    marks = strip(everything)
+    marks = _letters(everything)
+    hidden = ["" if mark == letter else mark for mark, letter in zip(strip(gpus), _letters(gpus))]
+    by_title = {"GPU": numbers, "address": names, "held by": marks[: len(gpus)], "and": hidden}
     rows = [
         (title, "".join(each.ljust(width) for each in values))
-        for title, values in (("GPU", numbers), ("address", names), ("held by", marks[: len(gpus)]))
+        for title, values in by_title.items()
         if any(values)
     ]
     ordered = sorted(groups, key=lambda link: (len(link.gpus), link.kind, sorted(link.gpus)))

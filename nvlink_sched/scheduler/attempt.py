@@ -148,7 +148,8 @@ class SchedulingAttempt:
                 servers = max(1, server_groups.allowed(spec, host.how_many(), state))
                 if self._rehearse and not self.claims.granted:
                     servers = self._filters.rehearse(state, spec, servers)
-                count = jobs.HostCount(host.root, host.clique, servers, bool(state.failed_builds))
+                is_last_resort = bool(state.failed_builds or host.inventory.windows)
+                count = jobs.HostCount(host.root, host.clique, servers, is_last_resort)
                 found.append(PassedHost(state, count, host.rank(choice), host.place_of(choice)))
         return found
 

@@ -229,6 +229,7 @@ class Shortlist:
                     estimate.root,
                     estimate.clique,
                     server_groups.allowed(self._spec, estimate.servers),
+                    is_last_resort=bool(estimate.rank.maintenance),
                 )
                 for estimate in self._withheld
             ]

@@ -11,6 +11,7 @@ from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.model import cordons, holds, slices, specs, traits, versions
 from nvlink_sched.operations.publish import catalog, design
 from nvlink_sched.reports import capacity
+from nvlink_sched.sandbox.services import libvirt
 from tests import machines
 from tests.functional import extras, sliced
 from tests.functional.middleware import MiddlewareCase
@@ -192,3 +193,22 @@ class MediatedDevices(BothForms, MiddlewareCase):
         asks = 0, {f"{specs.MEDIATED}CUSTOM_GPU_P4_SHARED_4C": "1"}
         self.assertEqual(2, len({self.slice_of(each) for each in self.boot_many(2, *asks)}))
         self.assertRefusedAtOnce("No host has a free p4-shared-4c slice.", *asks)
+
+    def test_the_slices_of_a_vanished_gpu_are_out_of_service_until_it_returns(self):
+        kind = self.cut(0)
+        host = self.add_sliced_host(kind)
+        bystander = self.boot(*self.asks())
+        connection = self.computes[host].driver._host.get_connection()
+
+        def states_with(missing):
+            connection.pci_info.devices.clear()
+            connection.mdev_info.devices.clear()
+            libvirt.plug(connection.pci_info, connection.mdev_info, kind, missing)
+            self.run_periodic_update(host)
+            (seen,) = self.fleet().hosts
+            return sorted(seen.inventory.device_state(g.id) for g in seen.gpus if g.is_slice)
+
+        self.assertEqual(["missing"] * 3, states_with([kind.gpus[0].address]))
+        self.assertRefusedAtOnce("h100-2g-20gb", *self.asks())
+        self.assertEqual(["free", "free", "used"], states_with([]))
+        self.assertNotEqual(self.slice_of(bystander), self.slice_of(self.boot(*self.asks())))

@@ -367,9 +367,43 @@ class TestDashboard(base.SandboxTestCase):
         self.assertEqual([], admin.open(f"{FLEET}findings/").rows("gpu_findings"))
         self.nvlink("gpu", "cordon", host, "0000:ff:00.0", "--absent", "--apply")
         self.addCleanup(self.nvlink, "gpu", "uncordon", host, "0000:ff:00.0", "--apply")
-        (found,) = admin.open(f"{FLEET}findings/?fresh=1").column("gpu_findings", "Problem")
-        self.assertIn("0000:ff:00.0 is not in Placement", found)
+        (found,) = admin.open(f"{FLEET}holds/?fresh=1").rows("gpu_holds")
+        self.assertEqual(("cordon", "0000:ff:00.0"), (found["Kind"], found["GPUs"]))
         self.assertIn("no GPU host", admin.open(f"{FLEET}hosts/nowhere/").notes[0])
+
+    def test_a_dead_host_is_the_same_as_in_the_tool(self):
+        host = self.guest(self.boot("gpu.h100.x2", base.ALICE)).host
+        (service,) = self.admin.compute.services(host=host, binary="nova-compute")
+        self.admin.compute.update_service_forced_down(service, forced=True)
+        self.addCleanup(self.admin.compute.update_service_forced_down, service, forced=False)
+        (finding,) = self.nvlink_json("audit", exits=1)
+        admin = self.visit("admin").open(f"{FLEET}findings/?fresh=1")
+        (row,) = admin.rows("gpu_findings")
+        self.assertEqual((finding["problem"], "alpha"), (row["Problem"], row["Project"]))
+        admin.open(FLEET)
+        self.assertEqual(8, admin.page.locator(".nvlink-host i.offline").count())
+        admin.submit(admin.page.locator(".nvlink-host", has_text=host))
+        self.assertEqual({"offline"}, set(admin.column("gpu_devices", "State")))
+        self.assertIn("alice", admin.column("gpu_devices", "User"))
+
+    def test_the_reports_filter(self):
+        server = self.boot("gpu.h100.x8", base.ALICE, name="train")
+        host, address = self.guest(server).host, self.address(0)
+        (other,) = set(self.options.hosts) - {host}
+        self.nvlink("gpu", "cordon", host, address, "--reason", "ECC", "--apply")
+        self.addCleanup(self.nvlink, "gpu", "uncordon", host, address, "--apply")
+        page = self.visit("admin").page
+        page.goto("about:blank")
+        page.set_content(self.nvlink("report", "--html").stdout)
+        for words, expected in (
+            *((each, {host}) for each in ("alpha", "ALICE", "cordoned", "ecc", "train alpha")),
+            ("free", {other}),
+            (address, {host, other}),
+            *((each, set()) for each in ("held", "missing", "beta")),
+        ):
+            page.fill("input[type=search]", words)
+            shown = page.locator(".host:visible .name span").all_inner_texts()
+            self.assertEqual(expected, set(shown), words)
 
     def test_horizons_own_dialog_shows_the_refusal(self):
         for _ in range(2):

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any, Callable, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, Dict, Iterable, TypeVar
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 
 if TYPE_CHECKING:
+    from openstack.connection import Connection
+
     from nvlink_sched.queue import schema
     from nvlink_sched.queue.client import Client
 
 T = TypeVar("T")
+Names = Dict[str, str]
 
 _UNITS = {
     "utilization": "%",
@@ -37,6 +40,19 @@ def plain(record: Any) -> dict[str, Any]:
     import msgspec
 
     return dict(msgspec.to_builtins(record))
+
+
+def owner_names(cloud: Connection, jobs: Iterable[schema.Job]) -> Callable[[schema.Job], Names]:
+    """Gives the project and the user of each of some jobs: by name, or else by id."""
+    from nvlink_sched.cloud import read_nova
+    from nvlink_sched.cloud.calls import Calls
+
+    projects = read_nova.project_names(cloud)
+    users = read_nova.user_names(Calls(cloud), (job.user_id for job in jobs))
+    return lambda job: {
+        "project": projects.get(job.project_id, job.project_id),
+        "user": users.get(job.user_id, job.user_id),
+    }
 
 
 def shown(record: Any) -> tuple[list[str], list[Any]]:

@@ -62,9 +62,10 @@ def read(
 
 def read_cloud(command: base.Command, cloud: Connection) -> Snapshot:
     from nvlink_sched.cloud import reader
+    from nvlink_sched.queue import client
 
     stream: Any = command.app.stderr
-    snapshot = reader.read(cloud, stream)
+    snapshot = client.with_queue_state(cloud, reader.read(cloud, stream))
     note_unseen(command, snapshot)
     return snapshot
 

@@ -4,26 +4,18 @@ from __future__ import annotations
 
 import argparse
 import os
-import time
-from typing import TYPE_CHECKING
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import snapshots
 from nvlink_sched.fleet import domains, findings, fleet
 from nvlink_sched.fleet.snapshot import Host, Snapshot
-from nvlink_sched.reports import audit, hosts
+from nvlink_sched.reports import audit, closures
 from nvlink_sched.topology import lookup
-
-if TYPE_CHECKING:
-    from openstack.connection import Connection
-
-
-_QUEUE_SILENT_S = 900
 
 
 class Audit(snapshots.GpuLister):
-    """List servers that are not on one NVLink group, leaked allocations and abandoned holds.
+    """List what is wrong: split servers, leaks, dead hosts, lost GPUs, failed windows and more.
 
     Run as root on a GPU host, it also compares each guest's XML with Placement,
     which is the only way to see a move that took other GPUs than it was allocated.
@@ -63,15 +55,11 @@ class Audit(snapshots.GpuLister):
                     raise
                 unread = str(error).rstrip(".")
 
-        cloud = self.connect() if args.snapshot is None else None
-        snapshot = snapshots.read(self, args, cloud)
+        snapshot = snapshots.read(self, args)
         snapshots.note_if_empty(self, snapshot)
         found = audit.findings(snapshot)
-        held = [f"{h.name}: {line}" for h in snapshot.gpu_hosts for line in hosts.holds(h)]
-        for line in held:
-            self.note(line)
-        if cloud and held and (why := _why_queue_is_idle(cloud)):
-            found += audit.abandoned_holds(snapshot, why)
+        if closed := closures.of_cloud(snapshot):
+            self.note(f"Cordons, holds and windows: {len(closed)}. 'hold list' shows them.")
         host = fleet.find_host(snapshot, args.host) if args.host else _this_machine(snapshot)
         if args.domains and host is None:
             raise exceptions.Error("Say with --host which host these domains are from.")
@@ -88,21 +76,6 @@ class Audit(snapshots.GpuLister):
         self.note(f"Servers with GPUs: {checked}. Findings: {len(found)}. {compared}")
         self.exit_code = 1 if found else 0
         return findings.Finding._fields, found
-
-
-def _why_queue_is_idle(cloud: Connection) -> str | None:
-    from nvlink_sched.queue import client
-
-    try:
-        decided = client.Client(cloud).status().decided_at
-    except client.NoQueue:
-        return "is not in the catalog"
-    except client.Unavailable:
-        return "does not answer"
-    except client.Forbidden:
-        return None  # The queue answers, which is all that this login can know.
-    is_recent = decided and decided.timestamp() > time.time() - _QUEUE_SILENT_S
-    return None if is_recent else f"has not decided for over {_QUEUE_SILENT_S // 60} minutes"
 
 
 def _this_machine(snapshot: Snapshot) -> Host | None:

@@ -7,15 +7,15 @@ import argparse
 from nvlink_sched.cli import base
 from nvlink_sched.cli.common import arguments, escaping, snapshots
 from nvlink_sched.fleet import fleet
-from nvlink_sched.reports import hosts, picture
+from nvlink_sched.reports import audit, hosts, picture
 
 
 class List(base.Lister):
     """List the GPU hosts, with a map of each one's GPUs.
 
     The map has one character for each GPU, in PCI order: a letter for each server,
-    . for free, # for cordoned, - for reserved, + for held, ? for missing
-    and / for sliced.
+    . for free, # for cordoned, - for reserved, + for held, _ for offline,
+    ? for missing and / for sliced.
     """
 
     example = """
@@ -51,8 +51,9 @@ class Show(base.Lister):
         if args.formatter == "table":
             drawing = f"{hosts.drawing(snapshot, host)}\n\n{picture.KEY}\n"
             print(escaping.printable(drawing), file=self.app.stdout)
-        for problem in hosts.problems(host):
-            self.note(f"{host.name}: {problem}.")
+        for finding in audit.findings(snapshot):
+            if finding.host == host.name:
+                self.note(str(finding))
         if cloud:
             from nvlink_sched.queue import client
 

@@ -11,7 +11,7 @@ from nvlink_sched.cli.common import snapshots
 from nvlink_sched.files.text import quote
 from nvlink_sched.fleet import fleet
 from nvlink_sched.fleet.snapshot import Snapshot
-from nvlink_sched.model import attached
+from nvlink_sched.model import attached, windows
 from nvlink_sched.reports import server as report
 
 _NO_MIDDLEWARE = (
@@ -62,7 +62,8 @@ class Show(base.ShowOne):
             )
         found = middleware.server(cloud, server.id)
         if found is not None:
-            return {"id": server.id, "name": server.name, "status": server.status, **found}
+            announced = (server.metadata or {}).get(windows.METADATA_KEY)
+            return {**_basics(server), **found, "maintenance": announced}
         try:
             return _from_snapshot(snapshots.read(self, args, cloud), server.id)
         except sdk.ForbiddenException:
@@ -73,7 +74,11 @@ def _from_snapshot(snapshot: Snapshot, key: str) -> dict[str, Any]:
     names = (each.name for each in snapshot.servers)
     server = fleet.only("GPU server", key, fleet.matching(snapshot.servers, key), names)
     found = attached.as_json(report.describe(fleet.Fleet(snapshot), server))
-    return {"id": server.id, "name": server.name, "status": server.status, **found}
+    return {**_basics(server), **found, "maintenance": server.maintenance or None}
+
+
+def _basics(server: Any) -> dict[str, str]:
+    return {"id": server.id, "name": server.name, "status": server.status}
 
 
 def _line(device: dict[str, Any]) -> str:

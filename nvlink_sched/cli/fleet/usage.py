@@ -12,7 +12,11 @@ from nvlink_sched.cli.common import arguments, snapshots
 from nvlink_sched.cli.common.arguments import REPEATED
 
 _COLUMNS = ("project_id", "project", "model", "gpus_now", "gpu_hours")
-_BY = {"project": (), "user": ("user_id",), "server": ("user_id", "server_id", "server_name")}
+_BY = {
+    "project": (),
+    "user": ("user_id", "user"),
+    "server": ("user_id", "server_id", "server_name", "user"),
+}
 _STATES = ("active_gpu_hours", "idle_gpu_hours", "stopped_gpu_hours", "unknown_gpu_hours")
 
 

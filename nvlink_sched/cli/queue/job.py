@@ -90,16 +90,20 @@ class List(base.Lister):
         parser.add_argument("--expand", action="store_true", help="a line for each job of a sweep")
 
     def take_action(self, args: argparse.Namespace) -> Any:
-        from nvlink_sched.queue import sweeps
+        from nvlink_sched.queue import client, sweeps
 
+        cloud = self.connect()
+        found = list(client.Client(cloud).jobs(**queue_commands.list_query(args)))
+        names_of = queue_commands.owner_names(cloud, found)
         by_line: dict[str, list[schema.Job]] = {}
-        for job in queue_commands.client(self).jobs(**queue_commands.list_query(args)):
+        for job in found:
             by_line.setdefault(job.id if args.expand else job.array_id or job.id, []).append(job)
-        columns = (*_LISTED, *(("project_id",) if args.all_projects else ()), *_TIMES)
+        of_project = ("project_id", "project") if args.all_projects else ()
+        columns = (*_LISTED, *of_project, "user", *_TIMES)
         lines = []
         for key, jobs in by_line.items():
             one = sweeps.as_one(key, jobs)
-            fields = queue_commands.plain(one)
+            fields = {**queue_commands.plain(one), **names_of(one)}
             lines.append([*map(fields.get, columns), one.message if key == one.array_id else None])
         return (*columns, "sweep"), lines
 

@@ -13,6 +13,7 @@ from nvlink_sched.model.holds import Hold, Kind
 _SHOWN = (
     *("place", "id", "name", "project", "state", "flavor", "count", "gpus", "priority"),
     *("reason", "submitted_at", "estimated_start", "stops_at", "fair_share", "kept_hosts"),
+    "user",
 )
 
 
@@ -26,12 +27,12 @@ class Show(base.Lister):
     example = "queue show"
 
     def take_action(self, args: argparse.Namespace) -> Any:
-        from nvlink_sched.cloud import read_nova
         from nvlink_sched.queue.client import Client, by_place
 
         cloud = self.connect()
         queue = Client(cloud)
-        status, names = queue.status(), read_nova.project_names(cloud)
+        status, jobs = queue.status(), by_place(queue.jobs(all_projects="true"))
+        names_of = queue_commands.owner_names(cloud, jobs)
         if status.decided_at:
             self.note(f"Last decision at {status.decided_at:%F %T} UTC, by {status.decider}.")
         else:
@@ -44,11 +45,11 @@ class Show(base.Lister):
                 f"of job {each.job_id}, since {each.since:%F %T} UTC."
             )
         rows = []
-        for job in by_place(queue.jobs(all_projects="true")):
+        for job in jobs:
             factor = status.fair_share.get(job.project_id) if job.place else None
             fields = {
                 **queue_commands.plain(job),
-                "project": names.get(job.project_id, job.project_id),
+                **names_of(job),
                 "fair_share": factor and round(factor, 4),
                 "kept_hosts": status.kept_hosts.get(job.id, []),
             }
@@ -104,7 +105,7 @@ class Release(base.Lister):
         from nvlink_sched.cloud import calls, holds, read_placement
 
         def chosen(hold: Hold) -> bool:
-            return bool((hold.kind is Kind.DEFRAG) == args.defrag)
+            return hold.kind is Kind.DEFRAG if args.defrag else hold.kind.is_the_queues
 
         cloud = self.connect()
         rows = [

@@ -69,11 +69,14 @@ class List(base.Lister):
         queue_commands.add_list_options(parser)
 
     def take_action(self, args: argparse.Namespace) -> Any:
-        from nvlink_sched.queue import schema
+        from nvlink_sched.cloud import read_nova
+        from nvlink_sched.queue import client, schema
 
-        found = queue_commands.client(self).reservations(**queue_commands.list_query(args))
-        rows = [queue_commands.shown(each)[1] for each in found]
-        return schema.Reservation.__struct_fields__, rows
+        cloud = self.connect()
+        found = list(client.Client(cloud).reservations(**queue_commands.list_query(args)))
+        names = read_nova.project_names(cloud)
+        rows = [[*queue_commands.shown(each)[1], names.get(each.project_id, "")] for each in found]
+        return (*schema.Reservation.__struct_fields__, "project"), rows
 
 
 class Delete(base.ShowOne):

@@ -11,6 +11,7 @@ import cachetools
 from nvlink_sched.cloud import reader
 from nvlink_sched.dashboard import session
 from nvlink_sched.fleet.snapshot import Snapshot
+from nvlink_sched.queue import client
 
 FRESH_S = 30
 """A snapshot is shown for this long. After that, it still saves calls in the next read."""
@@ -49,7 +50,8 @@ def _kept(request: Any) -> _Kept | None:
 
 
 def _read(request: Any, earlier: Snapshot | None) -> Snapshot:
-    snapshot = reader.read(session.cloud(request), earlier=earlier)
+    cloud = session.cloud(request)
+    snapshot = client.with_queue_state(cloud, reader.read(cloud, earlier=earlier))
     with _LOCK:
         _KEPT[_key(request)] = _Kept(snapshot, time.monotonic() + FRESH_S)
     return snapshot

@@ -42,6 +42,9 @@ class Gpus(pages.Table):
     state = tables.Column("state", verbose_name=_("State"))
     server = tables.WrappingColumn(lambda gpu: gpu.server or gpu.consumer, verbose_name=_("Server"))
     project = tables.WrappingColumn("project", verbose_name=_("Project"))
+    user = tables.WrappingColumn("user", verbose_name=_("User"))
+    job = tables.WrappingColumn("job", verbose_name=_("Job"))
+    kept_for = tables.WrappingColumn("kept_for", verbose_name=_("Held For"))
     since = tables.Column(
         "cordoned_since", verbose_name=_("Cordoned Since"), filters=(times.local,)
     )
@@ -87,17 +90,34 @@ class Capacity(pages.Table):
 
 
 class Findings(pages.Table):
-    searched = ("kind", "host", "server", "consumer", "problem")
+    searched = ("kind", "host", "server", "consumer", "project", "problem")
 
     kind = tables.Column("kind", verbose_name=_("Kind"))
     host = tables.Column("host", verbose_name=_("Host"))
     server = tables.WrappingColumn(lambda row: row.server or row.consumer, verbose_name=_("Server"))
+    project = tables.WrappingColumn("project", verbose_name=_("Project"))
     problem = tables.Column("problem", verbose_name=_("Problem"), filters=(times.localize_report,))
     remedy = tables.Column("remedy", verbose_name=_("Remedy"))
 
     class Meta(pages.SearchableMeta):
         name = "gpu_findings"
         verbose_name = _("Findings")
+
+
+class Holds(pages.Table):
+    searched = ("host", "kind", "reason")
+
+    host = tables.Column("host", verbose_name=_("Host"))
+    kind = tables.Column("kind", verbose_name=_("Kind"))
+    gpus = tables.WrappingColumn(lambda row: " ".join(row.gpus) or _("All"), verbose_name=_("GPUs"))
+    in_use = tables.Column("in_use", verbose_name=_("In Use"))
+    since = tables.Column("since", verbose_name=_("Since"), filters=(times.local,))
+    until = tables.Column("until", verbose_name=_("Until"), filters=(times.local,))
+    reason = tables.WrappingColumn("reason", verbose_name=_("Reason"))
+
+    class Meta(pages.SearchableMeta):
+        name = "gpu_holds"
+        verbose_name = _("Cordons and Holds")
 
 
 class ProjectRow(NamedTuple):
@@ -153,15 +173,16 @@ class Projects(pages.Table):
 
 
 class Jobs(jobs.Jobs):
-    searched = ("project", *jobs.Jobs.searched)
+    searched = ("project", "user", *jobs.Jobs.searched)
 
     project = tables.WrappingColumn("project", verbose_name=_("Project"))
+    user = tables.WrappingColumn("user", verbose_name=_("User"))
 
     class Meta:
         name = "gpu_all_jobs"
         verbose_name = _("Jobs")
         columns = (
-            *("project", "name", "state", "flavor", "count", "gpus"),
+            *("project", "user", "name", "state", "flavor", "count", "gpus"),
             *("place", "reason", "estimated_start", "stops_at"),
         )
         table_actions = (pages.Search, jobs.Cancel)

@@ -11,6 +11,7 @@ urlpatterns = [
     path("hosts/<str:host_id>/<str:address>/cordon/", cordons.Dialog.as_view(), name="cordon"),
     path("capacity/", views.Capacity.as_view(), name="capacity"),
     path("findings/", views.Findings.as_view(), name="findings"),
+    path("holds/", views.Holds.as_view(), name="holds"),
     path("queue/", views.Projects.as_view(), name="queue"),
     path("queue/<str:project_id>/", views.Jobs.as_view(), name="project_jobs"),
     path("jobs/", views.Jobs.as_view(), name="jobs"),

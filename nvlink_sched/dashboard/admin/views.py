@@ -17,7 +17,7 @@ from nvlink_sched.dashboard.admin import cordons, snapshots, tables
 from nvlink_sched.fleet import fleet
 from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.queue import client
-from nvlink_sched.reports import capacity, hosts, overview, picture
+from nvlink_sched.reports import audit, capacity, closures, hosts, overview, picture
 
 _TOTALS = {
     "hosts": _("hosts"),
@@ -51,6 +51,7 @@ class _Tab(pages.Tabbed):
         (_("Hosts"), "horizon:admin:gpu_fleet:hosts"),
         (_("Capacity"), "horizon:admin:gpu_fleet:capacity"),
         (_("Findings"), "horizon:admin:gpu_fleet:findings"),
+        (_("Cordons and Holds"), "horizon:admin:gpu_fleet:holds"),
         (_("Queue"), "horizon:admin:gpu_fleet:queue"),
         (_("Jobs"), "horizon:admin:gpu_fleet:jobs"),
     )
@@ -71,7 +72,7 @@ class Map(_Tab, views.HorizonTemplateView):
     def get_context_data(self, **given: Any) -> dict[str, Any]:
         with session.reporting(self.notes.append):
             snapshot = self.snapshot()
-            findings = overview.findings(snapshot)
+            findings = audit.findings(snapshot)
             totals = overview.totals(fleet.Fleet(snapshot), findings)
             self.extra["totals"] = [(_TOTALS[name], total) for name, total in totals.items()]
             self.extra["racks"] = overview.racks(snapshot, findings)
@@ -98,8 +99,8 @@ class Host(_Tab, pages.Listing):
         host = fleet.find_host(snapshot, self.kwargs["host_id"])
         drawing = times.localize_report(hosts.drawing(snapshot, host))
         self.extra["drawing"] = f"{drawing}\n\n{picture.KEY}"
-        problems = map(times.localize_report, hosts.problems(host))
-        self.notes += (f"{host.name}: {problem}." for problem in problems)
+        own = (each for each in audit.findings(snapshot) if each.host == host.name)
+        self.notes += (times.localize_report(str(each)) for each in own)
         reported = client.gpu_errors(session.cloud(self.request), host.id)
         self.notes += (f"{host.name}: {times.localize_report(each)}" for each in reported)
         listed = enumerate(hosts.gpus(snapshot, host))
@@ -123,7 +124,15 @@ class Findings(_Tab, pages.Listing):
     table_class = tables.Findings
 
     def rows(self) -> Iterable[Any]:
-        return _numbered(overview.findings(self.snapshot()))
+        return _numbered(audit.findings(self.snapshot()))
+
+
+class Holds(_Tab, pages.Listing):
+    tab = "horizon:admin:gpu_fleet:holds"
+    table_class = tables.Holds
+
+    def rows(self) -> Iterable[Any]:
+        return _numbered(closures.of_cloud(self.snapshot()))
 
 
 class Projects(_Tab, pages.Listing):
@@ -150,10 +159,14 @@ class Jobs(_Tab, pages.Listing):
 
     def rows(self) -> Iterable[Any]:
         jobs = client.by_place(session.queue(self.request).jobs(all_projects="true"))
-        names = read_nova.projects(Calls(session.cloud(self.request)))
+        calls = Calls(session.cloud(self.request))
+        names = read_nova.projects(calls)
+        users = read_nova.user_names(calls, (job.user_id for job in jobs))
         return [
             types.SimpleNamespace(
-                project=names.get(job.project_id, job.project_id), **msgspec.structs.asdict(job)
+                project=names.get(job.project_id, job.project_id),
+                user=users.get(job.user_id, job.user_id),
+                **msgspec.structs.asdict(job),
             )
             for job in jobs
             if self.kwargs.get("project_id") in (None, job.project_id)

@@ -9,7 +9,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.files.text import quote
 from nvlink_sched.fleet import slots
 from nvlink_sched.fleet.snapshot import Host, Snapshot
-from nvlink_sched.model import cordons
+from nvlink_sched.model import traits
 from nvlink_sched.reports import hosts, picture
 
 _ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
@@ -55,9 +55,9 @@ def plan(
     :param absent: accept an address that Placement does not have, as that of a vanished GPU.
     :param reason: replaces the reason of an existing cordon, if the two differ.
     """
-    if len(reason.encode(errors="replace")) > cordons.MAX_REASON_BYTES or not reason.isprintable():
+    if len(reason.encode(errors="replace")) > traits.MAX_TEXT_BYTES or not reason.isprintable():
         raise exceptions.Error(
-            f"A reason is one line of at most {cordons.MAX_REASON_BYTES} bytes. Shorten it."
+            f"A reason is one line of at most {traits.MAX_TEXT_BYTES} bytes. Shorten it."
         )
     listed = hosts.gpus(snapshot, host)
     rows = {row.address: row for row in listed if row.address}

@@ -6,7 +6,7 @@ from typing import Callable, NamedTuple, Sequence
 
 from openstack.connection import Connection
 
-from nvlink_sched.cloud import cordons
+from nvlink_sched.cloud import compute_services, cordons
 from nvlink_sched.fleet.fleet import find_host
 from nvlink_sched.fleet.moves import DEFAULT_PERMISSIONS, MovePermissions
 from nvlink_sched.fleet.snapshot import Host, Snapshot
@@ -43,7 +43,7 @@ def run(
         tell(f"Cordoned {', '.join(uncordoned)}.")
         snapshot = read()
     elif host.enabled and not gpus:
-        mover.disable(cloud, host)
+        compute_services.disable(cloud, host.name, mover.DISABLED_REASON)
         tell(f"Disabled {host.name}.")
         snapshot = read()
 

@@ -1,4 +1,4 @@
-"""Plan the cold migrations that empty a host, or some of its GPUs."""
+"""Plan the moves that empty a host, or some of its GPUs."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class DrainPlan(NamedTuple):
 def servers_on(snapshot: Snapshot, host: Host, addresses: Collection[str]) -> list[Server]:
     """The servers on the host's GPUs at these addresses; with no address, all its servers."""
     if not addresses:
-        return [server for server in snapshot.servers if server.host == host.name]
+        return snapshot.servers_on(host)
     gpus = (gpu for at, gpu in snapshot.gpus.values() if at.id == host.id)
     holders = (snapshot.server_of(gpu.consumer) for gpu in gpus if gpu.address in addresses)
     return list({server.id: server for server in holders if server}.values())
@@ -48,13 +48,23 @@ def plan(
     permissions: MovePermissions = DEFAULT_PERMISSIONS,
 ) -> DrainPlan:
     """:param addresses: empty only these GPUs."""
-    rules = MoveRules(fleet, permissions=permissions)
     leaving = servers_on(fleet.snapshot, host, addresses)
+    return plan_by(MoveRules(fleet, permissions=permissions), host, leaving)
+
+
+def plan_by(rules: MoveRules, host: Host, leaving: Sequence[Server]) -> DrainPlan:
+    """The largest servers go first, and the servers of one job go one after another."""
+
+    def order(occupant: Occupant) -> tuple[int, str, str]:
+        server = rules.server(occupant)
+        first_of_job = min(each.name or each.id for each in fleet.snapshot.job_of(server))
+        return -len(occupant.gpus), first_of_job, server.name or server.id
+
+    fleet = rules.fleet
     ids = {server.id for server in leaving}
     occupants = (each for each in fleet.inventories[host.id].occupants if each.id in ids)
     movable = [each for each in occupants if each.gpus and rules.may_leave(each)]
-    movable.sort(key=lambda each: (-len(each.gpus), rules.server(each).name or each.id))
-    state = _Packer(rules, host).best(movable)
+    state = _Packer(rules, host).best(sorted(movable, key=order))
 
     # Servers without our GPUs go last: Nova might put one where a GPU server needs the room.
     moves, staying = list(state.moves), []
@@ -129,7 +139,7 @@ def _why_not(rules: MoveRules, state: FleetAfterMoves, server: Server, host: Hos
                 kinds = sorted({hold.kind.value for hold in inventory.hold_by_key.values()})
                 return (
                     f"has nowhere to go: the room on {inventory.name} is held ({', '.join(kinds)})"
-                    "; see `queue show` and `reservation list --all-projects`"
+                    "; see `hold list`"
                 )
         return f"has nowhere to go: no other host has room for {demand.size} GPUs in one group"
     if None in bars:

@@ -13,7 +13,7 @@ from nvlink_sched.cloud.calls import Calls, listed
 from nvlink_sched.fleet import moves
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.moves import Move
-from nvlink_sched.fleet.snapshot import Host, Server
+from nvlink_sched.fleet.snapshot import Server
 from nvlink_sched.operations import polling
 from nvlink_sched.operations.maintenance import outcomes
 
@@ -22,14 +22,6 @@ DISABLED_REASON = "Drained by nvlink-sched"
 
 class MoveFailed(exceptions.DoesNotFit):
     """A move did not go as planned, so no further move may start."""
-
-
-def disable(connection: Connection, host: Host) -> None:
-    """Keep new servers off a host."""
-    found = Calls(connection).get("compute", "/os-services", host=host.name, binary="nova-compute")
-    for service in found["services"]:
-        body = {"status": "disabled", "disabled_reason": DISABLED_REASON}
-        writes.send(connection, "compute", "PUT", f"/os-services/{service['id']}", body)
 
 
 def carry_out(
@@ -80,8 +72,7 @@ class Mover:
                 f"'openstack server event list {server.id}' says why."
             )
         done = self._check(move, now)
-        history = listed(self._calls.connection.compute.migrations, server_id=server.id)
-        migration = max(history, key=lambda each: int(each.id))
+        migration = self._last_migration(server)
         if migration.migration_type != "migration":
             raise MoveFailed(f"{server.name} has had a {migration.migration_type} meanwhile.")
         self._say("checked; confirming")
@@ -97,6 +88,10 @@ class Mover:
             f"{server.name} to free its old GPUs",
         )
         return done
+
+    def _last_migration(self, server: Server) -> Any:
+        history = listed(self._calls.connection.compute.migrations, server_id=server.id)
+        return max(history, key=lambda each: int(each.id))
 
     def _begin(self, move: Move) -> None:
         server, now = move.server, self._server(move.server)
@@ -121,7 +116,9 @@ class Mover:
                 advice = f" It is not confirmed: 'openstack server migration revert {now.id}'."
             raise MoveFailed(f"{now.name} {problem}.{advice}")
         host = next((host for host in snapshot.hosts if host.name == now.host), None)
-        return move._replace(destination=host, gpus=tuple(sorted(gpu.address for _, gpu in held)))
+        return move._replace(
+            destination=host, gpus=tuple(sorted(gpu.address for at, gpu in held if at is host))
+        )
 
     def _act(self, server: Server, body: dict[str, Any]) -> None:
         path = f"/servers/{server.id}/action"

@@ -1,4 +1,4 @@
-"""What became of each move of a drain or a defrag."""
+"""What became of each move of a drain, an evacuation or a defrag."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class MoveRow(NamedTuple):
     destination: str | None
     gpus: Sequence[str]
     status: str
-    """``planned``, ``begun``, ``moved``, ``failed`` or ``stays``."""
+    """``planned``, ``begun``, ``moved``, ``failed``, ``stays``, or ``left`` to its job."""
     note: str = ""
     state: str = ""
     """The server's status in Nova, before the move."""

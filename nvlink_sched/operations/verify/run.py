@@ -20,6 +20,8 @@ from nvlink_sched.operations.verify import results
 from nvlink_sched.operations.verify.results import FAILED, UNTESTED, Result
 from nvlink_sched.operations.verify.servers import Booted, VerifyServers
 
+REFUSED = "It was refused:"
+
 
 class Verifier:
     def __init__(
@@ -84,7 +86,7 @@ def _suitability(flavor: Flavor, host: Host) -> tuple[bool, ...]:
 
 def _not_started(flavor: Flavor, error: exceptions.Error) -> Result:
     if isinstance(error, exceptions.DoesNotFit):
-        return Result(UNTESTED, flavor.name, problem=f"It was refused: {error}")
+        return Result(UNTESTED, flavor.name, problem=f"{REFUSED} {error}")
     return Result(FAILED, flavor.name, failed=("start",), problem=str(error))
 
 

@@ -15,6 +15,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.cloud import connection, read_placement
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.fleet.snapshot import Flavor, Snapshot
+from nvlink_sched.model import specs
 from nvlink_sched.operations import jobs, polling
 from nvlink_sched.operations.verify import inside
 from nvlink_sched.operations.verify.results import Expected
@@ -44,12 +45,19 @@ class VerifyServers:
         image: str,
         networks: Sequence[str],
         timeout_s: float,
+        tag: str | None = None,
+        hold: str | None = None,
     ) -> None:
-        """``timeout_s`` is for a server to become active, and again for it to report."""
+        """``timeout_s`` is for a server to become active, and again for it to report.
+
+        :param tag: of this run's servers, in place of a new one.
+        :param hold: the hint that opens a hold to them.
+        """
         self._cloud = cloud
         self._calls = Calls(cloud)
+        self._hints = {"os:scheduler_hints": {specs.HOLD_HINT: hold}} if hold else {}
         self.snapshot = snapshot
-        self.tag = f"{TAG}-{uuid.uuid4().hex[:16]}"
+        self.tag = tag or f"{TAG}-{uuid.uuid4().hex[:16]}"
         self._job = jobs.Job(
             name=TAG,
             count=1,
@@ -84,7 +92,7 @@ class VerifyServers:
         :raises jobs.ServerFailed: for any other fault of this one server.
         """
         job = dataclasses.replace(self._job, name=f"{TAG}-{flavor.name}"[:63], host=host)
-        body = jobs.request(self._cloud, job)
+        body = {**jobs.request(self._cloud, job), **self._hints}
 
         @tenacity.retry(
             retry=tenacity.retry_if_exception_type(exceptions.DoesNotFit),

@@ -81,7 +81,7 @@ def endpoint(
     return lambda handler: Endpoint(handler, status, query or {})
 
 
-def json_response(value: msgspec.Struct, status: int) -> flask.Response:
+def json_response(value: object, status: int) -> flask.Response:
     return flask.Response(msgspec.json.encode(value), status, content_type="application/json")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from nvlink_sched.model import specs
+from nvlink_sched.model import specs, times
 from nvlink_sched.queue import lifecycle, schema
 from nvlink_sched.queue.policy.outlook import Reason
 from nvlink_sched.queue.store import records
@@ -17,7 +17,10 @@ _SENTENCES = {
     Reason.USER_CAP: "Its user's jobs have as many GPUs as the operator allows that user.",
     Reason.FAIR_SHARE: "Projects that have had less of their share go first.",
     Reason.RESERVATION: "The GPUs are reserved, or guaranteed to another project.",
-    Reason.MAINTENANCE: "It needs GPUs that are out of service.",
+    Reason.MAINTENANCE: (
+        "It needs GPUs that are out of service, or that are due for maintenance before it would "
+        "end. A shorter time limit, or --preemptible, lets a job use the latter."
+    ),
     Reason.TURN: "The free GPUs are kept for a job that is ahead of it.",
     Reason.PREEMPTING: "Preemptible work is being stopped to make room for it.",
     Reason.RETRY: "It will be tried again.",
@@ -65,6 +68,9 @@ def of(job: JobRecord, last_cycle: records.LastCycle, settings: Any) -> schema.J
         sentences.append(stage.sentence)
     sentences.append(_cleanup_sentence(job))
     stops = _stops_at(job, settings) if job.phase is Phase.RUNNING else None
+    maintenance_at = progress.maintenance_at if job.phase is Phase.RUNNING else None
+    if maintenance_at is not None and (stops is None or maintenance_at < stops):
+        sentences.append(f"Its GPUs are due for maintenance from {times.in_words(maintenance_at)}.")
     chosen = progress.attempt.flavor_id if progress.attempt else progress.flavor_id
     return schema.Job(
         id=job.id,
@@ -77,7 +83,7 @@ def of(job: JobRecord, last_cycle: records.LastCycle, settings: Any) -> schema.J
         gpus=job.gpus,
         priority=job.priority,
         preemptible=terms.preemptible,
-        delete_servers=job.deletes_servers,
+        delete_servers=terms.delete_servers or job.deletes_servers,
         reservation_id=terms.reservation_id,
         time_limit_s=progress.time_limit_s,
         pending_time_limit_s=None if job.is_over else job.wants_limit_s,
@@ -108,6 +114,7 @@ def of(job: JobRecord, last_cycle: records.LastCycle, settings: Any) -> schema.J
         after=terms.after,
         hold=terms.hint if job.awaits_its_owners_servers else None,
         kept_images=progress.kept_images,
+        maintenance_at=schema.optional_time(maintenance_at),
     )
 
 

@@ -1,19 +1,22 @@
-"""The read-only routes /v1/info, /v1/usage, /v1/activity and /v1/status."""
+"""The read-only routes /v1/info, /v1/usage, /v1/activity, /v1/holders and /v1/status."""
 
 from __future__ import annotations
 
+import time
 from typing import Mapping
 
 import flask
 import msgspec
 from werkzeug import exceptions as http
 
-from nvlink_sched.queue import schema, trusts
+from nvlink_sched.fleet.queue_state import QueueState
+from nvlink_sched.queue import holders, schema, trusts
 from nvlink_sched.queue.api.calls import LISTING, Call, endpoint
 from nvlink_sched.queue.store import activity, ledger, rows
 
 BLUEPRINT = flask.Blueprint("figures", __name__)
 
+_STALLED_S = 900
 _USAGE = {
     "start": "in RFC 3339, such as 2026-03-01T00:00:00Z",
     "end": "not included",
@@ -95,6 +98,23 @@ def gpu_errors(call: Call) -> schema.Activity:
     call.require("activity:show")
     with call.service.database.reading() as connection:
         return schema.Activity(servers=[], hours=[], errors=activity.errors(connection))
+
+
+@BLUEPRINT.get("/holders")
+@endpoint()
+def gpu_holders(call: Call) -> QueueState:
+    """Name the jobs and reservations that have or hold GPUs, across projects."""
+    call.require("status:show")
+    with call.service.database.reading() as connection:
+        last = rows.last_cycle(connection).status
+        jobs = rows.JOBS.find(connection, rows.JOB_IS_OPEN)
+        reservations = rows.RESERVATIONS.find(connection, rows.RESERVATION_IS_LIVE)
+    is_deciding = last.decided_at and last.decided_at.timestamp() > time.time() - _STALLED_S
+    return QueueState(
+        health="deciding" if is_deciding else "stalled",
+        jobs=holders.jobs(jobs, last.kept_hosts, call.service.settings),
+        bookings=holders.bookings(reservations),
+    )
 
 
 @BLUEPRINT.get("/status")

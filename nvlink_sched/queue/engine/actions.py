@@ -9,7 +9,8 @@ from openstack import exceptions as sdk
 from openstack.connection import Connection
 
 from nvlink_sched.cloud import writes
-from nvlink_sched.queue import schema, servers
+from nvlink_sched.model import times
+from nvlink_sched.queue import servers
 from nvlink_sched.queue.engine.context import LOG, Context, surviving
 
 NOTICE_KEY = "nvlink_notice"
@@ -27,7 +28,7 @@ def ask(
 
 
 def notice(cause: str, stop: float) -> str:
-    return f"{cause} {schema.time_of(stop):%Y-%m-%dT%H:%M:%SZ}"
+    return f"{cause} {times.zulu(stop)}"
 
 
 def give_notice(context: Context, server_ids: Iterable[str], text: str | None) -> None:

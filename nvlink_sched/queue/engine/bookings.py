@@ -20,10 +20,12 @@ from nvlink_sched.queue.store.records import Booking, Devices, JobRecord, Reserv
 
 _NO_ROOM = (
     "Too few GPUs are sure to be free for all of that time. A server without a time limit is only "
-    "counted on to leave if it is preemptible. Try a later time or fewer servers."
+    "counted on to leave if it is preemptible. Maintenance also takes GPUs. Try a later time or "
+    "fewer servers."
 )
 _AT_RISK = (
-    "At risk: some of its GPUs are out of service or late, and no others are sure to be free."
+    "At risk: some of its GPUs are out of service, due for maintenance or late, and no others are "
+    "sure to be free."
 )
 
 

@@ -17,13 +17,14 @@ from nvlink_sched.queue.engine import (
     slice_assignment,
     starting,
     status,
+    windows,
 )
 from nvlink_sched.queue.engine.bookings import Bookings
 from nvlink_sched.queue.engine.context import Context
 from nvlink_sched.queue.engine.hold_writer import Holds, write_move_tags
 from nvlink_sched.queue.engine.readiness import Readiness
 from nvlink_sched.queue.engine.run_history import RunHistory
-from nvlink_sched.queue.engine.snapshot import QueueSnapshot, waiting_key
+from nvlink_sched.queue.engine.snapshot import QueueSnapshot
 from nvlink_sched.queue.lifecycle import Transition
 from nvlink_sched.queue.policy import decide, guarantees, needs, outlook
 from nvlink_sched.queue.policy.decision import Decision, Memory
@@ -73,7 +74,8 @@ class Cycle:
     def run(self) -> None:
         """Decide, and store the decision. The jobs' steps afterwards use only what is stored."""
         jobs = list(self._jobs.values())
-        # 1. Keep the promises to reservations.
+        # 1. Keep the promises to maintenance windows and to reservations.
+        windows.promise(self._snapshot, self._bookings.live, self._policy)
         self._bookings.keep(jobs)
         self._fail_jobs_of_past_reservations()
         # 2. Bring the jobs in line up to date.
@@ -248,6 +250,8 @@ class Cycle:
             refusal = "Its servers are already being stopped."
         elif self._snapshot.state.is_promised(job.id, own_promises, ends):
             refusal = "Its GPUs are promised to a waiting job, a reservation or another project."
+        elif self._snapshot.state.would_meet_a_window(job.id, ends):
+            refusal = "It would run into the maintenance of its GPUs."
         elif limit_s > longest_s and self._others_wait_for_its_gpus(job, decision):
             refusal = (
                 "Other jobs wait for such GPUs, and this one got its turn with a shorter limit. "
@@ -277,8 +281,7 @@ class Cycle:
         snapshot, jobs = self._view.snapshot, self._jobs.values()
         for job in jobs:
             if job.phase in records.STARTING and job.progress.attempt:
-                key = holds.key_for_hint(job.project_id, job.terms.hint)
-                hold = holds.Hold(holds.Kind.STARTING, key)
+                hold = holds.Hold(holds.Kind.STARTING, job.starting_key)
                 occupants = slice_assignment.occupants(snapshot, [job])
                 self.holds.add(hold, job.progress.attempt.devices, occupants)
         for booking in sorted(self._bookings.live, key=lambda each: each.starts_at):
@@ -287,7 +290,7 @@ class Cycle:
             own = [job for job in jobs if job.terms.reservation_id == booking.id]
             self.holds.add(hold, booking.devices, slice_assignment.occupants(snapshot, own))
         for planned in decision.planned_starts:
-            hold = holds.Hold(holds.Kind.WAITING, waiting_key(self._jobs[planned.job.id]))
+            hold = holds.Hold(holds.Kind.WAITING, self._jobs[planned.job.id].waiting_key)
             self.holds.add(hold, self._snapshot.devices(decision.held_for(planned)))
         for project_id, masks in decision.guaranteed.items():
             hold = holds.Hold(holds.Kind.RESERVATION, holds.key_for_project(project_id))

@@ -13,12 +13,10 @@ from nvlink_sched.cloud import holds as cloud_holds
 from nvlink_sched.cloud import writes
 from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.model import holds, traits
-from nvlink_sched.model.holds import Hold, Kind
+from nvlink_sched.model.holds import Hold
 from nvlink_sched.queue.engine.context import Context, surviving
 from nvlink_sched.queue.engine.snapshot import QueueSnapshot
 from nvlink_sched.queue.store.records import Devices, JobRecord, Phase, ReservationRecord
-
-_TAKES_TAGS = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED")
 
 
 class Holds:
@@ -80,7 +78,7 @@ class Holds:
 def _of_the_queue(names: Iterable[str]) -> Iterable[str]:
     for name in names:
         parsed = holds.parse(name) if name.startswith(traits.HOLD) else None
-        if parsed and parsed[0].kind is not Kind.DEFRAG:
+        if parsed and parsed[0].kind.is_the_queues:
             yield name
 
 
@@ -107,7 +105,7 @@ def write_move_tags(
 
     for server in queue.view.snapshot.servers:
         has, wants = holds.move_tags_among(server.tags), wanted.get(server.id, set())
-        if has != wants and server.status in _TAKES_TAGS:
+        if has != wants and server.takes_metadata:
             with surviving(f"The tags of server {server.id} are unchanged"):
                 context.check_lease()
                 for tag in has - wants:

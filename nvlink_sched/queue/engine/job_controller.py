@@ -12,7 +12,7 @@ from nvlink_sched.queue.engine import cleanup, kept_disks, membership, ranks, ru
 from nvlink_sched.queue.engine.context import LOG, Context, CycleFacts, surviving
 from nvlink_sched.queue.lifecycle import LIFE, Transition
 from nvlink_sched.queue.store import records, rows
-from nvlink_sched.queue.store.records import JobRecord, Phase, Problem, Progress
+from nvlink_sched.queue.store.records import JobRecord, Outcome, Phase, Problem, Progress
 
 _NO_SERVERS_LEFT = "Its servers were deleted, or unshelved by their owner."
 
@@ -84,6 +84,8 @@ def enter(context: Context, job: JobRecord, transition: Transition, now: float) 
         starting.note_failure(context, job, transition.setback, now)
     elif phase is Phase.STOPPING:
         progress.ran_s += now - progress.running_since
+        is_cut_short = progress.preempted_for or progress.outcome is Outcome.INTERRUPTED
+        progress.keeps_servers = bool(is_cut_short) and not job.terms.preemptible
     elif job.phase is Phase.STOPPING and phase is Phase.PREEMPTED:
         job.preemptions, totals = job.preemptions + 1, {"preemptions": 1}
 
@@ -96,6 +98,9 @@ def enter(context: Context, job: JobRecord, transition: Transition, now: float) 
         _leave_stopping(job, is_back_in_line=phase in records.IN_LINE)
     if phase in records.OVER:
         progress.ended_at, progress.pause = now, None
+        if progress.keeps_servers and job.terms.delete_servers:
+            cleanup.begin(job, progress.servers, now)
+        progress.keeps_servers = False
 
     job.phase, progress.message = phase, transition.message
     with context.writing() as database:
@@ -121,7 +126,7 @@ def _restart(context: Context, job: JobRecord) -> None:
 def _leave_stopping(job: JobRecord, is_back_in_line: bool) -> None:
     progress = job.progress
     was_created = progress.attempt is not None and progress.attempt.tag is not None
-    if is_back_in_line and (was_created or job.terms.delete_servers or progress.needs_new_servers):
+    if is_back_in_line and (was_created or job.deletes_when_stopped or progress.needs_new_servers):
         # Servers from two creates would not be sure to share a clique, so the job gets a new set.
         progress.leftovers += progress.servers
         progress.servers = []

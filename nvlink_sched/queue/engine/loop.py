@@ -17,6 +17,7 @@ from nvlink_sched.queue.engine.meter import Meter
 from nvlink_sched.queue.engine.ranks import Readings
 from nvlink_sched.queue.engine.readiness import Readiness
 from nvlink_sched.queue.engine.run_history import RunHistory
+from nvlink_sched.queue.engine.windows import Windows
 from nvlink_sched.queue.policy.settings import PolicySettings
 from nvlink_sched.queue.store import rows
 from nvlink_sched.queue.store.database import NotTheDecider
@@ -24,7 +25,7 @@ from nvlink_sched.queue.store.records import JobRecord
 from nvlink_sched.queue.watcher import View, Watcher
 
 _IDLE_CYCLES = 6
-"""With no job and no reservation, the fleet is read once in this many cycles."""
+"""With no job, reservation, hold or window at hand, the fleet is read once in this many cycles."""
 
 
 class Engine:
@@ -32,10 +33,10 @@ class Engine:
         self._context, self._policy, self._watcher = context, policy, watcher
         self._readiness = Readiness(context)
         self._consoles, self._idle_servers = ConsoleReader(context), IdleServers(context)
-        self._meter = Meter(context, time.time())
+        self._meter, self._windows = Meter(context, time.time()), Windows(context)
         self._history: RunHistory | None = None
         self._is_decider = False
-        self._may_have_holds = True
+        self._must_keep_reading = True
         self._next_periodic = 0.0
         self._suspect_trusts: set[str] = set()
 
@@ -51,7 +52,7 @@ class Engine:
                 with contextlib.suppress(NotTheDecider), surviving("The jobs were not read"):
                     self.run_once()
             else:
-                self._may_have_holds, self._history = True, None
+                self._must_keep_reading, self._history = True, None
                 self._meter = Meter(self._context, time.time())
             stop.wait(settings.interval_seconds)
         done.set()
@@ -100,13 +101,16 @@ class Engine:
                 self._meter.count(view.snapshot, jobs, time.time())
             with surviving("Idle servers were not shelved"):
                 self._idle_servers.step(self._meter.idle_for, jobs, time.time())
+            self._windows.step(view.snapshot, jobs, reservations)
             self._run_periodic(view, jobs, holds)
 
     def _read_fleet(self, has_work: bool) -> View:
-        is_idle = not (has_work or self._may_have_holds)
+        is_idle = not (has_work or self._must_keep_reading)
         max_age_s = _IDLE_CYCLES * self._context.settings.interval_seconds if is_idle else 0
         view = self._watcher.view(max_age_s)
-        self._may_have_holds = has_work or bool(view.snapshot.hold_keys)
+        windows = (each for host in view.snapshot.hosts for each in host.inventory.windows)
+        is_due = any(each.has_begun or each.start < time.time() + max_age_s for each in windows)
+        self._must_keep_reading = has_work or is_due or bool(view.snapshot.hold_keys)
         return view
 
     def _step_jobs(

@@ -6,7 +6,7 @@ from typing import Any, Collection
 
 from nvlink_sched.cloud import history
 from nvlink_sched.fleet.snapshot import Snapshot
-from nvlink_sched.model import holds, specs, versions
+from nvlink_sched.model import specs, versions
 from nvlink_sched.operations import jobs
 from nvlink_sched.queue import servers
 from nvlink_sched.queue.engine import cleanup
@@ -46,8 +46,7 @@ def adopt_servers_on_its_hold(
     progress = job.progress
     if not progress.watched_until:
         return
-    key = holds.key_for_hint(job.project_id, job.terms.hint)
-    if job.phase in records.STARTING or key in snapshot.hold_keys:
+    if job.phase in records.STARTING or job.starting_key in snapshot.hold_keys:
         progress.watched_until = now + context.settings.lost_seconds
     elif now > progress.watched_until:
         progress.watched_until = 0

@@ -105,7 +105,7 @@ def _idle_gpus(snapshot: Snapshot, key: str, devices: Devices) -> Gpus:
         for host in snapshot.gpu_hosts
         if host.id in devices
         for gpu in host.gpus
-        if host.inventory.availability(gpu.id) == "held"
+        if host.inventory.device_state(gpu.id) == "held"
         and host.inventory.holds[gpu.id][0].key == key
     )
     return dict(idle)

@@ -11,6 +11,7 @@ from nvlink_sched.queue import servers
 from nvlink_sched.queue.engine import actions, cleanup, ranks
 from nvlink_sched.queue.engine.context import Context, CycleFacts, surviving
 from nvlink_sched.queue.lifecycle import Transition
+from nvlink_sched.queue.policy import maintenance
 from nvlink_sched.queue.servers import ServerStatus
 from nvlink_sched.queue.store.records import JobRecord, Phase
 
@@ -36,6 +37,9 @@ def step(context: Context, job: JobRecord, facts: CycleFacts, now: float) -> Tra
 def _watch(context: Context, job: JobRecord, snapshot: Snapshot, now: float) -> Transition | None:
     progress = job.progress
     progress.size = progress.size or len(progress.servers)
+    hosts = {host.id: host for each in progress.servers for host, _ in snapshot.held(each)}
+    starts = (window.start for host in hosts.values() for window in host.inventory.windows)
+    progress.maintenance_at = min(starts, default=None)
     doubted = [each for each in progress.servers if not _is_active(snapshot, each)]
     found = servers.read(context.logins.own, doubted)
     cleanup.forget(job, set(doubted) - set(found))
@@ -92,7 +96,7 @@ def _keep_notice(
         if at is not None and at - settings.notice_seconds <= now
     }
     if progress.preempted_for and not near:
-        near = {"preempted": now}
+        near = {"maintenance" if progress.preempted_for == maintenance.OWNER else "preempted": now}
     if not near and _has_been_idle_too_long(job, idle_for, settings):
         near = {"idle": now}
 

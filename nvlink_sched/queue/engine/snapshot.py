@@ -22,13 +22,9 @@ from nvlink_sched.queue.store import records
 from nvlink_sched.queue.store.records import Cleanup, Devices, JobRecord, Phase, Setback
 from nvlink_sched.queue.watcher import View
 
+_PASSING_TRAITS = (traits.HOLD, traits.WINDOW)
 _GIVEN_UP_S = 900
 """A server that is this late in giving its GPUs back is no longer counted on."""
-
-
-def waiting_key(job: JobRecord) -> str:
-    """The key of a waiting job's hold. An extension changes it, and so ends the job's promise."""
-    return holds.closed_key(job.id + "+" * job.progress.extensions)
 
 
 def _is_preemptible(job: JobRecord) -> bool:
@@ -123,7 +119,8 @@ class QueueSnapshot:
             ends = now + settings.notice_seconds + settings.stop_seconds
         else:
             ends = self.ends(job, began)
-        yields = _is_preemptible(job) and self._can_give_back(job)
+        can_give_back = self._can_give_back(job)
+        yields = _is_preemptible(job) and can_give_back
         rank = order.preemption_rank(job.priority, preemptible=True)
         chosen = progress.attempt.flavor_id if progress.attempt else progress.flavor_id
         flavor = next(
@@ -141,6 +138,7 @@ class QueueSnapshot:
             expected_s=progress.expected_s,
             preempted_for=progress.preempted_for,
             quota=self._count(job, flavor, count),
+            yields_to_maintenance=can_give_back,
         )
 
     def _count(
@@ -177,8 +175,7 @@ class QueueSnapshot:
     def _can_give_back(self, job: JobRecord) -> bool:
         """Stopping a job whose ephemeral disks must be kept would free nothing."""
         own = filter(None, map(self.view.snapshot.server_by_id.get, job.progress.servers))
-        may_lose = job.terms.delete_servers or job.terms.discard_ephemeral
-        return may_lose or not any(server.flavor.ephemeral_gib for server in own)
+        return job.may_lose_ephemeral_disks or not any(each.flavor.ephemeral_gib for each in own)
 
     def _server_in_cleanup(self, job: JobRecord, server_id: str, cleanup: Cleanup) -> RunningJob:
         is_late = cleanup.problem or self._now > cleanup.since + _GIVEN_UP_S
@@ -199,7 +196,7 @@ class QueueSnapshot:
         hosts = [
             (
                 inventory.state,
-                sorted(each for each in inventory.traits if not each.startswith(traits.HOLD)),
+                sorted(each for each in inventory.traits if not each.startswith(_PASSING_TRAITS)),
                 list(inventory.addresses),
                 sorted((name, sorted(own.items())) for name, own in inventory.aggregates.items()),
             )
@@ -245,7 +242,7 @@ class QueueSnapshot:
             priority=job.priority,
             preemptible=_is_preemptible(job),
             not_before=max(terms.not_before, progress.paused_until),
-            kept=self.held_for(waiting_key(job)) if self._held else {},
+            kept=self.held_for(job.waiting_key) if self._held else {},
             has_preempted=progress.has_preempted,
             quota=tuple(self._cost(job, *each, bool(progress.servers)) for each in options),
             # A build that failed on its host is no refusal, and a large job needs its hold.

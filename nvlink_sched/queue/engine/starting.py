@@ -206,7 +206,7 @@ def _why_refused(job: JobRecord, attempt: StartAttempt, snapshot: Snapshot | Non
     planned = {each for ids in attempt.devices.values() for each in ids}
     hosts = [host for host in snapshot.hosts if host.id in attempt.devices]
     were_free = len(hosts) == len(attempt.devices) and all(
-        host.inventory.availability(gpu.id) in ("free", "held")
+        host.inventory.device_state(gpu.id) in ("free", "held")
         or (host.state == "up" and gpu.consumer in job.all_servers)
         for host in hosts
         for gpu in host.gpus

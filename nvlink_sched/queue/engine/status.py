@@ -121,6 +121,6 @@ def _idle(view: View, decision: Decision) -> dict[str, int]:
     wanted = {name for job in decision.waiting for need in job.needs for name in need.demand.gpus}
     idle = collections.Counter(dict.fromkeys(view.fleet.demands.models.values(), 0))
     for host, gpu in view.fleet.gpus.values():
-        if gpu.resource_class in wanted and host.inventory.availability(gpu.id) == "free":
+        if gpu.resource_class in wanted and host.inventory.device_state(gpu.id) == "free":
             idle[view.fleet.demands.models[gpu.resource_class]] += 1
     return dict(idle)

@@ -71,12 +71,16 @@ class Planner:
         state, kept, until = self._state, self._job.kept, self._state.now
         while True:
             conflicts = self._conflicts(need, until)
+            by_host: dict[str, list[Promise]] = {}
+            for each in conflicts:
+                for host_id in each.masks:
+                    by_host.setdefault(host_id, []).append(each)
 
             def price(host: HostMasks, mask: int, in_the_way: Sequence[Allocation]) -> object:
                 jobs = [each.running_job for each in in_the_way]
                 expected, latest = self.waiting_for(jobs)
-                for promise in conflicts:  # noqa: B023
-                    if promise.masks.get(host.id, 0) & mask:
+                for promise in by_host.get(host.id, ()):  # noqa: B023
+                    if promise.masks[host.id] & mask:
                         expected, latest = max(expected, promise.end), max(latest, promise.end)
                 new = choice.size(mask & ~kept.get(host.id, 0))
                 is_ruled_out = expected == NEVER or latest > by or (stays and new and in_the_way)

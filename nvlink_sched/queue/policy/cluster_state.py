@@ -19,6 +19,8 @@ class ClusterState:
         self.now = now
         self.hosts = {host.id: host for host in hosts}
         self.promises: list[Promise] = []
+        self.windows: list[Promise] = []
+        """The hosts that are promised to maintenance. They may be promised for other times too."""
         self._with_room = {host.id: host for host in self.hosts.values() if host.free}
         self._totals: dict[Hashable, list[int]] = {}
         """Free room only shrinks during a decision, so an old count still rules a job out."""
@@ -72,6 +74,14 @@ class ClusterState:
             for job in self.on(promise.masks)
         )
 
+    def would_meet_a_window(self, job_id: str, ends: float) -> bool:
+        """Whether a running job that now ends before a window would run into it."""
+        return any(
+            job.id == job_id and job.ends <= window.start < ends
+            for window in self.windows
+            for job in self.on(window.masks)
+        )
+
     def occupy(self, need: JobNeed, slots: Sequence[ServerSlot], running_job: RunningJob) -> None:
         for slot in slots:
             used = slot.host.shape.charged(need.demand)
@@ -105,7 +115,8 @@ class ClusterState:
 
     def conflicts(self, need: JobNeed, stay: Stay, start: float) -> list[Promise]:
         """The promises whose units are closed to a job that would start at some time."""
-        return [p for p in self.promises if _is_for_others(p, need) and p.closes(stay, start)]
+        every = (*self.promises, *self.windows)
+        return [p for p in every if _is_for_others(p, need) and p.closes(stay, start)]
 
     def place_now(
         self, need: JobNeed, stay: Stay, by_lifetime: bool = True
@@ -125,15 +136,15 @@ class ClusterState:
         if key in self._totals and not needs.is_enough(need, self._totals[key]):
             return None
         closed = units_of(conflicts)
-        # Direct launches cannot have booked units, so a job takes those first if it can keep them.
+        # Direct launches cannot have booked units, and avoid hosts with a window. So a job takes
+        # those first if it can keep them.
         # Other promised units it takes last, since it could delay their owner or be preempted.
         preferred = units_of(
             each
-            for each in self.promises
-            if each.is_booking
-            and (each.owner in need.keys or self.now + stay.longest_s < each.start)
+            for each in (*(p for p in self.promises if p.is_booking), *self.windows)
+            if each.owner in need.keys or self.now + stay.longest_s < each.start
         )
-        promised = units_of(self.promises)
+        promised = units_of((*self.promises, *self.windows))
 
         def priced(slots: list[ServerSlot]) -> list[ServerSlot]:
             rank, host, mask, _ = slots[0]
@@ -180,6 +191,16 @@ class ClusterState:
             closed = {} if of_bookings else units_of(bookings)
             self._current_totals[key] = _tally(need, self._free_slots(need, closed))
         return needs.is_enough(need, self._current_totals[key])
+
+    def fits_but_for_windows(self, need: JobNeed, stay: Stay) -> bool:
+        """Whether free units would do for a job, were it to end before their maintenance."""
+        if not (self.windows and self.fits_but_for_promises(need, of_bookings=False)):
+            return False
+        closing = [each for each in self.windows if each.closes(stay, self.now)]
+        key = (need.kind, "windows", *map(id, closing))
+        if key not in self._current_totals:
+            self._current_totals[key] = _tally(need, self._free_slots(need, units_of(closing)))
+        return not needs.is_enough(need, self._current_totals[key])
 
     def free_gpus(self, need: JobNeed) -> int:
         key = (need.kind, "free GPUs")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Mapping, Sequence
 
-from nvlink_sched.queue.policy import fair_share, order, reservations
+from nvlink_sched.queue.policy import fair_share, maintenance, order, reservations
 from nvlink_sched.queue.policy.cluster_state import ClusterState
 from nvlink_sched.queue.policy.decision import Decision, Memory
 from nvlink_sched.queue.policy.guarantees import Guarantees
@@ -31,8 +31,8 @@ def decide(
     """
     now = state.now
     projects = {**dict.fromkeys((job.project for job in jobs), Project()), **projects}
-    # 1. Keep the promises that stand above the order: reservations and guarantees.
-    victims = reservations.take_back(state, settings)
+    # 1. Keep the promises that stand above the order: reservations, windows and guarantees.
+    victims = {**reservations.take_back(state, settings), **maintenance.take_back(state, settings)}
     guarantees = Guarantees(state, projects)
     jobs = [guarantees.opened_to(job) for job in jobs]
 

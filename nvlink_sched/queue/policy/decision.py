@@ -56,7 +56,7 @@ class Decision:
     guaranteed: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
     """The units that are set aside for guarantees, by project and host."""
     taken_back: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """By the id of each job that is preempted for a reservation, the reservation's id."""
+    """By the id of each job that is preempted for a reservation or a window, its owner."""
     starts: list[Start] = dataclasses.field(default_factory=list)
     planned_starts: list[PlannedStart] = dataclasses.field(default_factory=list)
     waiting: list[WaitingJob] = dataclasses.field(default_factory=list)

@@ -94,6 +94,7 @@ class Guarantees:
 
     def _take_idle(self, project: str, name: str, kept: Mapping[str, int]) -> None:
         state, own, missing = self._state, self.units[project], self._idle[project, name]
+        with_a_window = units_of(state.windows)
 
         def price(host: HostMasks, mask: int, in_the_way: Sequence[Allocation]) -> object:
             jobs = (each.running_job for each in in_the_way)
@@ -101,7 +102,8 @@ class Guarantees:
             wait_s = max((prediction.time_left(each, state.now) for each in staying), default=0)
             new = choice.size(mask & ~kept.get(host.id, 0))
             wait_s *= 1 if new else _IF_KEPT
-            return wait_s, new, host.id not in own, len(in_the_way), choice.size(host.free)
+            is_due = host.id in with_a_window
+            return wait_s, is_due, new, host.id not in own, len(in_the_way), choice.size(host.free)
 
         sizes = {size for shape in state.shapes for size in shape.sizes(name)}
         for size in sorted(sizes, reverse=True):

@@ -34,6 +34,8 @@ class RunningJob(NamedTuple):
     """The job or reservation for which it is being preempted."""
     quota: tuple[tuple[Hashable, int], ...] = ()
     """What it gives back of its project's limits when it ends."""
+    yields_to_maintenance: bool = False
+    """The queue can stop it, and start it again, without a loss."""
 
 
 class Allocation(NamedTuple):

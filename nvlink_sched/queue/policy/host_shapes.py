@@ -78,9 +78,8 @@ class HostShape:
             (name, tuple((each.traits, each.capacity) for each in members))
             for name, members in inventory.devices.items()
         )
-        own = (
-            each for each in inventory.traits if not each.startswith((traits.HOLD, traits.CORDON))
-        )
+        passing = (traits.HOLD, traits.CORDON, traits.WINDOW)
+        own = (each for each in inventory.traits if not each.startswith(passing))
         metadata = (frozenset(each.items()) for each in inventory.aggregates.values() if each)
         parts: list[Iterable[Hashable]] = [devices, own, metadata, inventory.bounds.items()]
         parts.append(capacity.items())

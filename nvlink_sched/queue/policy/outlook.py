@@ -48,7 +48,7 @@ class Outlook(NamedTuple):
 
 def of(state: ClusterState, decision: Decision, weights: Weights) -> dict[str, Outlook]:
     """By job id."""
-    starts = estimated_starts(state, decision)
+    starts: dict[str, float | None] = dict(estimated_starts(state, decision))
     places: dict[Hashable, int] = collections.Counter()
     firsts: dict[Hashable, WaitingJob] = {}
     found = {}
@@ -59,6 +59,9 @@ def of(state: ClusterState, decision: Decision, weights: Weights) -> dict[str, O
             first = firsts.setdefault(need.model, job)
             if planned and planned.preempts:
                 reason = Reason.PREEMPTING
+            elif state.fits_but_for_windows(need, job.stay):
+                reason = Reason.MAINTENANCE
+                starts[job.id] = planned.plan.expected_at if planned else None
             elif blocker is Blocker.SHARE or _yields_to(job, first, decision, state.now, weights):
                 reason = Reason.FAIR_SHARE
             else:

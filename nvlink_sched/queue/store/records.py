@@ -15,6 +15,7 @@ from typing import Dict, List, Optional
 import msgspec
 
 from nvlink_sched.fleet.snapshot import Flavor
+from nvlink_sched.model import holds
 from nvlink_sched.queue import schema
 from nvlink_sched.queue.policy.hold_price import IdleAccount
 
@@ -268,7 +269,11 @@ class Progress(msgspec.Struct):
     broken_since: Optional[float] = None
     """Since when one of its servers has been deleted, in ERROR or on a dead host."""
     preempted_for: Optional[str] = None
-    """The id of a job or a reservation."""
+    """The id of a job or a reservation, or ``maintenance``."""
+    maintenance_at: Optional[float] = None
+    """When the next window of one of its hosts starts."""
+    keeps_servers: bool = False
+    """Maintenance has stopped it, and its owner had agreed to a deletion only at its end."""
     notice_for: Optional[float] = None
     """The stop time that the job's servers have been given in their notice."""
     notice_cause: str = ""
@@ -335,7 +340,27 @@ class JobRecord(msgspec.Struct):
 
     @property
     def deletes_servers(self) -> bool:
-        return self.terms.delete_servers or self.wants_deletion or self.progress.is_deleting
+        return self.deletes_when_stopped or self.wants_deletion or self.progress.is_deleting
+
+    @property
+    def deletes_when_stopped(self) -> bool:
+        return self.terms.delete_servers and not self.progress.keeps_servers
+
+    @property
+    def may_lose_ephemeral_disks(self) -> bool:
+        """Whether its owner has agreed to that, for a stop that comes before the job's end."""
+        terms = self.terms
+        return terms.discard_ephemeral or (terms.delete_servers and terms.preemptible)
+
+    @property
+    def starting_key(self) -> str:
+        """The key of the hold that its servers open."""
+        return holds.key_for_hint(self.project_id, self.terms.hint)
+
+    @property
+    def waiting_key(self) -> str:
+        """The key of its hold while it waits. An extension changes it, and so ends its promise."""
+        return holds.closed_key(self.id + "+" * self.progress.extensions)
 
     @property
     def is_over(self) -> bool:
@@ -354,7 +379,7 @@ class JobRecord(msgspec.Struct):
     def has_lost_its_servers(self) -> bool:
         """Whether the job has to continue with the servers that it had, and none is left."""
         goes_on = self.started_at is not None or self.progress.queued_at is not None
-        gets_new_ones = self.terms.delete_servers or self.progress.needs_new_servers
+        gets_new_ones = self.deletes_when_stopped or self.progress.needs_new_servers
         return goes_on and not (self.progress.servers or gets_new_ones)
 
     @property

@@ -1,8 +1,8 @@
 const search = document.querySelector("input[type=search]");
 search.addEventListener("input", () => {
-  const wanted = search.value.trim().toLowerCase();
+  const wanted = search.value.toLowerCase().split(/\s+/);
   for (const host of document.querySelectorAll(".host")) {
-    host.hidden = !host.textContent.toLowerCase().includes(wanted);
+    host.hidden = !wanted.every((word) => host.dataset.words.includes(word));
   }
   for (const rack of document.querySelectorAll(".rack")) {
     rack.hidden = !rack.querySelector(".host:not([hidden])");

@@ -12,7 +12,7 @@ import jinja2
 
 from nvlink_sched.fleet.fleet import Fleet
 from nvlink_sched.fleet.snapshot import Snapshot
-from nvlink_sched.reports import capacity, hosts, overview
+from nvlink_sched.reports import audit, capacity, closures, hosts, overview
 
 FINDINGS_SHOWN = 10
 """The rest are folded away, so that they do not push the map off the page."""
@@ -26,7 +26,7 @@ class _Asset(NamedTuple):
 
 def page(snapshot: Snapshot) -> str:
     fleet = Fleet(snapshot)
-    findings = overview.findings(snapshot)
+    findings = audit.findings(snapshot)
     html = _template().render(
         title=f"GPU fleet of {snapshot.cloud}" if snapshot.cloud else "GPU fleet",
         taken_at=snapshot.taken_at,
@@ -38,6 +38,7 @@ def page(snapshot: Snapshot) -> str:
         fragments=overview.fragments(fleet),
         findings=findings[:FINDINGS_SHOWN],
         more_findings=findings[FINDINGS_SHOWN:],
+        closures=closures.of_cloud(snapshot),
         racks=overview.racks(snapshot, findings),
         drawing=functools.partial(hosts.drawing, snapshot),
     )

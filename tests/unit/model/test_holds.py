@@ -56,9 +56,10 @@ class Views(base.ViewTestCase):
         (row,) = self.rows(self.cloud, "capacity", "--by", "model")
         self.assertEqual((7, 2, 7), (row["free"], row["used"], row["held"]))
 
-    def test_audit_names_holds_and_finds_no_leak(self):
+    def test_a_hold_is_listed_and_is_no_leak(self):
         self.assertEqual([], self.rows(self.cloud, "audit"))
-        self.assertIn("a: Held for a waiting job: 7 idle, 1 fenced", self.said)
+        (row,) = self.rows(None, "hold", "list")
+        self.assertEqual(("a waiting job", 8, 1), (row["reason"], len(row["gpus"]), row["in_use"]))
 
     def test_the_report(self):
         self.assertIn("7 idle, 1 fenced", self.view(self.cloud, "report", "--html"))

@@ -17,7 +17,7 @@ sets of 2  o-------o       O=======O
                o-------o       O=======O
 sets of 4  o---o---o---o   O===O===O===O
 sets of 8  o---o---o---o---o---o---o---o
-A = train
+A = train (alpha)
 """
 
 
@@ -36,7 +36,7 @@ class HostTest(base.ViewTestCase):
         rows = self.rows(self.cloud.snapshot(), "host", "list")
         columns = ("state", "map", "largest_free_group", "clique", "pins_moves")
         self.assertEqual(
-            [["up", "A#A-....", 4, None, True], ["disabled", "....", 4, "rack1", False]],
+            [["up", "A#A-....", 4, None, True], ["disabled", "____", 0, "rack1", False]],
             [[row[column] for column in columns] for row in rows],
         )
 
@@ -50,7 +50,7 @@ class HostTest(base.ViewTestCase):
     def test_a_name_cannot_act_on_the_terminal(self):
         self.cloud.server("s", "h", [4], label="=a\x1b[2J\nB = b")
         text = self.view(self.cloud.snapshot(), "host", "show", "h")
-        self.assertIn("B = =a\\x1b[2J B = b\n", text)
+        self.assertIn("B = =a\\x1b[2J B = b (alpha)\n", text)
         self.assertIn("\"'=a", self.view(None, "host", "show", "h", "-f", "csv"))
 
     def test_cordon_plans(self):
@@ -82,7 +82,9 @@ class MissingGpuTest(base.ViewTestCase):
             expected[1] = (1, kind.gpus[1].address, "missing")
             snapshot = cloud.vanish("h", 1).snapshot()
             self.assertEqual(expected, self.shown(snapshot))
-            self.assertIn(f"GPU 1 at {kind.gpus[1].address} is missing", self.said)
+            self.assertIn(f"GPU 1 at {kind.gpus[1].address} (", self.said)
+            (finding,) = self.rows(None, "audit", exits=1)
+            self.assertEqual([kind.gpus[1].address], finding["gpus"])
 
             (row,) = self.rows(None, "host", "list")
             self.assertEqual((len(kind.gpus), 1), (row["gpus"], row["missing"]))

@@ -9,7 +9,7 @@ import prometheus_client
 import yaml
 from prometheus_client import parser
 
-from nvlink_sched.model import cordons
+from nvlink_sched.model import cordons, windows
 from nvlink_sched.queue import metrics as queue_metrics
 from nvlink_sched.queue import schema
 from tests.unit.fleet import base, fleets
@@ -20,15 +20,17 @@ ODD_NAME = 'al"pha\n} 1\\'
 
 
 def troubled():
-    """A split server, a leak, a host that is down, and 19 free GPUs without a group of 8.
+    """A split server, a leak, a dead host, a late window, and 19 free GPUs without a group of 8.
 
     One GPU has failed, one has vanished, and the job of two servers is in two cliques.
     """
     failure = cordons.Note("0000:17:00.0", True, 1_700_000_000, "It fell off the bus.")
-    cloud = Builder().host("a", clique="x").host("b").host("d", up=False).vanish("d", 1)
+    cloud = Builder().host("a", clique="x").host("d", up=False).vanish("d", 1)
+    cloud.host("b", traits={*fleets.NEW_LIBVIRT, *windows.Window("bios", 1, 2).traits})
     cloud.host("c", clique="y", cordoned=[7], traits={*fleets.NEW_LIBVIRT, failure.trait})
     cloud.server("split", "a", [0, 1], reservation_id="r-1").allocate("gone", "b", [0])
     cloud.server("s", "c", [0], fleets.clique_flavor(1, "h100"), "p2", reservation_id="r-1")
+    cloud.server("lost", "d", [4], project="p2")
     return cloud.snapshot(projects={"p1": ODD_NAME})
 
 
@@ -80,7 +82,8 @@ class MetricsTest(base.ViewTestCase):
         self.assertEqual({None: 1}, by("split_servers", ""))
         faults = {"shared": 0, "leak": 1, "stuck": 0, "unallocated": 0}
         self.assertEqual(faults, by("allocation_faults", "kind"))
-        self.assertEqual({ODD_NAME: 3, "": 1}, by("project_gpus", "project"))
+        self.assertEqual({ODD_NAME: 3, "": 2}, by("project_gpus", "project"))
+        self.assertEqual({"d": 1}, by("dead_host_servers", "host"))
         self.assertEqual({"idle": 7, "fenced": 1}, by("queue_held_gpus", "state"))
         self.assertEqual({ODD_NAME: 90}, by("queue_wait_seconds_total", "project"))
 

@@ -185,6 +185,6 @@ class TestSlices(base.TestCase):
         self.finding("flavor-slice", "can never land")
         self.cloud.flavors = ()
         base.with_gpus(self.cloud, "mig-1", lambda index, _: {"capacity": 5} if index == 0 else {})
-        self.finding("slices-differ", "GPU 0 is 5 of 1g.10gb (vf) in Placement, and 7 of")
+        self.finding("gpu-vanished", "GPU 0 at ", "has only 5 of its 7 slices")
         self.view(self.cloud.snapshot(), "host", "show", "mig-1")
         self.assertIn("has only 5 of its 7 slices", self.said)
