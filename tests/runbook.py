@@ -18,16 +18,22 @@ class RunbookTestCase(base.SandboxTestCase):
         super().setUp()
         self.folder = pathlib.Path(self.useFixture(fixtures.TempDir()).path)
 
-    def entry(self, title):
-        """For each command block under a heading, a function that runs it."""
+    def entry(self, title, dates=None):
+        """For each command block under a heading, a function that runs it.
+
+        :param dates: what to type in place of the page's dates.
+        """
         text = re.search(f"(?ms)^#+ {title}\n(.*?)(^#|\\Z)", PAGE.read_text())[1]
+        for written, typed in (dates or {}).items():
+            text = text.replace(written, typed)
         blocks = re.findall("(?s)```sh\n(.*?)```", text)
         return [functools.partial(self.type, block) for block in blocks]
 
     def type(self, lines):
-        """Each must exit 0."""
-        for line in lines.splitlines():
-            self.run_program(*shlex.split(line), cwd=self.folder)
+        """Each must exit 0. Returns what they have done."""
+        return [
+            self.run_program(*shlex.split(line), cwd=self.folder) for line in lines.splitlines()
+        ]
 
     def put_in(self, host, rendered):
         """Give a compute, or with None the controllers, a rendered file. Names their services."""

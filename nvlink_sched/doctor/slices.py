@@ -9,6 +9,7 @@ from typing import Iterable, Iterator
 from nvlink_sched.doctor import devices
 from nvlink_sched.doctor.evidence import CONTROLLERS, Evidence, Finding, Service
 from nvlink_sched.files.lists import listed
+from nvlink_sched.fleet import slots
 from nvlink_sched.model import slices, versions
 from nvlink_sched.model.topology import HostKind, SlicedGpu
 from nvlink_sched.novaconf import mediated

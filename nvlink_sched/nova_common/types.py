@@ -52,6 +52,7 @@ class PciRequests(Protocol):
 
 class RequestGroup(Protocol):
     requester_id: str
+    use_same_provider: bool
     resources: dict[str, int]
     required_traits: set[str]
     forbidden_traits: set[str]
@@ -64,11 +65,12 @@ class RequestGroup(Protocol):
 
 
 class ResourceRequest(Protocol):
-    """Nova's query for allocation candidates. Only ``scheduler.shaping`` uses what is private."""
+    """Nova's query for allocation candidates. Only ``placement.queries`` uses what is private."""
 
     group_policy: str | None
     _rg_by_id: dict[str | None, RequestGroup]
     _limit: int | None
+    _group_policy: str | None
     _root_required: set[str]
     _root_forbidden: set[str]
     _same_subtree: list[list[str]]

@@ -34,7 +34,12 @@ def _weight(name: str, default: float, most: float, meaning: str) -> cfg.Opt:
 
 
 _QUEUE: list[cfg.Opt] = [
-    _seconds("interval_seconds", 10, "The pause between two decisions.", 0.1),
+    _seconds(
+        "interval_seconds",
+        10,
+        "The pause between two decisions. A tenant's request, or GPUs coming free, ends it early.",
+        0.1,
+    ),
     _seconds("lease_seconds", 60, "How long the deciding copy may be silent.", 1),
     _seconds("notice_seconds", 120, "From a server's notice until it is shut down."),
     _seconds(

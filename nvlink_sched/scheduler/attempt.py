@@ -22,7 +22,7 @@ from nvlink_sched.scheduler.constraints import moves, server_groups
 from nvlink_sched.scheduler.filtering import FilterRunner
 from nvlink_sched.scheduler.host_states import HostStateLoader
 from nvlink_sched.scheduler.placement import candidates, claim, client
-from nvlink_sched.scheduler.placement.candidate_cache import CandidateSource, FleetNeeded
+from nvlink_sched.scheduler.placement.candidate_source import CandidateSource, FleetNeeded
 from nvlink_sched.scheduler.shortlist import PassedHost, Shortlist, ShortlistRequest
 
 CURRENT: contextvars.ContextVar[SchedulingAttempt | None] = contextvars.ContextVar(
@@ -123,7 +123,7 @@ class SchedulingAttempt:
         if index == 0 and passed and (self.cliques or self._servers > 1):
             passed = self._within_scope(passed, spec)
             shortlist.settle_on(self.clique)
-        if not self.source.is_fresh and shortlist.lacks_alternates(passed, self._placed):
+        if self.source.is_cached and shortlist.lacks_alternates(passed, self._placed):
             # A host that came free unseen may be the only one to take a server whose build fails.
             raise FleetNeeded
         self._passed = {each.state.uuid: each for each in passed}
@@ -135,7 +135,9 @@ class SchedulingAttempt:
 
     def _new_shortlist(self, spec: RequestSpec) -> Shortlist:
         estimates, is_fresh = self.source.estimates(), self.source.is_fresh
-        length = 0 if is_fresh and len(estimates) <= reads.FEW_HOSTS else self._length
+        length = (
+            0 if not self.source.is_cached and len(estimates) <= reads.FEW_HOSTS else self._length
+        )
         wanted = ShortlistRequest(spec, self._servers, self.cliques)
         return Shortlist(estimates, length, wanted, self._states, self._host_manager, is_fresh)
 

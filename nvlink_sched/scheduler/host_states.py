@@ -9,6 +9,7 @@ from nova import context as nova_context
 from nova import exception, objects
 from oslo_log import log as logging
 
+from nvlink_sched.nova_common import reads
 from nvlink_sched.nova_common.types import Cell, Context, HostManager, HostState, RequestSpec
 from nvlink_sched.scheduler import seam
 from nvlink_sched.scheduler.placement import claim_lock
@@ -44,8 +45,14 @@ class HostStateLoader:
         found = self._ask(self._host_manager.enabled_cells, _roots, names)
         return {root for in_cell in found.values() for root in in_cell}
 
+    def roots_of_small_cell(self, cell_id: str) -> list[str] | None:
+        """The root providers of all hosts of a cell; None if it has more than a few."""
+        cells = (cell for cell in self._host_manager.enabled_cells if cell.uuid == cell_id)
+        found = self._ask(cells, _first_roots, reads.FEW_HOSTS + 1).get(cell_id)
+        return found if found is not None and len(found) <= reads.FEW_HOSTS else None
+
     def _ask(
-        self, cells: Iterable[Cell], question: Callable[..., object], about: Sequence[str]
+        self, cells: Iterable[Cell], question: Callable[..., object], about: object
     ) -> dict[str, Any]:
         asked = [cell for cell in cells if cell.uuid not in self._silent]
         answers = nova_context.scatter_gather_cells(
@@ -68,6 +75,10 @@ def _nodes_and_services(in_cell: Context, roots: Sequence[str]) -> tuple[list[An
         with contextlib.suppress(exception.ComputeHostNotFound):
             services.append(objects.Service.get_by_compute_host(in_cell, name))
     return nodes, services
+
+
+def _first_roots(in_cell: Context, count: int) -> list[str]:
+    return [node.uuid for node in objects.ComputeNodeList.get_by_pagination(in_cell, limit=count)]
 
 
 def _roots(in_cell: Context, names: Sequence[str]) -> list[str]:

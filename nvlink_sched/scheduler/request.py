@@ -20,7 +20,7 @@ from nvlink_sched.nova_common import survey
 from nvlink_sched.nova_common.types import Context, RequestSpec, Scheduler, Selection, Selections
 from nvlink_sched.scheduler import attempt, demand, host_states, retry, seam, weigher
 from nvlink_sched.scheduler.constraints import cliques, hold_access, isolation, moves
-from nvlink_sched.scheduler.placement import candidate_cache, claim_lock, client
+from nvlink_sched.scheduler.placement import candidate_cache, candidate_source, claim_lock, client
 
 CONF = nova.conf.CONF
 LOG = logging.getLogger(__name__)
@@ -154,15 +154,16 @@ class _Request:
     def _attempt(self, settings: retry.AttemptSettings) -> retry.Outcome:
         # Such a job tends to fill its clique, so the cache would leave it no alternates.
         is_whole_job = self._job is not None and self._servers > 1
-        may_use_cache = settings.may_use_cache and settings.shortlist > 0 and not is_whole_job
-        may_use_cache = may_use_cache and self._placement.access.is_ordinary
+        may_use_cache = settings.may_use_cache and (
+            self._placement.access.only_held or (settings.shortlist > 0 and not is_whole_job)
+        )
         current = attempt.SchedulingAttempt(
             placement=self._placement,
             host_manager=self._scheduler.host_manager,
             servers=self._servers,
             move=self._move,
             shortlist=settings.shortlist,
-            source=candidate_cache.CandidateSource(
+            source=candidate_source.CandidateSource(
                 self._placement, self._cache, self._since, may_use_cache, self._servers
             ),
             states=self._states,
@@ -203,7 +204,7 @@ class _Request:
         try:
             # Nova writes its choices into the spec, and another attempt must not inherit them.
             selections = self._select(stand_in, self._spec.obj_clone())
-        except candidate_cache.FleetNeeded:
+        except candidate_source.FleetNeeded:
             return retry.CacheFailed()
         except exception.NoValidHost:
             if not current.queries:

@@ -53,6 +53,7 @@ _CALLS = {
     "nova.objects.selection:Selection.from_host_state": (
         "cls host_state allocation_request allocation_request_version"
     ),
+    "nova.objects.compute_node:ComputeNodeList.get_by_pagination": "cls context limit",
     "nova.scheduler.utils:claim_resources": (
         "ctx client spec_obj instance_uuid alloc_req allocation_request_version"
     ),
@@ -73,6 +74,10 @@ _USES = {
     "_get_all_host_states": {"host_manager", "get_host_states_by_uuids"},
     "_get_sorted_hosts": {"host_manager", "get_filtered_hosts", "get_weighed_hosts"},
 }
+_REQUEST_FIELDS = (
+    *("_rg_by_id", "_limit", "_group_policy"),
+    *("_root_required", "_root_forbidden", "_same_subtree"),
+)
 _CLIENT_METHODS = (
     "get_allocation_candidates",
     "claim_resources",
@@ -93,7 +98,7 @@ def differences() -> list[str]:
         if not hasattr(report.SchedulerReportClient, name):
             found.append(f"SchedulerReportClient has no {name}")
     request = utils.ResourceRequest()
-    for name in ("_rg_by_id", "_limit", "_root_required", "_root_forbidden", "_same_subtree"):
+    for name in _REQUEST_FIELDS:
         if not hasattr(request, name):
             found.append(f"ResourceRequest has no {name}")
     return found

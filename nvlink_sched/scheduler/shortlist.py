@@ -2,8 +2,12 @@
 
 Loading and filtering a host is most of what Nova spends on it. So hosts are shown a few at a time,
 in the order of their estimates, until those that have passed the filters hold the request and its
-alternates, and no other host could be better. Two of Nova's weighers outrank ours: one shuns hosts
-with failed builds, and one keeps a move in its cell. Hosts that they object to do not count.
+alternates. Two of Nova's weighers outrank ours: one shuns hosts with failed builds, and one keeps a
+move in its cell. Hosts that they object to do not count.
+
+A loaded host can rank worse than its estimate, so that a withheld host looks better. That host's
+estimate may be as wrong, and so may all others. So the search for a *better* host has a fixed
+budget, and only the search for *enough* hosts can reach the whole fleet.
 
 A job that has yet to choose its clique is shown whole cliques instead: the one that the
 estimates favour, then the next, until the favourite is one that Nova's filters have seen.
@@ -13,12 +17,14 @@ from __future__ import annotations
 
 import collections
 import itertools
+import math
 import random
 from typing import Collection, NamedTuple, Sequence
 
 import nova.conf
 
 from nvlink_sched.model import fit, jobs
+from nvlink_sched.nova_common import reads
 from nvlink_sched.nova_common.types import HostManager, HostState, RequestSpec
 from nvlink_sched.scheduler import alternates, filtering
 from nvlink_sched.scheduler.constraints import moves, server_groups
@@ -28,6 +34,8 @@ from nvlink_sched.scheduler.placement.candidate_cache import HostEstimate
 CONF = nova.conf.CONF
 
 _FIRST_STEP = 2
+_MOST_RIVALS = 6
+"""How many hosts are shown only because they might be better than one that has passed."""
 
 
 class PassedHost(NamedTuple):
@@ -64,10 +72,13 @@ class Shortlist:
         self._in_service = filtering.service_filter(host_manager.enabled_filters)
         self._is_fresh = is_fresh
         self._loaded: dict[str, HostState | None] = {}
+        self._shown: set[str] = set()
         self._skipped = 0
         self._last_resorts: list[HostState] = []
         self._in_other_cliques: list[str] = []
         self._step = 0
+        self._rivals_left = _MOST_RIVALS
+        self._cells_seen_whole: set[str] = set()
         if length:
             self._arrange()
 
@@ -117,6 +128,7 @@ class Shortlist:
         :param placed: the host of each server that has one already, as it was then.
         """
         found = self._more_that_may_serve(passed, placed)
+        self._shown.update(str(state.uuid) for state in found)
         if found or passed or placed or not self._is_fresh:
             return found
         # The refusal blames the clique only if some host outside it would have served.
@@ -146,8 +158,8 @@ class Shortlist:
             return found or self._take_last_resorts(bool(sound) or self._is_fresh)
         if left and self._servers == 1:
             placed = [min(sound, key=self._standing)]
-        if len(placed) == self._servers and (cells := _short_of_alternates(sound, placed)):
-            return self._take(self._next_step(), cells) or self._take_last_resorts(True)
+        if len(placed) == self._servers and (cells := self._cells_to_search(sound, placed)):
+            return self._alternates_in(cells) or self._take_last_resorts(True)
         self._step = min(self._step, 1)
         return []
 
@@ -158,7 +170,12 @@ class Shortlist:
         sound = [each for each in passed if self._is_sound(each.state)]
         places = (h for h in sorted(sound, key=self._standing) for _ in range(h.room.servers))
         foreseen = [*placed, *itertools.islice(places, self._servers - len(placed))]
-        return len(foreseen) < self._servers or bool(_short_of_alternates(sound, foreseen))
+        return len(foreseen) < self._servers or bool(self._cells_to_search(sound, foreseen))
+
+    def _cells_to_search(
+        self, sound: Sequence[PassedHost], placed: Sequence[PassedHost]
+    ) -> set[str]:
+        return _short_of_alternates(sound, placed) - self._cells_seen_whole
 
     def _is_sound(self, state: HostState) -> bool:
         home = moves.source_cell(self._spec)
@@ -180,9 +197,7 @@ class Shortlist:
             sound = [each for each in sound if each.room.servers >= servers]
         missing = servers - sum(each.room.servers for each in sound)
         if missing <= 0:
-            best = min(map(self._standing, sound))
-            rival = self._withheld[0].rank if self._withheld else best[1]
-            return 0 if best <= (0, rival) else self._next_step()
+            return self._rivals_to_show(*min(map(self._standing, sound)))
         count = 0
         for estimate in self._withheld:
             if missing <= 0 or one_host:
@@ -191,10 +206,41 @@ class Shortlist:
             missing -= server_groups.allowed(self._spec, estimate.servers)
         return max(count, self._next_step())
 
-    def _take(self, count: int, in_cells: Collection[str] | None = None) -> list[HostState]:
+    def _rivals_to_show(self, soft_cost: int, best: fit.Rank) -> int:
+        if not self._withheld:
+            return 0
+        rival = self._withheld[0].rank
+        # Without NUMA traits in Placement, only a loaded host shows how many nodes a group spans.
+        best = best._replace(extra_nodes=min(best.extra_nodes, rival.extra_nodes))
+        if (soft_cost, best) <= (0, rival):
+            return 0
+        if soft_cost > 0 or best.maintenance > rival.maintenance:
+            return self._next_step()  # A host without the fault is needed, and not just better.
+        count = min(self._next_step(), self._rivals_left)
+        self._rivals_left -= count
+        return count
+
+    def _alternates_in(self, cells: Collection[str]) -> list[HostState]:
+        """A small cell's hosts are looked up, where a search among the fleet's would not end."""
+        if found := self._take(self._next_step(), cells, most_skipped=reads.FEW_HOSTS):
+            return found
+        for cell in cells if self._withheld else ():
+            if (roots := self._states.roots_of_small_cell(cell)) is not None:
+                self._cells_seen_whole.add(cell)
+                unseen = [root for root in roots if root not in self._shown]
+                self._load(unseen, [cell])
+                found += filter(None, map(self._loaded.pop, unseen))
+                self._withheld = collections.deque(e for e in self._withheld if e.root not in roots)
+        if found or self._cells_seen_whole.issuperset(cells):
+            return found
+        return self._take(self._next_step(), cells)
+
+    def _take(
+        self, count: int, in_cells: Collection[str] | None = None, most_skipped: float = math.inf
+    ) -> list[HostState]:
         """The next hosts that are up, and that no weigher or group policy objects to."""
         found: list[HostState] = []
-        while self._withheld and len(found) < count:
+        while self._withheld and len(found) < count and self._skipped <= most_skipped:
             if self._withheld[0].root not in self._loaded:
                 batch = min(len(self._withheld), max(count - len(found), self._skipped))
                 self._load([self._withheld[at].root for at in range(batch)], in_cells)

@@ -26,9 +26,12 @@ class Fleet:
     def __init__(self, cloud, template):
         self.cloud, self.template, self.kind = cloud, template, cloud.kinds[template]
         by_address = cloud.providers(template)
-        self.index = {by_address[gpu.address]: gpu.index for gpu in self.kind.gpus}
+        self.index = {by_address[gpu.address]: gpu.index for gpu in self.kind.unsliced.gpus}
         """Each GPU's index, by provider UUID."""
         self._original = dict(self.index)
+        tree = f"/resource_providers?in_tree={cloud.compute_rp_uuids[template]}"
+        listed = cloud.placement.get(tree, version="1.14").body["resource_providers"]
+        self._tree = [each["uuid"] for each in listed]
         self.size = 0
         self.names = {}
         """Each copy's name, by its root provider's UUID."""
@@ -38,8 +41,7 @@ class Fleet:
         plans, root = [], self.cloud.compute_rp_uuids[self.template]
         for taken in taken_by_host:
             self.size += 1
-            old = [root, *self._original]
-            uuids = {each: str(uuid.uuid4()) for each in old}
+            uuids = {each: str(uuid.uuid4()) for each in self._tree}
             self.index.update((uuids[each], index) for each, index in self._original.items())
             held = {each for each, index in self._original.items() if index in taken}
             plans.append((f"{self.template}-copy{self.size}", uuids, held))
@@ -65,9 +67,10 @@ class Fleet:
         tree = _rows(connection, providers, providers.c.uuid.in_(list(plans[0][1])))
         tree.sort(key=lambda row: row["id"])
         old_ids = [row["id"] for row in tree]
+        aggregates = models.ResourceProviderAggregate.__table__
         owned = {
             table: _rows(connection, table, table.c.resource_provider_id.in_(old_ids))
-            for table in (inventories, traits)
+            for table in (inventories, traits, aggregates)
         }
         known = models.Trait.__table__
         a_row = owned[traits][0]
@@ -78,7 +81,7 @@ class Fleet:
             if row["uuid"] in self._original
         ]
         last = connection.execute(sa.select(sa.func.max(providers.c.id))).scalar()
-        new = {providers: [], inventories: [], traits: [], models.Allocation.__table__: []}
+        new = {table: [] for table in (providers, *owned, models.Allocation.__table__)}
         for name, uuids, held in plans:
             ids = {old: last + offset for offset, old in enumerate(old_ids, 1)}
             last += len(ids)

@@ -19,7 +19,7 @@ from nova.scheduler.filters import numa_topology_filter
 from nvlink_sched.model import specs
 from nvlink_sched.nova_common import reads
 from nvlink_sched.scheduler import seam
-from nvlink_sched.scheduler.placement import candidate_cache, claim_lock
+from nvlink_sched.scheduler.placement import candidate_cache, claim_lock, client
 from tests.functional import base, extras, fleet
 from tests.functional.middleware import MiddlewareCase
 
@@ -49,6 +49,8 @@ class Counted(extras.Extras):
 
         self.cost = collections.Counter()
         self.count(report.SchedulerReportClient, "get", query)
+        self.count(report.SchedulerReportClient, "get", lambda *_: ["calls"])
+        self.count(context, "scatter_gather_cells", lambda *_: ["cell calls"])
         self.count(report.SchedulerReportClient, "claim_resources", lambda *_: ["claims"])
         self.count(host_manager.HostState, "update", lambda *_: ["loaded"])
         self.count(numa_topology_filter.NUMATopologyFilter, "host_passes", lambda *_: ["filtered"])
@@ -72,7 +74,7 @@ class Counted(extras.Extras):
         return results
 
 
-class Scheduler(Counted, base.TestCase):
+class Selecting(Counted):
     def spec(self, gpus, extra=None):
         flavor = objects.Flavor.get_by_flavor_id(self.ctxt, self.flavor(gpus, extra))
         requests = pci_request.get_pci_requests_from_flavor(flavor)
@@ -94,6 +96,8 @@ class Scheduler(Counted, base.TestCase):
         except oslo_messaging.ExpectedException as error:
             return str(error.exc_info[1])
 
+
+class Scheduler(Selecting, base.TestCase):
     def test_a_stream_reads_the_fleet_once_and_packs(self):
         self.flags(memory_seconds=3600, group="nvlink")
         self.add_racks()
@@ -107,6 +111,31 @@ class Scheduler(Counted, base.TestCase):
         self.assertEqual(
             (1, 9, 12), tuple(map(self.cost.get, ("fleet reads", "host reads", "loaded")))
         )
+
+    def test_an_old_memory_is_renewed_while_no_request_waits(self):
+        self.flags(memory_seconds=3600, group="nvlink")
+        self.add_racks()
+        self.select(self.spec(2))
+        worker = candidate_cache.of_worker(self.scheduler.manager.host_manager)
+        (old,) = worker._kept.values()
+        old.began -= 3600
+        (tight,) = self.fleet.add([{0, 1, 2, 3, 4, 6}])
+        may_read, hosts = threading.Event(), client.Placement.hosts
+
+        def after_the_request(*args):
+            if threading.current_thread().name == candidate_cache.RENEWER:
+                may_read.wait(120)
+            return hosts(*args)
+
+        with fixtures.MockPatchObject(client.Placement, "hosts", after_the_request):
+            self.cost.clear()
+            for _ in range(2):
+                self.assertNotEqual(tight, self.select(self.spec(2))[0][0].service_host)
+            self.assertEqual(0, self.cost["fleet reads"])
+            may_read.set()
+            self.until(lambda: not old.is_being_renewed, "the renewal")
+        self.assertEqual(tight, self.select(self.spec(2))[0][0].service_host)
+        self.assertEqual(1, self.cost["fleet reads"])
 
     def test_a_job_is_shown_about_as_many_hosts_as_it_needs(self):
         self.add_racks()

@@ -76,7 +76,7 @@ class Memory(extras.Extras, base.TestCase):
     def test_a_host_that_came_free_is_an_alternate_in_a_clique(self):
         self.assertSurviveAFailingHost(lambda: [self.boot(1, SAME_CLIQUE)], clique="rack")
 
-    def test_hosts_with_a_shared_disk_are_not_remembered(self):
+    def test_a_remembered_host_still_gets_its_shared_disk(self):
         hosts = [self.add_host(), self.add_host()]
         shared = self.share_a_disk(hosts, 100)
         for root in map(self.compute_rp_uuids.get, hosts):

@@ -31,16 +31,12 @@ def console(count, linked=True):
     return guest_shell.console(on_the_bus, {"-q": machine.query(), "topo -m": machine.topo()})
 
 
-class TestVerify(base.SandboxTestCase):
-    options = options.Options(Topology((BOARD,)))
-
-    def setUp(self):
-        super().setUp()
-        self.nvlink("flavor", "publish", "--apply")
-        self.addCleanup(self.delete)
-
+class ReplayedGuests:
     def play_guests(self, unlinked=None):
-        """Each guest reports its GPUs. The one with the GPU ``unlinked`` has lost its bridge."""
+        """Each guest reports its GPUs. The one with the GPU ``unlinked`` has lost its bridge.
+
+        Returns a function that stops this.
+        """
         over = threading.Event()
 
         def play():
@@ -56,6 +52,16 @@ class TestVerify(base.SandboxTestCase):
         thread.start()
         self.addCleanup(thread.join)
         self.addCleanup(over.set)
+        return over.set
+
+
+class TestVerify(ReplayedGuests, base.SandboxTestCase):
+    options = options.Options(Topology((BOARD,)))
+
+    def setUp(self):
+        super().setUp()
+        self.nvlink("flavor", "publish", "--apply")
+        self.addCleanup(self.delete)
 
     def verify(self, *args, exits):
         return self.nvlink_json("verify", "--image", "sandbox", *args, exits=exits)

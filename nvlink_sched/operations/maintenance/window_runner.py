@@ -19,7 +19,7 @@ from nvlink_sched.cloud import windows as cloud_windows
 from nvlink_sched.files.lists import listed
 from nvlink_sched.fleet import maintenance
 from nvlink_sched.fleet.moves import MovePermissions
-from nvlink_sched.fleet.snapshot import Host, Server, Snapshot
+from nvlink_sched.fleet.snapshot import Host, Snapshot
 from nvlink_sched.model import windows as model
 from nvlink_sched.model.windows import Stage, Window
 from nvlink_sched.operations.maintenance import drain_plan, mover, resume, window_check, windows
@@ -44,7 +44,7 @@ class WindowRunner:
         self._moving = threading.Lock()
         """Two hosts' plans would count on the same room."""
         self._changed_at = 0.0
-        self._announced: set[tuple[Server, str]] = set()
+        self._announced: set[tuple[str, str, str]] = set()
 
     @property
     def is_working(self) -> bool:
@@ -72,12 +72,12 @@ class WindowRunner:
 
     def _announce(self, snapshot: Snapshot) -> None:
         """A server that has refused its announcement is tried again only once it has changed."""
-        due = set(maintenance.due_announcements(snapshot))
+        due = {(s.id, s.updated_at, text) for s, text in maintenance.due_announcements(snapshot)}
         self._announced &= due
-        for server, text in due - self._announced:
-            with self._surviving(f"Server {server.id} does not know of its maintenance yet"):
-                cloud_windows.announce(self._cloud, server.id, text)
-                self._announced.add((server, text))
+        for server_id, updated_at, text in due - self._announced:
+            with self._surviving(f"Server {server_id} does not know of its maintenance yet"):
+                cloud_windows.announce(self._cloud, server_id, text)
+                self._announced.add((server_id, updated_at, text))
 
     def _step_host(self, snapshot: Snapshot, host: Host, window: Window, now: float) -> None:
         is_over = now >= window.end and (window.stage is Stage.READY or not window.at_a_time)

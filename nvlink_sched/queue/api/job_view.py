@@ -154,7 +154,9 @@ def _cleanup(job: JobRecord) -> Literal["pending", "failing"] | None:
     has_disks_to_delete = (job.wants_deletion and job.all_servers) or (
         is_deleting and job.progress.kept_images
     )
-    return "pending" if cleanups or has_disks_to_delete else None
+    is_shelved_until_its_end = job.progress.keeps_servers and job.terms.delete_servers
+    is_pending = cleanups or has_disks_to_delete or (job.wants_cancel and is_shelved_until_its_end)
+    return "pending" if is_pending else None
 
 
 def _cleanup_sentence(job: JobRecord) -> str:

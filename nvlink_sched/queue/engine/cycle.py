@@ -71,7 +71,7 @@ class Cycle:
         """The jobs that wait for other jobs."""
         self.holds = Holds()
 
-    def run(self) -> None:
+    def run(self) -> Decision:
         """Decide, and store the decision. The jobs' steps afterwards use only what is stored."""
         jobs = list(self._jobs.values())
         # 1. Keep the promises to maintenance windows and to reservations.
@@ -105,6 +105,7 @@ class Cycle:
             {key: outlook.Outlook(None, why, None) for key, why in self._blocked.items()}
         )
         status.post(self._context, self._view, jobs, decision, outlooks, self.holds)
+        return decision
 
     def _in_line(self) -> list[JobRecord]:
         return [j for j in self._jobs.values() if j.phase in records.IN_LINE and not j.wants_cancel]

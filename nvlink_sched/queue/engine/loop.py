@@ -17,7 +17,9 @@ from nvlink_sched.queue.engine.meter import Meter
 from nvlink_sched.queue.engine.ranks import Readings
 from nvlink_sched.queue.engine.readiness import Readiness
 from nvlink_sched.queue.engine.run_history import RunHistory
+from nvlink_sched.queue.engine.wakeups import Wakeups
 from nvlink_sched.queue.engine.windows import Windows
+from nvlink_sched.queue.policy.decision import Blocker
 from nvlink_sched.queue.policy.settings import PolicySettings
 from nvlink_sched.queue.store import rows
 from nvlink_sched.queue.store.database import NotTheDecider
@@ -34,6 +36,7 @@ class Engine:
         self._readiness = Readiness(context)
         self._consoles, self._idle_servers = ConsoleReader(context), IdleServers(context)
         self._meter, self._windows = Meter(context, time.time()), Windows(context)
+        self._wakeups = Wakeups(context)
         self._history: RunHistory | None = None
         self._is_decider = False
         self._must_keep_reading = True
@@ -49,12 +52,14 @@ class Engine:
         renewer.start()
         while not stop.is_set():
             if self._is_decider:
+                began = time.monotonic()
                 with contextlib.suppress(NotTheDecider), surviving("The jobs were not read"):
                     self.run_once()
+                self._wakeups.pause(stop, time.monotonic() - began)
             else:
                 self._must_keep_reading, self._history = True, None
                 self._meter = Meter(self._context, time.time())
-            stop.wait(settings.interval_seconds)
+                stop.wait(settings.interval_seconds)
         done.set()
         renewer.join()
         self._context.database.give_up_lease(self._context.copy)
@@ -75,6 +80,7 @@ class Engine:
     def run_once(self) -> None:
         """Cancels, time limits and cleanups go on even if the fleet cannot be read."""
         context = self._context
+        self._wakeups.begin_cycle()
         with context.database.reading() as connection:
             jobs = rows.JOBS.find(connection, rows.JOB_IS_OPEN)
             reservations = rows.RESERVATIONS.find(connection, rows.RESERVATION_IS_LIVE)
@@ -85,8 +91,12 @@ class Engine:
             with surviving("Deleted projects were not looked for"):
                 periodic.cancel_work_of_deleted_projects(context, view, jobs, reservations)
             cycle = Cycle(context, self._policy, self._readiness, jobs, reservations, view, history)
-            cycle.run()
-            holds = cycle.holds
+            decision, holds = cycle.run(), cycle.holds
+            awaited = {
+                name for job in decision.waiting for n in job.needs for name in n.demand.gpus
+            }
+            is_behind = Blocker.BUSY in decision.blockers.values() and bool(decision.starts)
+            self._wakeups.note_decision(view.snapshot, awaited, is_behind)
         readings: Readings = {}
         if view:
             with surviving("No console was read in this cycle"):

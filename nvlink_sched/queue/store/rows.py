@@ -83,6 +83,21 @@ RESERVATION_IS_LIVE = RESERVATIONS.c.phase.in_([each.value for each in records.L
 RESERVATION_IS_WANTED = RESERVATION_IS_LIVE & RESERVATIONS.c.wants_cancel.is_(False)
 
 
+def requests_so_far(connection: sa.Connection) -> tuple[float, ...]:
+    """Figures of which one rises with each submit, booking, cancel, extension or resumption."""
+    job, booking = JOBS.c, RESERVATIONS.c
+    asks = job.wants_cancel | job.wants_deletion | job.wants_limit_s.is_not(None)
+    figures = (
+        sa.select(sa.func.max(job.submitted_at)),
+        sa.select(sa.func.count(job.id)).where(
+            JOB_IS_OPEN, asks | job.resume_trust_id.is_not(None)
+        ),
+        sa.select(sa.func.max(booking.submitted_at)).where(RESERVATION_IS_LIVE),
+    )
+    found = connection.execute(sa.select(*(each.scalar_subquery() for each in figures))).one()
+    return tuple(each or 0 for each in found)
+
+
 def job_or_sweep(key: str) -> Any:
     return (JOBS.c.id == key) | (JOBS.c.array_id == key)
 

@@ -2,11 +2,8 @@
 
 Reading a large fleet is most of what a request would cost. So a worker keeps its last answer to
 each kind of query, and updates it with what its own requests read and claim. Other workers' claims
-and all deletions go unseen until ``[nvlink] memory_seconds`` have passed.
-
-An answer is *fresh* if Placement was asked after the request arrived. A host's candidates are then
-copied from it. A cached answer only gives estimates, by which the hosts are ordered. The request's
-own query is put to Placement again for each host that is shown to Nova.
+and all deletions go unseen until ``[nvlink] memory_seconds`` have passed. The next request then
+still uses the answer, and has it read anew in the background.
 """
 
 from __future__ import annotations
@@ -19,7 +16,7 @@ import itertools
 import threading
 import time
 import weakref
-from typing import AbstractSet, Any, Callable, Hashable, Iterable, Mapping, NamedTuple
+from typing import AbstractSet, Callable, Collection, Hashable, Iterable, Mapping, NamedTuple
 
 import nova.conf
 from oslo_log import log as logging
@@ -29,16 +26,18 @@ from nvlink_sched.model.demand import Demand
 from nvlink_sched.model.inventory import HostInventory
 from nvlink_sched.model.providers import Provider
 from nvlink_sched.nova_common import reads
-from nvlink_sched.nova_common.types import HostManager, ResourceRequest
-from nvlink_sched.scheduler.demand import of_needs
-from nvlink_sched.scheduler.placement import candidates, client, queries
+from nvlink_sched.nova_common.types import HostManager
+from nvlink_sched.scheduler.placement import candidates, queries
 
 CONF = nova.conf.CONF
+LOG = logging.getLogger(__name__)
 
+RENEWER = "nvlink-renewer"
 _MAX_UPDATES = 4096
 """An answer that misses older updates than these only gives worse estimates."""
-_LEAST_READS = 32
-"""How many hosts an attempt may always read one by one, before it must read the fleet."""
+_MOST_GUESSES = 3
+_KEPT_FOR = 5
+"""After this many times ``memory_seconds``, an answer is too old even for one more request."""
 
 
 class HostEstimate(NamedTuple):
@@ -89,7 +88,11 @@ class FleetCandidates:
         self.hosts = hosts
         self.version = version
         self.began = began
-        self.has_sharing_providers = any(host.uses_sharing_provider() for host in hosts.values())
+        self.sharing = {root: host.sharing() for root, host in hosts.items()}
+        self.can_read_one_host = all(all(each.values()) for each in self.sharing.values())
+        self.is_large = len(hosts) > reads.FEW_HOSTS
+        """Or it is one of a request's two answers, which are large together."""
+        self.is_being_renewed = False
         self.changed: dict[str, candidates.HostCandidates] = {}
         """The hosts that have been updated, as they were before that."""
         self.gone: set[str] = set()
@@ -164,6 +167,7 @@ class CandidateCache:
         self._reads: reads.SharedReads[FleetCandidates] = reads.SharedReads()
         self._kept: dict[Hashable, FleetCandidates] = {}
         self._updates: collections.deque[HostUpdate] = collections.deque(maxlen=_MAX_UPDATES)
+        self._sharing: dict[str, Collection[queries.Shared]] = {}
         self._numbers = itertools.count()
         self._lock = threading.Lock()
 
@@ -191,11 +195,52 @@ class CandidateCache:
 
         answer = self._reads.get(query, ask, will_do).value
         with self._lock:
+            self._sharing.update(answer.sharing)
+            if (old := self._kept.get(kind)) and old.is_being_renewed:
+                answer.is_large = answer.is_large or len(old.hosts) <= reads.FEW_HOSTS
             if kind is not None and _may_keep(answer):
                 self._kept[kind] = answer
             else:
                 self._kept.pop(kind, None)
         return answer
+
+    def keep_together(self, answers: Mapping[Hashable, FleetCandidates]) -> None:
+        """Nova asks twice for pinned CPUs, and one answer is mostly small. Keep that one too."""
+        if sum(len(each.hosts) for each in answers.values()) > reads.FEW_HOSTS:
+            with self._lock:
+                for kind, answer in answers.items():
+                    if not answer.is_large:
+                        answer.is_large, self._kept[kind] = True, answer
+
+    def sharing_of(self, root: str) -> Collection[queries.Shared]:
+        """How a host used sharing providers, in the last read of the fleet that had it.
+
+        A host that no read had is taken to be like the others.
+        """
+        with self._lock:
+            if root in self._sharing:
+                return self._sharing[root]
+            ways = collections.Counter(way for own in self._sharing.values() for way in own)
+        return [way for way, _ in ways.most_common(_MOST_GUESSES)]
+
+    def renew_if_old(
+        self, answer: FleetCandidates, read: Callable[[], FleetCandidates], demand: Demand
+    ) -> None:
+        """Have a cached answer replaced, by a thread that no request waits for."""
+        with self._lock:
+            is_old = time.monotonic() - answer.began >= CONF.nvlink.memory_seconds
+            if answer.is_being_renewed or not is_old:
+                return
+            answer.is_being_renewed = True
+
+        def renew() -> None:
+            try:
+                read().estimates(demand)
+            except Exception as error:
+                LOG.warning("The fleet was not read anew, so its old order stands: %s", error)
+            answer.is_being_renewed = False
+
+        threading.Thread(target=renew, name=RENEWER, daemon=True).start()
 
     def bring_up_to_date(self, answer: FleetCandidates) -> None:
         with self._lock:
@@ -224,11 +269,10 @@ class CandidateCache:
 
 
 def _may_keep(answer: FleetCandidates) -> bool:
-    # A query narrowed to one host misses the providers that it shares with others.
     return (
-        len(answer.hosts) > reads.FEW_HOSTS
-        and not answer.has_sharing_providers
-        and time.monotonic() - answer.began < CONF.nvlink.memory_seconds
+        answer.is_large
+        and answer.can_read_one_host
+        and time.monotonic() - answer.began < _KEPT_FOR * CONF.nvlink.memory_seconds
     )
 
 
@@ -237,144 +281,3 @@ _by_worker: weakref.WeakKeyDictionary[HostManager, CandidateCache] = weakref.Wea
 
 def of_worker(host_manager: HostManager) -> CandidateCache:
     return _by_worker.setdefault(host_manager, CandidateCache())
-
-
-class FleetNeeded(Exception):
-    """The attempt cannot go on from the cache: it has run out of hosts, or has read too many."""
-
-
-class _Query(NamedTuple):
-    shaped: ResourceRequest
-    answer: FleetCandidates
-    is_fresh: bool
-
-
-class CandidateSource:
-    """Gives one attempt an estimate for every host, and candidates for the hosts it shows."""
-
-    def __init__(
-        self,
-        placement: client.Placement,
-        cache: CandidateCache,
-        since: float,
-        may_use_cache: bool,
-        servers: int,
-    ) -> None:
-        """:param since: an answer is fresh if it was asked for after this."""
-        self._placement = placement
-        self._cache = cache
-        self._since = max(since, cache.released_at)
-        self._may_use_cache = may_use_cache
-        self._queries: list[_Query] = []
-        self._summaries: dict[str, Any] = {}
-        self._reads_left = _LEAST_READS + 2 * servers
-
-    @property
-    def queries(self) -> list[ResourceRequest]:
-        return [each.shaped for each in self._queries]
-
-    @property
-    def demand(self) -> Demand:
-        isolate = self._queries[0].shaped.group_policy == "isolate"
-        return of_needs(self._placement.needs, isolate)
-
-    @property
-    def is_fresh(self) -> bool:
-        return all(each.is_fresh for each in self._queries)
-
-    @property
-    def saw_claims_given_back(self) -> bool:
-        """Whether GPUs that an answer shows as taken may have been held only for a moment."""
-        return self._cache.released_at > self._began
-
-    @property
-    def was_overtaken(self) -> bool:
-        """Whether a host that had the devices free has changed since it was read."""
-        before = (host for each in self._queries for host in list(each.answer.changed.values()))
-        return any(fit.best(self.demand, host.inventory) for host in before)
-
-    @property
-    def _began(self) -> float:
-        return min(each.answer.began for each in self._queries)
-
-    def shows_hold(self, key: str) -> bool:
-        """Whether some host has free devices that are held under a key."""
-        hosts = (host for each in self._queries for host in list(each.answer.hosts.values()))
-        return any(key in host.inventory.hold_by_key for host in hosts)
-
-    def _key(self, shaped: ResourceRequest) -> Hashable:
-        return shaped.to_querystring(), self._placement.classes, self._placement.access
-
-    def add(self, shaped: ResourceRequest) -> None:
-        """Add a query. Where two queries list a host, the first query counts."""
-
-        def ask() -> FleetCandidates:
-            began = time.monotonic()
-            return FleetCandidates(self._placement.hosts(shaped), self._placement.version, began)
-
-        is_ordinary = self._placement.access.is_ordinary
-        kind = (queries.kind_of(shaped), self._placement.classes) if is_ordinary else None
-        answer = self._cache.cached(kind) if self._may_use_cache else None
-        is_fresh = False
-        if answer is None:
-            answer = self._cache.read(
-                self._key(shaped), kind, ask, self._since, self._may_use_cache
-            )
-            is_fresh = answer.began >= self._since
-        self._queries.append(_Query(shaped, answer, is_fresh))
-        self._placement.version = answer.version or self._placement.version
-        self._reads_left += len(answer.hosts) // client.HOSTS_PER_READ
-        if is_fresh and client.LOG.isEnabledFor(logging.DEBUG):
-            self._log_dropped(answer)
-
-    def _log_dropped(self, answer: FleetCandidates) -> None:
-        for host in list(answer.hosts.values()):
-            if obstacle := fit.device_shortage(self.demand, host.inventory):
-                self._placement.log_dropped(host.root, obstacle)
-
-    def estimates(self) -> list[HostEstimate]:
-        """Best first."""
-        found: list[HostEstimate] = []
-        for _, answer, is_fresh in self._queries:
-            self._cache.bring_up_to_date(answer)
-            left_out = {estimate.root for estimate in found} | (set() if is_fresh else answer.gone)
-            estimates = answer.estimates(self.demand)
-            if left_out:
-                estimates = [estimate for estimate in estimates if estimate.root not in left_out]
-            found = sorted(found + estimates) if found else estimates
-        return found
-
-    def candidates_of(self, roots: Iterable[str]) -> dict[str, candidates.HostCandidates]:
-        """By root provider, for those of some hosts that still have room."""
-        roots = list(roots)
-        if not self.is_fresh:
-            self._reads_left -= len(roots)
-            if self._reads_left < 0:
-                raise FleetNeeded
-        for each in self._queries:
-            self._cache.bring_up_to_date(each.answer)
-        return {root: host for root in roots if (host := self._candidates_of_host(root))}
-
-    def _candidates_of_host(self, root: str) -> candidates.HostCandidates | None:
-        for shaped, answer, is_fresh in self._queries:
-            if not is_fresh:
-                if host := self._placement.one_host(shaped, root):
-                    return host
-                answer.gone.add(root)
-            elif root in answer.hosts:
-                host = answer.hosts[root].copy_for(self._placement.needs, self._summaries)
-                return self._placement.read_again(host) if root in answer.changed else host
-        return None
-
-    def survey(self) -> list[HostInventory]:
-        """One of each kind of host that has a GPU free, from which a refusal is explained."""
-
-        def ask() -> list[HostInventory]:
-            hosts = (host for each in self._queries for host in list(each.answer.hosts.values()))
-            known = {host.root: host.inventory for host in hosts}
-            inventories = self._placement.inventories_in_scope(self._queries[0].shaped, known)
-            return list({tuple(each.anonymous.items()): each for each in inventories}.values())
-
-        key = tuple(self._key(each.shaped) for each in self._queries)
-        since = max(self._began, self._since, self._cache.claimed_at)
-        return self._cache.surveys.get(key, ask, lambda read: read.began >= since).value

@@ -14,6 +14,7 @@ from nvlink_sched.model.inventory import HostInventory
 from nvlink_sched.model.providers import Provider
 from nvlink_sched.nova_common.types import AllocationRequest
 from nvlink_sched.scheduler import demand, pci_tracker
+from nvlink_sched.scheduler.placement import queries
 
 
 class Candidate(NamedTuple):
@@ -123,9 +124,19 @@ class HostCandidates:
             summaries.setdefault(uuid, summary)
         return own
 
-    def uses_sharing_provider(self) -> bool:
-        roots = {self.summaries[uuid]["root_provider_uuid"] for uuid in self.base_providers}
-        return roots != {self.root}
+    def sharing(self) -> dict[queries.Shared, bool]:
+        """The ways in which its bases use sharing providers. For each, whether a query for this
+        host alone can name those providers, which it cannot for a numbered request group."""
+        found = {}
+        for base in self.bases:
+            allocations = base["allocations"]
+            foreign = {
+                u for u in allocations if self.summaries[u]["root_provider_uuid"] != self.root
+            }
+            shared = frozenset((u, name) for u in foreign for name in allocations[u]["resources"])
+            numbered = (uuids for suffix, uuids in base["mappings"].items() if suffix)
+            found[shared] = all(map(foreign.isdisjoint, numbered))
+        return found
 
     @property
     def base_providers(self) -> set[str]:

@@ -10,14 +10,14 @@ from __future__ import annotations
 import copy
 import functools
 import time
-from typing import Any, Mapping, Sequence
+from typing import Any, Iterable, Mapping, Sequence
 from urllib import parse
 
 from keystoneauth1 import exceptions as keystone
 from nova import exception
 from oslo_log import log as logging
 
-from nvlink_sched.model import fit, providers, refusals, traits
+from nvlink_sched.model import fit, holds, providers, refusals, traits
 from nvlink_sched.model.inventory import HostInventory
 from nvlink_sched.model.summaries import inventories
 from nvlink_sched.nova_common import survey
@@ -36,6 +36,9 @@ LOG = logging.getLogger(__name__)
 
 _TREE_VERSION = "1.14"
 CONSUMER_VERSION = "1.28"
+_ANY_TRAIT_VERSION = "1.39"
+_TRAITS_PER_QUERY = 16
+"""So many fit in a request line of 4 KiB."""
 
 HOSTS_PER_READ = 16
 """A query for one host costs Placement about as much as this many hosts in one for the fleet."""
@@ -159,17 +162,47 @@ class Placement:
                 found[root] = host
         return found
 
-    def one_host(self, shaped: ResourceRequest, root: str) -> candidates.HostCandidates | None:
-        """As ``hosts``, for a host that uses no sharing provider."""
+    def one_host(
+        self, shaped: ResourceRequest, root: str, sharing: Iterable[queries.Shared] = ()
+    ) -> candidates.HostCandidates | None:
+        """As ``hosts``, for one host.
+
+        :param sharing: the ways in which it has used sharing providers. Each costs a query.
+        """
         claim_lock.reacquire()
-        began = time.monotonic()
-        narrowed, required, forbidden = queries.narrowed(shaped, root)
-        host = self.hosts(narrowed).get(root)
+        began, host = time.monotonic(), None
+        for shared in sharing or [frozenset()]:
+            narrowed, required, forbidden = queries.narrowed(shaped, root, shared)
+            if found := self.hosts(narrowed).get(root):
+                bases = [*(host.bases if host else ()), *found.bases]
+                found.summaries = {**(host.summaries if host else {}), **found.summaries}
+                host, found.bases = found, list(map(queries.without_shared_groups, bases))
         if host is None:
             return None
+        host.count_servers()
         self.single_reads.append((began, host.inventory))
         has = host.inventory.traits
         return host if required <= has and not forbidden & has else None
+
+    def roots_with_its_holds(self, most: int) -> set[str] | None:
+        """The hosts that have a hold which this request can open. None if there are too many."""
+        listed = self._ask("/traits", name=f"startswith:{traits.HOLD}")["traits"]
+        parsed = ((name, holds.parse(name)) for name in listed)
+        own = [name for name, hold in parsed if hold and hold[0].key in self.access.keys]
+        # A starting job's own hold is enough for it, however large its project's guarantee is.
+        own = holds.traits_of_kind(own, holds.Kind.STARTING) or own
+        if len(own) > most:
+            return None
+        roots: set[str] = set()
+        for at in range(0, len(own), _TRAITS_PER_QUERY):
+            any_of = ",".join(own[at : at + _TRAITS_PER_QUERY])
+            reply = self._reply(f"/resource_providers?required=in:{any_of}", _ANY_TRAIT_VERSION)
+            if reply.status_code != 200:
+                return (
+                    None  # A trait may have been deleted meanwhile. A read of the fleet will tell.
+                )
+            roots.update(each["uuid"] for each in reply.json()["resource_providers"])
+        return roots if len(roots) <= most else None
 
     def _warn_of_broken_groups(self, host: candidates.HostCandidates) -> None:
         for resource_class in host.demand.gpus:

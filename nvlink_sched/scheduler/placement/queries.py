@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import copy
-from typing import AbstractSet, Hashable
+from typing import AbstractSet, FrozenSet, Hashable, Tuple
 
 from nvlink_sched.model import providers
-from nvlink_sched.nova_common.types import RequestGroup, ResourceRequest
+from nvlink_sched.nova_common.types import AllocationRequest, RequestGroup, ResourceRequest
+
+Shared = FrozenSet[Tuple[str, str]]
+"""The sharing providers of one candidate, each with a resource class that it gives."""
+_SHARED = "_nvlink_shared"
 
 
 def without_groups(request: ResourceRequest, suffixes: AbstractSet[str]) -> ResourceRequest:
@@ -57,16 +61,41 @@ def tied_groups(request: ResourceRequest) -> list[frozenset[str]]:
     return found
 
 
-def narrowed(request: ResourceRequest, root: str) -> tuple[ResourceRequest, set[str], set[str]]:
+def narrowed(
+    request: ResourceRequest, root: str, shared: Shared = frozenset()
+) -> tuple[ResourceRequest, set[str], set[str]]:
     """The query for one host, and the traits that its root must and must not have.
 
     Placement would look for those traits on every host, so they are left to the caller.
+
+    :param shared: what comes from sharing providers. A host's tree does not have those, so each
+        gets a request group of its own, which ``without_shared_groups`` takes out of the answer.
     """
     one = without_groups(request, set())
     for group in one._rg_by_id.values():
         group.in_tree = root
+    for provider, resource_class in shared:
+        unnumbered = one._rg_by_id.get(None)
+        if not (unnumbered and resource_class in unnumbered.resources):
+            continue
+        group = unnumbered.obj_clone()
+        group.requester_id = f"{_SHARED}{len(one._rg_by_id)}"
+        group.use_same_provider, group.in_tree = True, provider
+        group.resources = {resource_class: unnumbered.resources.pop(resource_class)}
+        group.required_traits, group.aggregates, group.forbidden_aggregates = set(), [], set()
+        one._rg_by_id[group.requester_id] = group
+        one._group_policy = one._group_policy or "none"
     one._root_required, one._root_forbidden = set(), set()
     return one, request._root_required, request._root_forbidden
+
+
+def without_shared_groups(base: AllocationRequest) -> AllocationRequest:
+    """A candidate of a narrowed query, with the mappings that Nova's own query would have given."""
+    mappings: dict[str, list[str]] = {}
+    for suffix, uuids in base["mappings"].items():
+        own = mappings.setdefault("" if suffix.startswith(_SHARED) else suffix, [])
+        own += (each for each in uuids if each not in own)
+    return {**base, "mappings": mappings}
 
 
 def kind_of(request: ResourceRequest) -> Hashable:

@@ -19,9 +19,9 @@ POLICY = "hw:pci_numa_affinity_policy"
 class Hosts(base.TestCase):
     def test_a_vanished_gpu_is_named(self):
         base.with_gpus(self.cloud, "h2", lambda index, _: None if index == 2 else {})
-        self.finding("gpu-vanished", "h2", f"GPU 2 (h100 at {ADDRESS[2]})", "3 sets")
+        self.finding("gpu-vanished", "h2", f"GPU 2 at {ADDRESS[2]} (h100)", "out of service")
         found = self.rows(self.cloud.snapshot(), "doctor", exits=1)
-        self.assertEqual(["group-broken"] * 3, [each["check"] for each in found])
+        self.assertEqual(["gpu-vanished"], [each["check"] for each in found])
 
     @ddt.data(
         (lambda t: t - {"CUSTOM_NVLINK_SET_2_0"}, "the set of 2 on"),
