@@ -1,6 +1,6 @@
 """Nova and Placement in one process, with a large copied fleet, our scheduler and a stock one."""
 
-from tests.functional import fleet, middleware  # isort: skip (it monkey-patches, so it goes first)
+from tests.functional import extras, fleet, middleware  # isort: skip (it monkey-patches, so it goes first)
 
 import json
 import logging
@@ -17,11 +17,13 @@ from nova import objects
 from nova.pci import request as pci_request
 from nova.scheduler import manager
 
-from nvlink_sched.model import specs
+from nvlink_sched.model import holds, specs
 from tests import machines
 
 CONF = nova.conf.CONF
 SHAPES = ("empty", "70% full", "fragmented")
+AWKWARD = "awkward"
+"""70% full, with a shared disk, the first release's ``device_spec``, and one host in ten held."""
 RACK = 18
 """Hosts in a clique."""
 
@@ -33,7 +35,7 @@ def taken_gpus(shape, rack, rng):
         return taken
     if shape == "fragmented":
         return {0, 1, 4, 5}
-    if shape == "70% full":
+    if shape in ("70% full", AWKWARD):
         target = rng.choice((3, 4, 5, 6, 7, 7, 8, 8, 8))
         while len(taken) < target:
             count = rng.choice([n for n in (1, 2, 4, 8) if n <= target - len(taken)])
@@ -42,7 +44,7 @@ def taken_gpus(shape, rack, rng):
     return taken
 
 
-class Bench(middleware.MiddlewareCase):
+class Bench(extras.Extras, middleware.MiddlewareCase):
     """A subclass has ``compare(hosts)``, which is called for each size of the fleet."""
 
     kind = machines.HGX
@@ -52,7 +54,12 @@ class Bench(middleware.MiddlewareCase):
         self.shape, self.options, self.rows = shape, options, rows
 
     def run_fleet(self):
-        self.fleet = fleet.Fleet(self, self.add_host(self.kind))
+        if self.shape == AWKWARD:
+            self.render_no_numa_traits()
+        template = self.add_host(self.kind)
+        if self.shape == AWKWARD:
+            self.share_a_disk([template], 10**6)
+        self.fleet = fleet.Fleet(self, template)
         self.ours = self.scheduler.manager
         self.flags(
             enabled_filters=CONF.filter_scheduler.enabled_filters[1:],
@@ -77,6 +84,8 @@ class Bench(middleware.MiddlewareCase):
                 rack, place = divmod(self.fleet.size, RACK)
                 taken = [taken_gpus(self.shape, rack, rng) for _ in range(min(left, RACK - place))]
                 self.fleet.add(taken, clique=f"rack{rack}")
+            for root in sorted(self.fleet.names)[::10] if self.shape == AWKWARD else ():
+                self.hold_host(root, holds.closed_key("others"), holds.Kind.RESERVATION)
             # Or stock Nova alone would ask the database for each host's servers.
             self.stock.host_manager._instance_info = self.ours.host_manager._instance_info
             self.compare(hosts)

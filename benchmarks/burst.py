@@ -16,6 +16,7 @@ import time
 
 import oslo_messaging
 import sqlalchemy as sa
+from openstack import exceptions as sdk
 from oslo_config import cfg
 
 from benchmarks import cloning, fleet_views
@@ -25,6 +26,7 @@ from nvlink_sched.topology import examples
 
 MIX = {1: 50, 2: 25, 4: 15, 8: 10}
 CLIENTS = 32
+LAST_GROUPS = 8
 PATIENCE_S = 1800
 # The copies have no heartbeat.
 CONF = "[DEFAULT]\nservice_down_time = 86400\n"
@@ -98,11 +100,47 @@ def burst(sandbox, label, flavors):
         print(f"{count:6} refused with: {reason}", flush=True)
 
 
+def fill_the_last_groups(sandbox, whole_host):
+    """Count how creates that no longer fit are refused, while most hosts have seven GPUs free."""
+    cloud = sandbox.connect()
+    image = cloud.image.find_image(layout.IMAGE).id
+    query = "/resource_providers?resources=CUSTOM_GPU_H100:1"
+    listed = cloud.placement.get(query, microversion="1.36").json()["resource_providers"]
+    gpus = list({each["root_provider_uuid"]: each["uuid"] for each in listed}.values())
+    owner = {"project_id": "others", "user_id": "others"}
+    for gpu in gpus:
+        claim = {"allocations": {gpu: {"resources": {"CUSTOM_GPU_H100": 1}}}, **owner}
+        cloud.placement.put(f"/allocations/{gpu}", json=claim, microversion="1.12")
+
+    def create(_number):
+        try:
+            server = cloud.compute.create_server(
+                name="s", flavor_id=whole_host, image_id=image, networks="none"
+            )
+        except sdk.ConflictException:
+            return "409"
+        while True:
+            for name, outcome in (("nova_cell0", "ERROR"), ("nova_cell1", "placed")):
+                with cells[name].connect() as db:
+                    query = sa.text("SELECT 1 FROM instances WHERE uuid = :id")
+                    if db.execute(query, {"id": server.id}).first():
+                        return outcome
+            time.sleep(0.1)
+
+    cells = {name: cloning.engine(sandbox, name) for name in ("nova_cell0", "nova_cell1")}
+    for clients in (1, 4, CLIENTS):
+        for _ in range(LAST_GROUPS):
+            cloud.placement.delete(f"/allocations/{gpus.pop()}")
+        with concurrent.futures.ThreadPoolExecutor(clients) as pool:
+            outcomes = collections.Counter(pool.map(create, range(CLIENTS)))
+        print(f"{CLIENTS} creates for {LAST_GROUPS} hosts, {clients} at a time: {dict(outcomes)}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--hosts", type=int, default=1000)
     parser.add_argument("--launches", type=int, default=256)
-    parser.add_argument("--only", choices=("ours", "stock"))
+    parser.add_argument("--only", choices=("ours", "stock", "last-groups"))
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         sandbox = Sandbox(pathlib.Path(folder) / "sandbox")
@@ -113,10 +151,12 @@ def main():
             ours = [compute.find_flavor(f"gpu.h100.x{size}").id for size in MIX]
             plain = compute.create_flavor(name="plain", ram=512, vcpus=1, disk=1).id
             report_no_servers(sandbox, cloning.clone(sandbox, "hgx-1", args.hosts - 1))
-            if args.only != "stock":
+            if args.only == "last-groups":
+                fill_the_last_groups(sandbox, ours[-1])
+            if args.only in (None, "ours"):
                 mixed = random.Random(1).choices(ours, list(MIX.values()), k=args.launches)
                 burst(sandbox, "with GPUs", mixed)
-            if args.only != "ours":
+            if args.only in (None, "stock"):
                 burst(sandbox, "without GPUs", [plain] * args.launches)
         finally:
             sandbox.down()

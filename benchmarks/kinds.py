@@ -122,6 +122,15 @@ class Bench(bench.Bench):
         self.flags(max_io_ops_per_host=0, group="filter_scheduler")
         self.ours.host_manager.enabled_filters.append(io_ops_filter.IoOpsFilter())
 
+    def barred_after_a_launch(self):
+        one = self.request(4)
+
+        def launch_and_bar():
+            one()
+            self.bar_every_host()
+
+        return Case(one, "refused", prepare=launch_and_bar)
+
     def ask_availability(self):
         flavors = self.member.api_get("/nvlink/availability").body["flavors"]
         return "valid" if any(flavor["fits"] for flavor in flavors) else "refused"
@@ -151,6 +160,7 @@ class Bench(bench.Bench):
         found["refusal, no group"] = Case(no_group, "refused")
         found["refusal, no memory"] = Case(self.request(4, ram=10**9), "refused")
         found["refusal by a filter"] = Case(self.request(4), "refused", prepare=self.bar_every_host)
+        found["refusal by a filter, warm"] = self.barred_after_a_launch()
         found[f"refusal, {AT_ONCE} at once"] = Case(lambda: at_once(no_group), "refused")
         found["availability"] = Case(self.ask_availability)
         found["availability again"] = Case(self.ask_availability, prepare=self.ask_availability)
@@ -192,7 +202,8 @@ class Bench(bench.Bench):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hosts", type=int, nargs="+", default=[1000])
-    parser.add_argument("--fleets", nargs="+", choices=bench.SHAPES, default=bench.SHAPES)
+    shapes = (*bench.SHAPES, bench.AWKWARD)
+    parser.add_argument("--fleets", nargs="+", choices=shapes, default=shapes)
     parser.add_argument("--only", default="", metavar="REGEX", help="of the requests' names")
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument(

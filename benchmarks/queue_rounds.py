@@ -19,9 +19,12 @@ import time
 import msgspec
 
 from benchmarks import cloning, fleet_views, queueing
+from nvlink_sched.cloud import reader
 from nvlink_sched.cloud.calls import Calls
+from nvlink_sched.fleet import collector
 from nvlink_sched.operations import polling
 from nvlink_sched.queue import client, conf, main, schema
+from nvlink_sched.queue.engine.console_reader import ConsoleReader
 from nvlink_sched.queue.engine.context import Context
 from nvlink_sched.queue.engine.loop import Engine
 from nvlink_sched.queue.store import records, rows
@@ -70,8 +73,11 @@ def time_rounds(hosts, waiting, repeats, profile):
 
         with contextlib.chdir(sandbox.layout.root):
             settings = main.parse(["--config-file", str(sandbox.layout.queue_conf)])
+            # Nothing answers for the copies' consoles.
+            ConsoleReader._read_one = lambda _reader, _server_id: None
             database, logins, watcher = main.connect(settings)
-            database.take_lease("benchmark", 86400)
+            collector.collect_rarely()
+            wait(lambda: database.take_lease("benchmark", 86400))
             context = Context(settings.queue, database, logins, "benchmark")
             add_jobs(database, job_id, watcher.view().snapshot, waiting)
             engine = Engine(context, conf.policy_settings(settings), watcher)
@@ -86,11 +92,12 @@ def time_rounds(hosts, waiting, repeats, profile):
                 print(f"{label}: {cpu:.2f} CPU s, and {wall:.1f} s with the cloud's.", flush=True)
 
             engine.run_once()
+            time.sleep(reader.CLOCKS_DIFFER_S)
             report(f"A round on {hosts} full hosts with {waiting} waiting jobs")
             add_ended_jobs(database, job_id)
             report(f"The same beside {ENDED_JOBS:,} that have ended")
             if profile:
-                with cProfile.Profile(time.process_time) as profiler:
+                with cProfile.Profile(time.thread_time) as profiler:
                     engine.run_once()
                 pstats.Stats(profiler).sort_stats("cumulative").print_stats(70)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import heapq
 import re
 from typing import Any, Callable
 
@@ -30,6 +31,8 @@ _ROUTE = re.compile(
     r"/(?P<resource>servers|nvlink/(?:availability|aliases|ceiling|cells)"
     r"|nvlink/servers/(?P<id>[0-9a-f-]{36}))"
 )
+_MOST_HOSTS_READ = 8
+"""A create that needs more hosts than these waits for a read of the fleet."""
 
 
 def filter_factory(_global_conf: Any, **_local_conf: Any) -> Callable[[Any], Middleware]:
@@ -44,7 +47,7 @@ class Middleware:
         self.application = application
         self._shared = capacity.shared_reads()
         self._ceilings: reads.SharedReads[ceiling.Ceiling] = reads.SharedReads()
-        self._emptiest: dict[tuple[object, ...], str] = {}
+        self._emptiest: dict[tuple[object, ...], list[str]] = {}
         """For each kind of request, the host that last held the most. It only saves time."""
 
     @functools.cached_property
@@ -126,15 +129,29 @@ class Middleware:
         def may_fit(counts: list[jobs.HostCount]) -> bool:
             return verdict.total(counts, wanted.demand.one_clique) >= asked.least
 
-        # One host's answer is quick at any fleet size, and the scheduler fills this one last.
+        def fits_now(hosts: list[str]) -> bool:
+            """One host's answer is quick at any fleet size."""
+            counts: list[jobs.HostCount] = []
+            for host in hosts:
+                counts += capacity.ceilings(wanted, reader.inventories(wanted, host))
+                if may_fit(counts):
+                    return True
+            return False
+
+        def emptiest_of(read: capacity.FleetRead) -> list[jobs.HostCount]:
+            """The scheduler fills these hosts last."""
+            counts = (each for each in read.ceilings(wanted) if each.servers)
+            found = heapq.nlargest(_MOST_HOSTS_READ, counts, key=lambda c: (c.servers, c.host))
+            self._emptiest[kind] = [each.host for each in found[:1]]
+            return found
+
         kind = (wanted.demand.devices, wanted.member_of)
-        likely = self._emptiest.get(kind)
-        if likely and may_fit(capacity.ceilings(wanted, reader.inventories(wanted, likely))):
+        if fits_now(self._emptiest.get(kind, [])):
             return None
-        for get_read in (fleet.recent, fleet.fresh):
-            read = get_read(wanted)
-            if counts := read.ceilings(wanted):
-                self._emptiest[kind] = max(counts, key=lambda each: (each.servers, each.host)).host
-            if may_fit(counts):
-                return None
-        return read.judge(wanted, asked.most).refusal
+        # An earlier read only says where to look, since others may have taken those GPUs since.
+        likely = emptiest_of(fleet.recent(wanted))
+        if may_fit(likely) and fits_now([each.host for each in likely]):
+            return None
+        read = fleet.fresh(wanted)
+        emptiest_of(read)
+        return None if may_fit(read.ceilings(wanted)) else read.judge(wanted, asked.most).refusal

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import enum
-import gc
 import inspect
 import io
 import logging
@@ -16,6 +15,7 @@ from cliff import command, lister, show
 
 from nvlink_sched import exceptions
 from nvlink_sched.cli.common import escaping
+from nvlink_sched.fleet import collector
 
 if TYPE_CHECKING:
     from openstack.connection import Connection
@@ -24,7 +24,6 @@ Table = Tuple[Sequence[str], List[Any]]
 """The names of the columns, and the rows."""
 
 _SDK_LOGGERS = ("keystoneauth", "openstack", "urllib3")
-_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 class Audience(enum.Enum):
@@ -102,9 +101,7 @@ class Command(command.Command):
         if isinstance(self.app.stdout, io.TextIOWrapper):
             # A name that the locale cannot spell must not make the whole table fail.
             self.app.stdout.reconfigure(errors="backslashreplace")
-        # A large fleet is millions of objects that live to the end. At Python's own threshold,
-        # looking for garbage among them takes as long as the command's work.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        collector.collect_rarely()
         try:
             return super().run(args) or self.exit_code
         except BrokenPipeError:

@@ -14,7 +14,7 @@ from nvlink_sched import exceptions
 from nvlink_sched.cloud.calls import Calls, from_keystone, listed, proxy
 from nvlink_sched.cloud.limits import Limits
 from nvlink_sched.fleet import snapshot
-from nvlink_sched.model import windows
+from nvlink_sched.model import times, windows
 from nvlink_sched.model.migrations import UNFINISHED
 
 # Every view works without Keystone's lists, so its refusal is not an error.
@@ -126,6 +126,12 @@ def _server(body: Any) -> snapshot.Server:
 
 def servers(calls: Calls) -> list[snapshot.Server]:
     return [_server(body) for body in calls.pages("/servers/detail", "servers", all_tenants=1)]
+
+
+def changed_servers(calls: Calls, since: float) -> list[snapshot.Server]:
+    """Deleted servers too. A change to only a server's tags or metadata does not count."""
+    query = {"all_tenants": 1, "changes-since": times.iso(since)}
+    return [_server(body) for body in calls.pages("/servers/detail", "servers", **query)]
 
 
 def server(calls: Calls, server_id: str) -> snapshot.Server | None:

@@ -7,6 +7,7 @@ of an allocation candidate query describe whole trees, so one easy query covers 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 import time
 from typing import Any, Iterable, Mapping
@@ -44,14 +45,17 @@ def hosts(calls: Calls, earlier: Iterable[snapshot.Host] = ()) -> list[snapshot.
     summaries = _summaries(calls, trees)
     known = {host.id: host.inventories for host in earlier if host.devices}
 
-    def inventories_of(root: str) -> Any:
+    def known_inventories(root: str) -> Any:
         capacities = {name: r.get("capacity") for name, r in summaries[root]["resources"].items()}
         before = known.get(root, {})
         if before and capacities == {name: each.capacity for name, each in before.items()}:
-            return {name: dataclasses.asdict(each) for name, each in before.items()}
-        return _detail(calls, root, "inventories")
+            return {name: vars(each) for name, each in before.items()}
+        return None
 
-    inventories, now = calls.each(inventories_of, trees), time.time()
+    by_root = {root: known_inventories(root) for root in trees}
+    unknown = [root for root, found in by_root.items() if found is None]
+    by_root.update(zip(unknown, calls.each(lambda r: _detail(calls, r, "inventories"), unknown)))
+    now = time.time()
     roots = (each["uuid"] for each in providers if not each["parent_provider_uuid"])
     others = [root for root in roots if root in summaries and root not in trees]
     return [_without_devices(root, names[root], summaries[root]) for root in others] + [
@@ -69,7 +73,7 @@ def hosts(calls: Calls, earlier: Iterable[snapshot.Host] = ()) -> list[snapshot.
             },
             devices=_devices(trees[root], summaries),
         )
-        for root, inventory in zip(trees, inventories)
+        for root, inventory in by_root.items()
         if inventory
     ]
 
@@ -83,13 +87,19 @@ def _without_devices(root: str, name: str, summary: Any) -> snapshot.Host:
     return snapshot.Host(root, name, name, traits=traits, inventories=inventories)
 
 
+@functools.lru_cache(maxsize=4096)
+def _device_traits_of(*listed: str) -> frozenset[str]:
+    return frozenset(listed) - {_ON_EVERY_DEVICE}
+
+
 def _devices(addresses: Mapping[str, str], summaries: Any) -> tuple[snapshot.Device, ...]:
     found = [
         snapshot.Device(
             id=provider,
-            address=slices.gpu_address(frozenset(summaries[provider]["traits"])) or address,
+            address=slices.gpu_address(_device_traits_of(*summaries[provider]["traits"]))
+            or address,
             resource_class=name,
-            traits=frozenset(summaries[provider]["traits"]) - {_ON_EVERY_DEVICE},
+            traits=_device_traits_of(*summaries[provider]["traits"]),
             capacity=resource["capacity"],
             used=resource["used"],
         )
@@ -171,5 +181,8 @@ def with_holders(host: snapshot.Host, by_provider: Mapping[str, list[str]]) -> s
     gpus = {}
     for gpu in host.gpus:
         found = by_provider.get(gpu.id, [])
-        gpus[gpu.id] = dataclasses.replace(gpu, used=len(found), consumer=min(found, default=None))
+        used, consumer = len(found), min(found, default=None)
+        gpus[gpu.id] = snapshot.Device(
+            gpu.id, gpu.address, gpu.resource_class, gpu.traits, gpu.capacity, used, consumer
+        )
     return dataclasses.replace(host, devices=tuple(gpus.get(d.id, d) for d in host.devices))

@@ -20,6 +20,8 @@ from nvlink_sched.fleet.snapshot import Consumer, Host, Server, ServerGroup, Sna
 from nvlink_sched.model import slices
 from nvlink_sched.topology import lookup
 
+CLOCKS_DIFFER_S = 30
+"""Nova stamps a change before it commits it, and its clock is not ours."""
 SETTLE_S = 3.0
 """Nova changes its own records and Placement's one after the other. This pause covers the gap."""
 
@@ -44,16 +46,25 @@ def read(
     return dataclasses.replace(snapshot, hosts=tuple(hosts), users=users)
 
 
-def refresh(connection: Connection, earlier: Snapshot) -> Snapshot:
+def refresh(connection: Connection, earlier: Snapshot, only_changes: bool = False) -> Snapshot:
     """Take a snapshot, with no call for a host or a server that is unchanged since ``earlier``.
 
     Records that disagree are not read again, so the result does not serve an audit. Its hosts have
     no cell, and its users no names.
+
+    :param only_changes: list only the servers that have changed, which spares Nova most of its
+        work. The others keep their earlier tags and metadata.
     """
-    return _read(Calls(connection), earlier)
+    return _read(Calls(connection), earlier, only_changes and not earlier.unseen)
 
 
-def _read(calls: Calls, earlier: Snapshot) -> Snapshot:
+def _servers_since(calls: Calls, earlier: Snapshot) -> list[Server]:
+    changed = read_nova.changed_servers(calls, (earlier.time or 0) - CLOCKS_DIFFER_S)
+    by_id = {**earlier.server_by_id, **{server.id: server for server in changed}}
+    return [each for each in by_id.values() if each.status not in ("DELETED", "SOFT_DELETED")]
+
+
+def _read(calls: Calls, earlier: Snapshot, only_changes: bool = False) -> Snapshot:
     began = datetime.datetime.now(datetime.timezone.utc)
     # This also logs in, once, before the threads start.
     compute_version = calls.newest_version("compute")
@@ -61,7 +72,7 @@ def _read(calls: Calls, earlier: Snapshot) -> Snapshot:
     trees, nodes, listed, flavors, aggregates, groups, limits, projects, aliases = calls.together(
         lambda calls: read_placement.hosts(calls, earlier.hosts),
         read_nova.hosts,
-        read_nova.servers,
+        (lambda calls: _servers_since(calls, earlier)) if only_changes else read_nova.servers,
         read_nova.flavors,
         read_nova.aggregates,
         _groups,
@@ -72,6 +83,8 @@ def _read(calls: Calls, earlier: Snapshot) -> Snapshot:
     silent = sorted(node.name for node in nodes if not (node.id or node.zone))
     unseen = []
     if silent:
+        # A list of changes leaves such a cell's servers out, where a whole list marks them.
+        listed = read_nova.servers(calls) if only_changes else listed
         unseen.append(
             f"A cell of Nova does not answer. Its hosts count as down, and little is known of "
             f"their servers: {lists.listed(silent)}."
@@ -106,7 +119,7 @@ def _read(calls: Calls, earlier: Snapshot) -> Snapshot:
         taken_at=began.isoformat(timespec="seconds"),
         cloud=_name(calls.connection),
         compute_version=compute_version,
-        hosts=tuple(read_placement.with_holders(host, holder) for host in hosts),
+        hosts=tuple(_reused(read_placement.with_holders(host, holder), earlier) for host in hosts),
         aggregates=aggregates,
         flavors=flavors,
         servers=tuple(servers),
@@ -137,6 +150,12 @@ def _unchanged_consumers(
         and (held := earlier.held(server.id))
         and all(at.name == server.host and slices.provider_of(gpu.id) in used for at, gpu in held)
     }
+
+
+def _reused(host: Host, earlier: Snapshot) -> Host:
+    """The earlier record of an unchanged host, which has its inventory worked out already."""
+    before = earlier.host_by_id.get(host.id)
+    return before if before and before == host else host
 
 
 def _groups(calls: Calls) -> tuple[ServerGroup, ...] | None:

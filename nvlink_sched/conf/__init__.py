@@ -34,8 +34,9 @@ _OPTS: list[cfg.Opt] = [
         "memory_seconds",
         default=60.0,
         min=0,
-        help="For how long a scheduler worker chooses its shortlists by its last read of a large "
-        "fleet. Each host on a shortlist is still read anew, and so is the fleet before a "
+        help="A scheduler worker chooses its shortlists by its last read of a large fleet. Once "
+        "that is this old, the next request has it repeated in the background. At five times this "
+        "age it is dropped. Each host on a shortlist is read anew, and so is the fleet before a "
         "refusal. Longer saves reads, but packs worse, as deletions go unseen. 0 reads the fleet "
         "for each request.",
     ),

@@ -189,7 +189,7 @@ class Flavor:
     def is_half_made(self) -> bool:
         return published.is_half_made(self.id, self.name, self.extra_specs)
 
-    @property
+    @cached_property
     def aliases(self) -> dict[str, int]:
         """Devices by alias name; none where Nova could not read the spec either.
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 from oslo_config import cfg
 
 from nvlink_sched import exceptions
+from nvlink_sched.fleet import collector
 from nvlink_sched.queue import conf as options
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def serve(conf: cfg.ConfigOpts, has_started: Callable[[], object] = lambda: None
     from nvlink_sched.queue.engine.loop import Engine
 
     database, logins, watcher = connect(conf)
+    collector.collect_rarely()
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

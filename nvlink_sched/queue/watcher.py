@@ -17,6 +17,9 @@ from nvlink_sched.fleet.snapshot import Snapshot
 
 _READ_ANEW_S = 900
 """A read builds on the last read, so it can miss a change. A full read is made this often."""
+_MANY_SERVERS = 500
+_LIST_ANEW_S = 300
+"""With many servers, all are listed only this often, and otherwise just those that have changed."""
 _LEASED_BY_BLAZAR = "blazar:owner"
 
 
@@ -48,7 +51,7 @@ class Watcher:
         self._cloud = cloud
         self._skip_aggregates = skip_aggregates
         self._last: View | None = None
-        self._read_anew_at = 0.0
+        self._read_anew_at = self._list_anew_at = 0.0
         self._lock = threading.Lock()
 
     def view(self, max_age_s: float = 0) -> View:
@@ -64,7 +67,11 @@ class Watcher:
     def _read(self) -> View:
         began = time.monotonic()
         earlier = self._last.snapshot if self._last and began < self._read_anew_at else None
-        snapshot = reader.refresh(self._cloud, earlier or Snapshot())
+        has_many = earlier is not None and len(earlier.servers) > _MANY_SERVERS
+        only_changes = has_many and began < self._list_anew_at
+        snapshot = reader.refresh(self._cloud, earlier or Snapshot(), only_changes)
+        if not only_changes:
+            self._list_anew_at = time.monotonic() + _LIST_ANEW_S
         if earlier is None:
             self._read_anew_at = time.monotonic() + _READ_ANEW_S
         return View(snapshot, self._skip_aggregates, began)

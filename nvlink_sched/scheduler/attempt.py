@@ -115,6 +115,9 @@ class SchedulingAttempt:
         shown = list(host_states)
         passed = self._filter(shown, spec, index)
         while more := shortlist.more(passed, self._placed):
+            if self.source.is_cached and shown and not passed:
+                # A filter that has rejected every host so far may reject the fleet.
+                more = self._filters.not_barred(more, spec)
             self._hosts_by_root.update(self.source.candidates_of(state.uuid for state in more))
             shown += more
             passed += self._filter(more, spec, 0)

@@ -58,6 +58,13 @@ class FilterRunner:
         # Filters of candidates cost the most, so they see only the hosts that the others leave.
         in_order = sorted(host_manager.enabled_filters, key=self._candidate_filters.__contains__)
         self._host_manager = seam.with_filters(host_manager, in_order)
+        of_hosts = [each for each in in_order if type(each).__name__ not in _CAPACITY_FILTERS]
+        of_hosts = [each for each in of_hosts if each not in self._candidate_filters]
+        self._without_devices = seam.with_filters(host_manager, of_hosts)
+
+    def not_barred(self, hosts: list[HostState], spec: RequestSpec) -> list[HostState]:
+        """The hosts that pass those filters which need nothing from Placement."""
+        return list(self._without_devices.get_filtered_hosts(hosts, spec, 0) or ())
 
     def filter(self, shown: list[HostState], spec: RequestSpec, index: int) -> list[HostState]:
         """:param index: above 0, Nova skips the filters that it runs once for a whole request."""

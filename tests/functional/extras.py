@@ -8,7 +8,8 @@ import fixtures
 from nova import context
 from nova.tests.fixtures import libvirt as fakelibvirt
 
-from nvlink_sched.model import cordons
+from nvlink_sched.model import cordons, holds, traits
+from nvlink_sched.model.topology import HostKind
 from nvlink_sched.nova_common import reads
 from nvlink_sched.sandbox import guests
 
@@ -54,6 +55,22 @@ class Extras:
             known = self.placement.get(path, version="1.36").body["aggregates"]
             self.amend(provider, "aggregates", [*known, shared])
         return shared
+
+    def render_no_numa_traits(self):
+        """As the first release rendered ``device_spec``."""
+        rendered = HostKind.gpu_traits
+
+        def without_numa(*args):
+            return [each for each in rendered(*args) if not each.startswith(traits.NUMA)]
+
+        self.useFixture(fixtures.MockPatchObject(HostKind, "gpu_traits", without_numa))
+
+    def hold_host(self, root, key, kind):
+        tree = self.placement.get(f"/resource_providers?in_tree={root}", version="1.14").body
+        marks = holds.Hold(kind, key).traits(each["uuid"] for each in tree["resource_providers"])
+        for mark in marks:
+            self.put(f"/traits/{mark}")
+        self.amend(root, "traits", [*self._get_provider_traits(root), *marks])
 
     def add_link(self, host, ports):
         """Bandwidth for so many ports."""

@@ -10,8 +10,7 @@ import random
 import ddt
 import fixtures
 
-from nvlink_sched.model import holds, slices, specs, traits
-from nvlink_sched.model.topology import HostKind
+from nvlink_sched.model import holds, slices, specs
 from nvlink_sched.nova_common import reads
 from nvlink_sched.scheduler.placement import candidate_cache
 from tests import machines
@@ -64,12 +63,7 @@ class Cliffs(test_cost.Selecting, sliced.SlicedHosts, guests.GuestCase):
     def build_the_first_hosts(self):
         self.kind = KINDS[self.kind_name]
         if "old device_spec" in self.features:
-            rendered = HostKind.gpu_traits
-
-            def without_numa(*args):
-                return [each for each in rendered(*args) if not each.startswith(traits.NUMA)]
-
-            self.useFixture(fixtures.MockPatchObject(HostKind, "gpu_traits", without_numa))
+            self.render_no_numa_traits()
         is_sliced = self.kind_name == "slices"
         template = self.add_sliced_host(self.kind) if is_sliced else self.add_host(self.kind)
         hosts = [template]
@@ -96,15 +90,8 @@ class Cliffs(test_cost.Selecting, sliced.SlicedHosts, guests.GuestCase):
             self.fleet.add([set(taken)])
         if "holds" in self.features:
             for root in self.rng.sample(sorted(self.fleet.names), size // 8):
-                self.hold(root, holds.closed_key("others"), holds.Kind.RESERVATION)
+                self.hold_host(root, holds.closed_key("others"), holds.Kind.RESERVATION)
         self.useFixture(fixtures.MockPatchObject(candidate_cache, "_by_worker", {}))
-
-    def hold(self, root, key, kind):
-        tree = self.placement.get(f"/resource_providers?in_tree={root}", version="1.14").body
-        marks = holds.Hold(kind, key).traits(each["uuid"] for each in tree["resource_providers"])
-        for mark in marks:
-            self.put(f"/traits/{mark}")
-        self.amend(root, "traits", [*self._get_provider_traits(root), *marks])
 
     def draw_requests(self):
         """Each is an alias spec, more extra specs, and whether it has a hold of its own."""
@@ -134,7 +121,7 @@ class Cliffs(test_cost.Selecting, sliced.SlicedHosts, guests.GuestCase):
         if has_a_hold:
             (name,) = self.fleet.add([set()])
             (root,) = (root for root, each in self.fleet.names.items() if each == name)
-            self.hold(root, holds.key_for_hint("project", name), holds.Kind.STARTING)
+            self.hold_host(root, holds.key_for_hint("project", name), holds.Kind.STARTING)
             spec.scheduler_hints = {specs.HOLD_HINT: [name]}
         self.cost.clear()
         ((chosen, *_),) = self.select(spec)

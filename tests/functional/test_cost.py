@@ -14,7 +14,7 @@ from nova import context, objects
 from nova.pci import request as pci_request
 from nova.scheduler import host_manager
 from nova.scheduler.client import report
-from nova.scheduler.filters import numa_topology_filter
+from nova.scheduler.filters import io_ops_filter, numa_topology_filter
 
 from nvlink_sched.model import specs
 from nvlink_sched.nova_common import reads
@@ -182,6 +182,17 @@ class Scheduler(Selecting, base.TestCase):
         service.forced_down = True
         service.save()
 
+    def test_hosts_that_a_filter_bars_are_not_read_one_by_one(self):
+        self.add_racks()
+        spec = self.spec(4)
+        self.select(spec)
+        self.flags(max_io_ops_per_host=0, group="filter_scheduler")
+        self.scheduler.manager.host_manager.enabled_filters.append(io_ops_filter.IoOpsFilter())
+        self.cost.clear()
+        self.assertIsInstance(self.select(spec), str)
+        self.assertLessEqual(self.cost["host reads"], 4)
+        self.assertEqual(1, self.cost["fleet reads"])
+
     def test_refusals_at_once_share_their_reads(self):
         self.add_racks()
         spec, all_arrived, stand_in = self.spec(3), threading.Barrier(10), seam.stand_in
@@ -298,6 +309,14 @@ class Api(Counted, MiddlewareCase):
         for _ in range(3):
             self.assertEqual(2 * RACKS * RACK, self.available(4)["servers"])
         self.assertEqual(1, self.cost["fleet reads"])
+
+    def test_an_earlier_read_lets_no_create_pass_whose_gpus_are_gone(self):
+        self.count_as_large()
+        self.flags(read_interval=3, group="nvlink")
+        host, whole = self.add_host(), self.flavor(8)
+        self.assertEqual(1, self.available(8)["servers"])
+        self.occupy(host, 0)
+        self.assertEqual(409, self.post(whole).status_code)
 
     def test_a_create_is_refused_only_by_a_read_that_follows_it(self):
         self.count_as_large()

@@ -12,7 +12,7 @@ from oslo_log import log as logging
 
 from nvlink_sched import exceptions
 from nvlink_sched.cloud import connection
-from nvlink_sched.fleet.snapshot import Snapshot
+from nvlink_sched.fleet.snapshot import Server, Snapshot
 from nvlink_sched.queue import console, servers
 from nvlink_sched.queue.logins import BadTrust, Logins
 from nvlink_sched.queue.store import rows
@@ -38,6 +38,8 @@ class Context:
     copy: str
     """This copy's name on the lease."""
 
+    retagged: dict[str, tuple[Server, frozenset[str]]] = dataclasses.field(default_factory=dict)
+    """By id, the record of each server whose move tags were changed, and the new tags."""
     _hints: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     def hold_hints(self, server_id: str) -> list[str]:

@@ -103,8 +103,15 @@ def write_move_tags(
             # A server that is evacuated after its job has stopped is shelved where it lands.
             wanted.update(dict.fromkeys(job.progress.cleanups, holds.move_tags(0, None)))
 
+    for server_id in context.retagged.keys() - queue.view.snapshot.server_by_id.keys():
+        del context.retagged[server_id]
     for server in queue.view.snapshot.servers:
         has, wants = holds.move_tags_among(server.tags), wanted.get(server.id, set())
+        # A large cloud's read can repeat a server's old record, with the tags that it had then.
+        if (written := context.retagged.get(server.id)) and written[0] is server:
+            has = written[1]
+        else:
+            context.retagged.pop(server.id, None)
         if has != wants and server.takes_metadata:
             with surviving(f"The tags of server {server.id} are unchanged"):
                 context.check_lease()
@@ -112,6 +119,7 @@ def write_move_tags(
                     _send_tag(context, "DELETE", server.id, tag)
                 for tag in wants - has:
                     _send_tag(context, "PUT", server.id, tag)
+                context.retagged[server.id] = server, frozenset(wants)
 
 
 def _send_tag(context: Context, method: str, server_id: str, tag: str) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+from typing import Any
 
+import msgspec
 from openstack import exceptions as sdk
 
 from nvlink_sched.cloud import writes
@@ -48,6 +50,18 @@ def step(context: Context, job: JobRecord, facts: CycleFacts, now: float) -> Non
         if job.progress.is_deleting and job.progress.kept_images:
             kept_disks.delete(context, job)
         _close(context, job)
+
+
+def only_waits(job: JobRecord, settings: Any, now: float) -> bool:
+    """Whether a step would do nothing, as for most jobs of a long queue."""
+    progress = job.progress
+    has_servers = progress.servers or progress.leftovers or progress.cleanups
+    has_request = job.wants_cancel or job.wants_deletion or job.resume_trust_id
+    is_watched = progress.watched_until or progress.lost_tags or job.has_lost_its_servers
+    if job.phase not in records.IN_LINE or has_servers or has_request or is_watched:
+        return False
+    deadline = lifecycle.next_deadline(job, settings)
+    return deadline is None or now < deadline.at
 
 
 def _update_servers(context: Context, job: JobRecord, facts: CycleFacts, now: float) -> None:
@@ -166,7 +180,9 @@ def _resume(context: Context, job: JobRecord, now: float) -> None:
         rank_order=old.rank_order,
     )
     if job.terms.reservation_id and not _has_time_in_its_reservation(context, job, now):
-        job.terms.reservation_id, job.terms.not_before, job.terms.not_after = None, 0, None
+        job.terms = msgspec.structs.replace(
+            job.terms, reservation_id=None, not_before=0, not_after=None
+        )
     job.phase, job.trust_id = Phase.WAITING, job.resume_trust_id
     job.resume_trust_id = job.wants_limit_s = None
     with context.writing() as database:

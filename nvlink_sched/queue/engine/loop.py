@@ -140,7 +140,9 @@ class Engine:
             with surviving(f"Job {job.id} waits for the next cycle"):
                 job_controller.step(self._context, job, facts, time.time())
 
-        Calls(self._context.logins.own).each(step, jobs)
+        settings, now = self._context.settings, time.time()
+        busy = (job for job in jobs if not job_controller.only_waits(job, settings, now))
+        Calls(self._context.logins.own).each(step, busy)
 
     def _run_periodic(self, view: View, jobs: list[JobRecord], holds: Holds | None) -> None:
         context = self._context

@@ -56,26 +56,29 @@ class Meter:
         elapsed_s, self._counted_until = now - self._counted_until, now
         elapsed_s = elapsed_s if elapsed_s < _FRESH_S else 0
         job_of = {server: job.id for job in jobs for server in job.all_servers}
-        reports = []
-        for server_id, gpus in recording.billed(snapshot, jobs).items():
-            server, report = snapshot.server_by_id.get(server_id), self._latest.get(server_id)
-            if server is None:
-                continue
+        billed = [
+            (snapshot.server_by_id[key], gpus, self._latest.get(key))
+            for key, gpus in recording.billed(snapshot, jobs).items()
+            if key in snapshot.server_by_id
+        ]
+        for server, gpus, report in billed:
             for model, count in gpus.items():
-                account = activity.Account(
-                    server_id, model, job_of.get(server_id, ""), server.project_id
-                )
+                job_id = job_of.get(server.id, "")
+                account = activity.Account(server.id, model, job_id, server.project_id)
                 own = self._seconds.setdefault(account, dict.fromkeys(schema.GPU_STATES, 0))
                 for state, share in shares(server, report, sum(gpus.values())):
                     own[state] += share * count * elapsed_s
-            known = report.gpus[: sum(gpus.values())] if report else []
-            reports.append(
-                schema.ServerActivity(
-                    server_id, server.project_id, known, report.idle_s if report else None
-                )
-            )
 
         if now >= self._written_until + self._context.settings.activity_seconds:
+            reports = (
+                schema.ServerActivity(
+                    server_id=server.id,
+                    project_id=server.project_id,
+                    gpus=report.gpus[: sum(gpus.values())] if report else [],
+                    idle_s=report.idle_s if report else None,
+                )
+                for server, gpus, report in billed
+            )
             with self._context.writing() as database:
                 activity.add(database, self._written_until, now, self._seconds)
                 activity.set_reports(database, reports)

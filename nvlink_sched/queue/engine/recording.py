@@ -13,7 +13,7 @@ import math
 from typing import Dict, Iterator, Mapping, Sequence
 
 from nvlink_sched import exceptions
-from nvlink_sched.cloud import history
+from nvlink_sched.cloud import history, reader
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.fleet.server_history import Period, ServerHistory
 from nvlink_sched.fleet.snapshot import Snapshot
@@ -30,8 +30,6 @@ from nvlink_sched.reports import usage
 Gpus = Dict[str, int]
 """Numbers of GPUs, by model."""
 
-_OVERLAP_S = 30
-"""Nova stamps a change before it commits it, and its clock is not ours."""
 _FAR_FUTURE = datetime.datetime(9000, 1, 1, tzinfo=datetime.timezone.utc)
 _RESIZES = ("resize", "confirmResize", "revertResize")
 
@@ -135,8 +133,8 @@ def _booking_entries(
 def _unclaimed_entries(snapshot: Snapshot, job: JobRecord, start: float) -> Iterator[LedgerEntry]:
     """A job whose owner creates its servers is billed for the GPUs that wait for them."""
     assert job.progress.attempt is not None
-    key = holds.key_for_hint(job.project_id, job.terms.hint)
-    for model, count in sorted(_idle_gpus(snapshot, key, job.progress.attempt.devices).items()):
+    idle = _idle_gpus(snapshot, job.starting_key, job.progress.attempt.devices)
+    for model, count in sorted(idle.items()):
         name = f"job {job.name}"[:255]
         yield LedgerEntry(job.id, name, job.project_id, job.user_id, model, count, began=start)
 
@@ -158,7 +156,7 @@ def _server_entries(
     def wanted(server: ServerHistory) -> bool:
         return server.id in had or bool(usage.gpus_of(server.flavor, demands))
 
-    period = Period(schema.time_of(start - _OVERLAP_S), _FAR_FUTURE)
+    period = Period(schema.time_of(start - reader.CLOCKS_DIFFER_S), _FAR_FUTURE)
     servers = history.read(calls, period, wanted, only_changed=not is_first)
     differing = {key for key in {*had, *has} if had.get(key) != has.get(key)}
     servers += history.read_some(calls, sorted(differing - {server.id for server in servers}))

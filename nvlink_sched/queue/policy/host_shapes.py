@@ -34,6 +34,12 @@ def only_gpus(resource_class: str, size: int) -> Demand:
     return Demand({resource_class: size}, {})
 
 
+@functools.lru_cache(maxsize=4096)
+def _lasting(root_traits: frozenset[str]) -> frozenset[str]:
+    passing = (traits.HOLD, traits.CORDON, traits.WINDOW)
+    return frozenset(each for each in root_traits if not each.startswith(passing))
+
+
 class Fits(NamedTuple):
     """The servers that land on a host one after another."""
 
@@ -61,7 +67,9 @@ class HostShape:
                 self._bits[each.id] = ((1 << each.capacity) - 1) << offset
                 offset += each.capacity
         self.everything = (1 << offset) - 1
-        self._inventory = dataclasses.replace(inventory, devices=devices, state="up")
+        self._inventory = dataclasses.replace(
+            inventory, devices=devices, state="up", traits=_lasting(inventory.traits)
+        )
         self._admits: dict[Demand, bool] = {}
         self._fits: dict[tuple[Demand, int, Amounts], Fits] = {}
         self._groups: dict[Demand, tuple[int, ...]] = {}
@@ -78,8 +86,7 @@ class HostShape:
             (name, tuple((each.traits, each.capacity) for each in members))
             for name, members in inventory.devices.items()
         )
-        passing = (traits.HOLD, traits.CORDON, traits.WINDOW)
-        own = (each for each in inventory.traits if not each.startswith(passing))
+        own = _lasting(inventory.traits)
         metadata = (frozenset(each.items()) for each in inventory.aggregates.values() if each)
         parts: list[Iterable[Hashable]] = [devices, own, metadata, inventory.bounds.items()]
         parts.append(capacity.items())

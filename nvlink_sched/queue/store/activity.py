@@ -39,27 +39,27 @@ def add(
         .tuples()
         .all()
     )
+    key_columns = ("server_id", "model", "job_id")
+    of_the_hour = (_ROW.hour == hour, _ROW.ended >= hour * 3600)
+    listed = sa.select(*(_ROW[name] for name in key_columns)).where(*of_the_hour)
+    present = set(connection.execute(listed).tuples())
+    changed: list[dict[str, object]] = []
+    new: list[dict[str, object]] = []
     for account, by_state in seconds.items():
-        key = {
-            "server_id": account.server_id,
-            "model": account.model,
-            "job_id": account.job_id,
-            "hour": hour,
-        }
-        own = sa.update(tables.activity).filter_by(**key)
-        sums = {state: _ROW[state] + amount for state, amount in by_state.items()}
-        if (
-            not connection.execute(own.values(ended=ended, **sums)).rowcount
-            and account.server_id in users
-        ):
-            first = {
-                **dict.fromkeys(schema.GPU_STATES, 0),
-                **by_state,
-                "began": began,
-                "ended": ended,
-            }
+        key = dict(zip(key_columns, account))
+        amounts = {**dict.fromkeys(schema.GPU_STATES, 0), **by_state}
+        if account[:3] in present:
+            changed.append({f"given_{name}": v for name, v in (*key.items(), *amounts.items())})
+        elif account.server_id in users:
             owner = {"project_id": account.project_id, "user_id": users[account.server_id]}
-            connection.execute(sa.insert(tables.activity).values(**key, **owner, **first))
+            new.append({**key, **owner, **amounts, "hour": hour, "began": began, "ended": ended})
+    if changed:
+        own = (_ROW[name] == sa.bindparam(f"given_{name}") for name in key_columns)
+        sums = {state: _ROW[state] + sa.bindparam(f"given_{state}") for state in schema.GPU_STATES}
+        update = sa.update(tables.activity).where(_ROW.hour == hour, *own)
+        connection.execute(update.values(ended=ended, **sums), changed)
+    if new:
+        connection.execute(sa.insert(tables.activity), new)
 
 
 def _hours(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import Any, Generic, Mapping, Sequence, TypeVar
 
@@ -27,13 +28,15 @@ class Rows(Generic[Record]):
         self, connection: sa.Connection, *where: Any, limit: int | None = None
     ) -> list[Record]:
         """The records that match, oldest first."""
-        query = sa.select(*(self.c[name] for name in self._kind.__struct_fields__)).where(*where)
-        rows = connection.execute(query.order_by(self.c.submitted_at, self.c.id).limit(limit))
-        plain = (
-            {str(k): json.loads(value) if k in _AS_JSON else value for k, value in row.items()}
-            for row in rows.mappings()
-        )
-        return [msgspec.convert(each, self._kind) for each in plain]
+        names = self._kind.__struct_fields__
+        query = sa.select(*(self.c[name] for name in names)).where(*where)
+        found = []
+        for row in connection.execute(query.order_by(self.c.submitted_at, self.c.id).limit(limit)):
+            fields = dict(zip(names, row))
+            for name in fields.keys() & _AS_JSON:
+                fields[name] = _terms(fields[name]) if name == "terms" else json.loads(fields[name])
+            found.append(msgspec.convert(fields, self._kind))
+        return found
 
     def get(self, connection: sa.Connection, record_id: str) -> Record | None:
         return next(iter(self.find(connection, self.c.id == record_id)), None)
@@ -60,6 +63,12 @@ class Rows(Generic[Record]):
         """Write the deciding copy's fields, and keep the tenant's requests, which may be newer."""
         values = _values(record)
         return self.change(connection, record.id, *where, **{k: values[k] for k in self._saved})
+
+
+@functools.lru_cache(maxsize=32768)
+def _terms(text: str) -> records.Terms:
+    """Each cycle reads the same terms again. Readers share the result, and must not change it."""
+    return msgspec.convert(json.loads(text), records.Terms)
 
 
 def _values(record: msgspec.Struct) -> dict[str, Any]:

@@ -192,15 +192,13 @@ class Claimer:
         On MySQL it can: it retries a conflicting claim inside its old transaction, whose snapshot
         hides the winner. Whoever commits last sees both claims here.
         """
-        devices = host.inventory.device_by_id
-        for need, ids in zip(host.needs, choice.providers):
-            for uuid in set(ids):
-                usages = self._placement.get(
-                    f"/resource_providers/{uuid}/usages", client.CONSUMER_VERSION
-                )
-                if usages["usages"].get(need.resource_class, 0) > devices[uuid].capacity:
-                    return True
-        return False
+        claimed = {
+            uuid: need.resource_class
+            for need, ids in zip(host.needs, choice.providers)
+            for uuid in ids
+        }
+        used, devices = self._placement.used(host.root, claimed), host.inventory.device_by_id
+        return any(used[uuid] > devices[uuid].capacity for uuid in claimed)
 
     def room(self, root: str) -> int:
         """How many more such servers a host has room for."""

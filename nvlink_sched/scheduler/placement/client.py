@@ -40,6 +40,8 @@ _ANY_TRAIT_VERSION = "1.39"
 _TRAITS_PER_QUERY = 16
 """So many fit in a request line of 4 KiB."""
 
+_USAGES_PER_READ = 3
+"""A query for one host costs Placement about as much as the usages of this many providers."""
 HOSTS_PER_READ = 16
 """A query for one host costs Placement about as much as this many hosts in one for the fleet."""
 
@@ -90,6 +92,21 @@ class Placement:
     def allocations(self, consumer: str) -> dict[str, Any]:
         """What a server or a migration holds, by provider."""
         return dict(self.get(f"/allocations/{consumer}", CONSUMER_VERSION)["allocations"])
+
+    def used(self, root: str, classes: Mapping[str, str]) -> dict[str, int]:
+        """How much of one class is in use on each of some providers of a host."""
+        tree = {}
+        if len(classes) > _USAGES_PER_READ:
+            # A host that is disabled or has no memory left is not in this answer.
+            tree = survey.some_hosts(self._ask, "MEMORY_MB", only=root)
+
+        def of_provider(uuid: str, name: str) -> int:
+            if name in tree.get(uuid, {}).get("resources", ()):
+                return int(tree[uuid]["resources"][name]["used"])
+            usages = self.get(f"/resource_providers/{uuid}/usages", CONSUMER_VERSION)["usages"]
+            return int(usages.get(name, 0))
+
+        return {uuid: of_provider(uuid, name) for uuid, name in classes.items()}
 
     def _candidates(
         self, request: ResourceRequest

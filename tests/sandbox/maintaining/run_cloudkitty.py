@@ -35,7 +35,13 @@ connection = sqlite:///{folder}/cloudkitty.sqlite
     field = prices.create_field(prices.create_service("gpu").service_id, "model")
     start, end = map(datetime.datetime.fromisoformat, period)
     prices.create_mapping(
-        "2.50", value="h100", field_id=field.field_id, name="h100", created_by="", start=start
+        "2.50",
+        "flat",
+        value="h100",
+        field_id=field.field_id,
+        name="h100",
+        created_by="",
+        start=start,
     )
 
     frame = dataframe.DataFrame(start, end)

@@ -49,7 +49,12 @@ class WindowSteps:
 
 
 class Steps(WindowSteps, steps.Steps):
-    options = steps.with_queue(TOPOLOGY, f"{steps.IMPATIENT}activity_seconds = 1")
+    options = steps.with_queue(
+        TOPOLOGY,
+        f"{steps.IMPATIENT}activity_seconds = 1",
+        controller_conf="[DEFAULT]\nservice_down_time = 40",
+        compute_conf="[DEFAULT]\nreport_interval = 5",
+    )
 
     def power_off(self, host):
         self.sandbox.stop(sandbox_cloud.compute(host))

@@ -1,11 +1,14 @@
 """Who starts when, and what a waiting job is told."""
 
 import json
+from unittest import mock
 
 import jsonschema
 from openstack import exceptions as sdk
 
 from nvlink_sched import exceptions
+from nvlink_sched.cloud import reader
+from nvlink_sched.fleet.snapshot import Snapshot
 from nvlink_sched.model import specs
 from nvlink_sched.queue import client, schema
 from nvlink_sched.sandbox import cloud as sandbox_cloud
@@ -14,6 +17,29 @@ from tests.sandbox.queueing.steps import SHELVED
 
 
 class Waiting:
+    def test_a_submit_and_freed_gpus_do_not_wait_for_the_interval(self):
+        """With an hour between cycles, only a wake-up can make this job a server."""
+        self.configure("interval_seconds = 3600")
+        (last,) = self.fill("hgx-1", 8)
+        self.fill("hgx-2", 8)
+        key = self.submit("train", "--gpus 8 --model h100")
+        self.job(key, reason="gpus")
+        self.delete(last)
+        self.until(lambda: self.queue.job(key).servers, "the job's server")
+
+    def test_a_read_of_only_the_changes_gives_the_same_fleet(self):
+        stopped, deleted, _ = self.fill("hgx-1", 1, 1, 2)
+        earlier = reader.refresh(self.admin, Snapshot())
+        self.admin.compute.stop_server(stopped)
+        self.admin.compute.wait_for_server(stopped, "SHUTOFF", interval=0.2)
+        self.delete(deleted)
+        self.fill("hgx-2", 4)
+        whole = reader.refresh(self.admin, Snapshot())
+        with mock.patch.object(reader, "CLOCKS_DIFFER_S", 0):
+            quick = reader.refresh(self.admin, earlier, only_changes=True)
+        self.assertEqual((3, whole.server_by_id), (len(quick.servers), quick.server_by_id))
+        self.assertEqual(whole.hosts, quick.hosts)
+
     def test_a_freed_host_goes_to_the_job_that_waited_for_it(self):
         (last,) = self.fill("hgx-1", 1)
         others = self.fill("hgx-2", 4, 2, 1, 1)
