@@ -173,8 +173,9 @@ class Scheduler(Selecting, base.TestCase):
         ((first, *alternates),) = self.select(self.spec(4))
         self.assertEqual(2, len(alternates))
         self.assertIn(first.service_host, [name for rack in self.racks for name in rack])
+        # One more read of a host checks the claim.
         self.assertEqual(
-            (0, 3, 3), tuple(self.cost[n] for n in ("fleet reads", "host reads", "filtered"))
+            (0, 4, 3), tuple(self.cost[n] for n in ("fleet reads", "host reads", "filtered"))
         )
 
     def set_service_down(self, name):

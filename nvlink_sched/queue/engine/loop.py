@@ -59,7 +59,7 @@ class Engine:
             else:
                 self._must_keep_reading, self._history = True, None
                 self._meter = Meter(self._context, time.time())
-                stop.wait(settings.interval_seconds)
+                stop.wait(min(settings.interval_seconds, settings.lease_seconds / 4))
         done.set()
         renewer.join()
         self._context.database.give_up_lease(self._context.copy)
