@@ -18,6 +18,8 @@ _NOBODY: Mapping[str, AbstractSet[str]] = {}
 
 def by_provider(consumer: Consumer) -> Consumer:
     """A consumer as Placement has it."""
+    if all(slices.provider_of(unit) == unit for unit in consumer.allocations):
+        return consumer
     allocations: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for unit, amounts in consumer.allocations.items():
         allocations[slices.provider_of(unit)].update(amounts)

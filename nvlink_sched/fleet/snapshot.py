@@ -7,7 +7,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Callable, FrozenSet, Iterable, Mapping, Optional, Tuple
 
 from nvlink_sched.fleet.queue_state import QueueJob, QueueState
@@ -38,6 +38,9 @@ class Inventory:
         return max(0, self.capacity - self.used)
 
 
+_model_name = lru_cache(maxsize=4096)(traits.model_name)
+
+
 @dataclasses.dataclass(frozen=True)
 class Device:
     """The provider of a GPU of ours, a NIC or others' vGPUs; or one slice: see ``slice_units``."""
@@ -59,7 +62,7 @@ class Device:
 
     @property
     def model(self) -> str:
-        return traits.model_name(self.resource_class, self.traits)
+        return _model_name(self.resource_class, self.traits)
 
     @property
     def is_slice(self) -> bool:

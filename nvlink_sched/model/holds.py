@@ -157,7 +157,8 @@ def parse(trait: str) -> tuple[Hold, tuple[str, ...]] | None:
 
 
 def traits_of_kind(root_traits: Iterable[str], kind: Kind) -> list[str]:
-    return [each for each in root_traits if each.startswith(f"{traits.HOLD}{kind.name}_")]
+    prefix = f"{traits.HOLD}{kind.name}_"
+    return [each for each in root_traits if each.startswith(prefix)]
 
 
 def has_lapsed(trait: str, now: float) -> bool:

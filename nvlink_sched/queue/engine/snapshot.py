@@ -262,7 +262,9 @@ class QueueSnapshot:
             found = found._replace(keys=frozenset([key]))
         return self._avoiding(found, job.progress.avoid)
 
-    def _avoiding(self, need: JobNeed, hosts: Iterable[str]) -> JobNeed:
+    def _avoiding(self, need: JobNeed, hosts: Collection[str]) -> JobNeed:
         """Hosts that have refused the job are left out, while there are others."""
+        if need.avoid.issuperset(hosts):
+            return need
         narrowed = need._replace(avoid=need.avoid.union(hosts))
-        return narrowed if narrowed != need and self.state.fits_when_empty(narrowed) else need
+        return narrowed if self.state.fits_when_empty(narrowed) else need
