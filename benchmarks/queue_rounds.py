@@ -58,8 +58,8 @@ def boot(admin, gpus):
     return admin.compute.wait_for_server(server, interval=0.5)
 
 
-def new_job(gpus, **terms):
-    return schema.NewJob("job", "", [f"gpu.h100.x{gpus}"], layout.IMAGE, networks=None, **terms)
+def new_job(gpus, networks=None, **terms):
+    return schema.NewJob("job", "", [f"gpu.h100.x{gpus}"], layout.IMAGE, networks=networks, **terms)
 
 
 def time_rounds(hosts, waiting, repeats, profile):
@@ -176,8 +176,10 @@ def time_delays(repeats):
 
 def time_sweep(jobs):
     """The hosts are copies, and build nothing. So this ends when each server has a host."""
-    with sandbox_of(1) as sandbox:
+    with sandbox_of(1, neutron=True) as sandbox:
         admin = sandbox.connect()
+        (network,) = admin.network.networks()
+        admin.network.update_quota(admin.current_project_id, ports=-1)
         cloning.clone(sandbox, "hgx-1", jobs // 8 + 8)
         cell = cloning.engine(sandbox, "nova_cell1")
 
@@ -194,7 +196,8 @@ def time_sweep(jobs):
 
         def directly():
             flavor = admin.compute.find_flavor("gpu.h100.x1").id
-            fields = {"image_id": admin.image.find_image(layout.IMAGE).id, "networks": "none"}
+            image = admin.image.find_image(layout.IMAGE).id
+            fields = {"image_id": image, "networks": [{"uuid": network.id}]}
             Calls(admin).each(
                 lambda _: admin.compute.create_server(name="s", flavor_id=flavor, **fields),
                 range(64),
@@ -202,7 +205,7 @@ def time_sweep(jobs):
             return 64
 
         def as_a_sweep():
-            client.Client(admin).submit(new_job(1, array=f"1-{jobs}"))
+            client.Client(admin).submit(new_job(1, [network.id], command="true", array=f"1-{jobs}"))
             return jobs
 
         timed("64 direct creates from eight clients", directly)

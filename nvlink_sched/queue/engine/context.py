@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import threading
 from typing import Any, Collection, ContextManager, Iterator, Mapping, NamedTuple
 
 import sqlalchemy as sa
@@ -41,13 +42,16 @@ class Context:
     retagged: dict[str, tuple[Server, frozenset[str]]] = dataclasses.field(default_factory=dict)
     """By id, the record of each server whose move tags were changed, and the new tags."""
     _hints: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    _hint_locks: dict[str, threading.Lock] = dataclasses.field(default_factory=dict)
 
     def hold_hints(self, server_id: str) -> list[str]:
-        """A server's hints never change, so Nova is asked once."""
-        if (hints := self._hints.get(server_id)) is None:
-            if len(self._hints) > _MOST_REMEMBERED:
-                self._hints.clear()
-            hints = self._hints[server_id] = servers.hold_hints(self.logins.own, server_id)
+        """A server's hints never change, so Nova is asked once, however many jobs want to know."""
+        if len(self._hint_locks) > _MOST_REMEMBERED:
+            self._hint_locks.clear()
+            self._hints.clear()
+        with self._hint_locks.setdefault(server_id, threading.Lock()):
+            if (hints := self._hints.get(server_id)) is None:
+                hints = self._hints[server_id] = servers.hold_hints(self.logins.own, server_id)
         return hints
 
     def writing(self) -> ContextManager[sa.Connection]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Collection, Mapping
+from typing import Callable, Collection, Hashable, Mapping
 
 from nvlink_sched.cloud import quotas
 from nvlink_sched.cloud.calls import Calls
@@ -48,19 +48,29 @@ class Readiness:
         """
         self._ready_until = {key: until for key, until in self._ready_until.items() if until > now}
         due = [job for job in jobs if afresh or job.id not in self._ready_until]
-        ready = Calls(self._context.logins.own).each(
-            lambda job: self._judge(job, flavors[job.id], snapshot, now), due
-        )
+        passed: set[Hashable] = set()
+
+        def kind(job: JobRecord) -> Hashable:
+            """The new jobs of a sweep ask for the same things, so one check serves all."""
+            is_alike = job.array_id and not job.progress.servers
+            return (job.array_id, job.trust_id, flavors[job.id].id) if is_alike else job.id
+
+        def check(job: JobRecord) -> None:
+            if kind(job) not in passed:
+                _check(self._context, job, flavors[job.id], snapshot)
+                passed.add(kind(job))
+
+        ready = Calls(self._context.logins.own).each(lambda job: self._judge(job, check, now), due)
         return [job for job, is_ready in zip(due, ready) if not is_ready]
 
-    def _judge(self, job: JobRecord, flavor: Flavor, snapshot: Snapshot, now: float) -> bool:
+    def _judge(self, job: JobRecord, check: Callable[[JobRecord], None], now: float) -> bool:
         context, progress = self._context, job.progress
         recheck_at = now + context.settings.retry_seconds
         self._ready_until.pop(job.id, None)
         if time.time() > now + SLOW_WORK_S:
             return False
         try:
-            _check(context, job, flavor, snapshot)
+            check(job)
         except NotYet as cause:
             since = progress.pause.since if progress.pause else now
             progress.pause = Pause(since, str(cause), is_for_quota=isinstance(cause, QuotaFull))

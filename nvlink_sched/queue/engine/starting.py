@@ -153,6 +153,8 @@ def watch(
     """
     progress, attempt = job.progress, job.progress.attempt
     assert attempt is not None
+    if snapshot and _are_all_building(snapshot, progress.servers):
+        return None
     found = servers.read(context.logins.own, progress.servers)
     try:
         for server in found.values():
@@ -170,6 +172,15 @@ def watch(
     actions.give_notice(context, noticed, None)
     cleanup.forget(job, set(progress.servers) - set(found))
     return Transition(Phase.RUNNING)
+
+
+def _are_all_building(snapshot: Snapshot, server_ids: Collection[str]) -> bool:
+    """If so, reading each server would tell nothing new."""
+    down = {host.name for host in snapshot.hosts if not host.up}
+    listed = map(snapshot.server_by_id.get, server_ids)
+    return bool(server_ids) and all(
+        s and s.status == "BUILD" and s.host not in down for s in listed
+    )
 
 
 def _is_coming(server: ServerStatus) -> bool:
