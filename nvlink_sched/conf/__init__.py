@@ -68,7 +68,7 @@ _OPTS: list[cfg.Opt] = [
         max=60,
         help="Seconds that a nova-api worker lets pass between two reads of a fleet in which more "
         "than 32 hosts have a GPU free. Availability can be this old, and a create that does not "
-        "fit can wait this long for its HTTP 409.",
+        "fit, or that needs many hosts, can wait this long for its answer.",
     ),
     # Read by nova-compute.
     cfg.BoolOpt(

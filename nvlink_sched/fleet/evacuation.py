@@ -10,9 +10,8 @@ from nvlink_sched.model.inventory import HostInventory
 
 def lost_disks(server: Server) -> str | None:
     """The disks that an evacuation makes anew, unless the hosts share their storage."""
-    disks = ["root"] * (not server.volume_backed) + ["ephemeral"] * bool(
-        server.flavor.ephemeral_gib
-    )
+    has = {"root": not server.volume_backed, "ephemeral": server.flavor.ephemeral_gib}
+    disks = [name for name in has if has[name]]
     return f"{' and '.join(disks)} disk{'s' * (len(disks) > 1)}" if disks else None
 
 

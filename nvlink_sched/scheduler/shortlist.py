@@ -215,7 +215,7 @@ class Shortlist:
         if (soft_cost, best) <= (0, rival):
             return 0
         if soft_cost > 0 or best.maintenance > rival.maintenance:
-            return self._next_step()  # A host without the fault is needed, and not just better.
+            return self._next_step()  # Such a host is needed, and is not merely better.
         count = min(self._next_step(), self._rivals_left)
         self._rivals_left -= count
         return count

@@ -39,6 +39,12 @@ class Faults(base.TestCase):
         self.assertEqual(before, self.allocation(server["id"]).keys())
 
     def test_a_gpu_that_placement_gives_twice_is_given_back(self):
+        self.assertEqual({1, 3}, self.gpus_after_sharing_the_first(2))
+
+    def test_a_large_group_with_such_a_gpu_is_given_back(self):
+        self.assertEqual({4, 5, 6, 7}, self.gpus_after_sharing_the_first(4))
+
+    def gpus_after_sharing_the_first(self, size):
         """Placement does that on MySQL. Here its capacity check is off for one claim."""
         host = self.add_host()
         claim, rivals = report.SchedulerReportClient.claim_resources, []
@@ -54,6 +60,6 @@ class Faults(base.TestCase):
             return True
 
         with fixtures.MockPatchObject(report.SchedulerReportClient, "claim_resources", both_win):
-            server = self.boot(2)
+            server = self.boot(size)
         self.assertOnOneGroup(server)
-        self.assertEqual({1, 3}, self.gpus(server))
+        return self.gpus(server)

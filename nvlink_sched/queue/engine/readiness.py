@@ -55,12 +55,14 @@ class Readiness:
             is_alike = job.array_id and not job.progress.servers
             return (job.array_id, job.trust_id, flavors[job.id].id) if is_alike else job.id
 
-        def check(job: JobRecord) -> None:
+        def check_once(job: JobRecord) -> None:
             if kind(job) not in passed:
                 _check(self._context, job, flavors[job.id], snapshot)
                 passed.add(kind(job))
 
-        ready = Calls(self._context.logins.own).each(lambda job: self._judge(job, check, now), due)
+        ready = Calls(self._context.logins.own).each(
+            lambda job: self._judge(job, check_once, now), due
+        )
         return [job for job, is_ready in zip(due, ready) if not is_ready]
 
     def _judge(self, job: JobRecord, check: Callable[[JobRecord], None], now: float) -> bool:

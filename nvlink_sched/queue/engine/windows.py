@@ -45,9 +45,8 @@ class Windows:
         jobs: Sequence[JobRecord],
         reservations: Sequence[ReservationRecord],
     ) -> None:
-        if (self._stepping and self._stepping.is_alive()) or not maintenance.needs_attention(
-            snapshot
-        ):
+        is_busy = self._stepping and self._stepping.is_alive()
+        if is_busy or not maintenance.needs_attention(snapshot):
             return
         own = holders.jobs(jobs, (), self._context.settings)
         state = QueueState("deciding", own, holders.bookings(reservations))

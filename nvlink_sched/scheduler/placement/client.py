@@ -214,10 +214,9 @@ class Placement:
         for at in range(0, len(own), _TRAITS_PER_QUERY):
             any_of = ",".join(own[at : at + _TRAITS_PER_QUERY])
             reply = self._reply(f"/resource_providers?required=in:{any_of}", _ANY_TRAIT_VERSION)
+            # A trait may have been deleted meanwhile. A read of the fleet will tell.
             if reply.status_code != 200:
-                return (
-                    None  # A trait may have been deleted meanwhile. A read of the fleet will tell.
-                )
+                return None
             roots.update(each["uuid"] for each in reply.json()["resource_providers"])
         return roots if len(roots) <= most else None
 
