@@ -4,7 +4,8 @@ import time
 
 from nova import objects
 
-from nvlink_sched.reports import hosts as host_report
+from nvlink_sched.fleet.snapshot import Snapshot
+from nvlink_sched.reports import faults
 from tests import machines
 from tests.functional import base, extras, fleet, guests, reads
 
@@ -100,7 +101,8 @@ class Gpus(extras.Extras, base.TestCase):
         self.assertEqual(f"Unknown PCI header type '127' for device '{bad}'", note.reason)
         self.assertIn(note.time, range(began, int(time.time()) + 1))
         (seen,) = reads.InProcess(self).hosts()
-        self.assertIn(f"{bad} failed a guest's start at", *host_report.problems(seen))
+        (finding,) = faults.of_cloud(Snapshot(hosts=(seen,)))
+        self.assertIn(f"{bad} failed a guest's start at", finding.problem)
 
     def test_a_reboot_and_a_move_cordon_too(self):
         source, other = self.add_host(), self.add_host()

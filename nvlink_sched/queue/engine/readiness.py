@@ -60,9 +60,8 @@ class Readiness:
                 _check(self._context, job, flavors[job.id], snapshot)
                 passed.add(kind(job))
 
-        ready = Calls(self._context.logins.own).each(
-            lambda job: self._judge(job, check_once, now), due
-        )
+        calls = Calls(self._context.logins.own)
+        ready = calls.each(lambda job: self._judge(job, check_once, now), due)
         return [job for job, is_ready in zip(due, ready) if not is_ready]
 
     def _judge(self, job: JobRecord, check: Callable[[JobRecord], None], now: float) -> bool:
