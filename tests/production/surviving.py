@@ -92,12 +92,10 @@ class Surviving:
 
     def test_a_trust_whose_client_died_is_deleted(self):
         alice = client.Client(self.connections[base.ALICE])
-        alice._make_trust(alice.call("GET", "/info", schema.Info))
-        others = alice._make_trust(
-            schema.Info(
-                "another", alice.call("GET", "/info", schema.Info).trustee_user_id, ["member"]
-            )
-        )
+        info = alice.call("GET", "/info", schema.Info)
+        alice._make_trust(info, schema.TRUST_MARK)
+        of_another_queue = schema.Info("another", info.trustee_user_id, ["member"])
+        others = alice._make_trust(of_another_queue, schema.TRUST_MARK)
         self.addCleanup(self.admin.identity.delete_trust, others)
         self.until(lambda: [each.id for each in self.trusts()] == [others], "the orphan to go")
 
