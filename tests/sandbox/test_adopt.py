@@ -44,14 +44,18 @@ class Story(base.SandboxTestCase):
                 configs.write_paste(self.files, middleware=True)
                 self.sandbox.restart(*cloud.CONTROLLERS)
 
-    def follow_doctor(self, *command):
+    def follow_doctor(self, *command, left=()):
         """Adopting leaves flavors' guests as they were. doctor says how to make those work."""
-        findings = json.loads(self.run_program(*command, "-f", "json", exits=1).stdout)
-        checks = {finding["check"] for finding in findings}
+
+        def findings(exits):
+            return json.loads(self.run_program(*command, "-f", "json", exits=exits).stdout)
+
+        of_flavors = [each for each in findings(1) if each["check"] not in left]
+        checks = {finding["check"] for finding in of_flavors}
         self.assertEqual({"flavor-address-bits", "flavor-machine-type"}, checks)
-        for finding in findings:
+        for finding in of_flavors:
             self.openstack(*shlex.split(finding["remedy"])[1:])
-        self.run_program(*command)
+        self.assertEqual(list(left), [each["check"] for each in findings(int(bool(left)))])
 
     def run_plain_compute(self, plain, host):
         state = self.sandbox.state
@@ -205,7 +209,7 @@ class TestAdoptWithoutPlacement(Story):
         self.assertEqual(f"server server ({server.id})", steps[-1]["where"])
         self.follow(steps, "controller", "flavor")
         (verify,) = (step for step in steps if step["action"] == "verify")
-        self.follow_doctor(*shlex.split(verify["command"]))
+        self.follow_doctor(*shlex.split(verify["command"]), left=["split"])
         self.assertEqual(before, self.watch(server))
 
         self.migrate(server)

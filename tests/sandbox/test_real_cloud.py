@@ -65,7 +65,7 @@ class TestRealCloud(base.SandboxTestCase):
         self.nvlink("sandbox", "stop", "--dir", self.sandbox.layout.root, "cell2")
 
         for command in ("host list", "audit", "explain gpu.h100.x4", "metrics"):
-            said = self.nvlink(*command.split()).stderr
+            said = self.nvlink(*command.split(), exits=int(command == "audit")).stderr
             self.assertRegex(said, f"A cell of Nova does not answer.*: {FAR}", command)
             self.assertIn("does not list server groups", said)
         states = {

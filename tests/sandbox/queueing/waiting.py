@@ -52,7 +52,11 @@ class Waiting:
         self.assertEqual([], self.held("hgx-2"))
         (shown,) = self.cli("queue show").rows
         self.assertEqual(("alpha", ["hgx-1"]), (shown["project"], shown["kept_hosts"]))
-        self.assertIn("hgx-1: Held for a waiting job: 7 idle, 1 fenced", self.cli("audit").err)
+        (hold,) = self.cli("hold list").rows
+        self.assertEqual(
+            ("hgx-1", 1, "the waiting job train of alpha"),
+            (hold["host"], hold["in_use"], hold["reason"]),
+        )
         metrics = self.nvlink("metrics").stdout
         self.assertIn('held_gpus{kind="waiting",model="h100",state="idle"} 7.0', metrics)
         self.assertRegex(metrics, r'waiting_jobs\{project="alpha",.*size="8"\} 1.0')
