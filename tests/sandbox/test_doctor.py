@@ -30,7 +30,7 @@ class TestDoctor(base.SandboxTestCase):
         held = f'"{self.guest(server).addresses[0]}", "resource_class": "CUSTOM_'
         conf.write_text(conf.read_text().replace(held, f"{held}NEW_"))
         found = self.doctor(exits=1)
-        self.assertIn(f"GPU {gpu.index} (h100 at {gpu.address}) has vanished", found)
+        self.assertIn(f"GPU {gpu.index} at {gpu.address} (h100) has vanished", found)
         self.assertIn("[class-in-use]", found)
         # It said that nova-compute would not start.
         self.assertRaises(exceptions.Error, self.sandbox.restart, cloud.compute("hgx-1"))

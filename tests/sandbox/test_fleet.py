@@ -211,7 +211,8 @@ class TestFleet(FleetTestCase):
         self.assertEqual(4, self.launchable("gpu.h100.x2"))
         self.nvlink("gpu", "cordon", "hgx-1", GPU_2, "--apply")
         self.sandbox.set_gpu_present("hgx-1", GPU_2, False)
-        self.assertIn(f"GPU 2 at {GPU_2} is missing", self.nvlink("host", "show", "hgx-1").stderr)
+        said = self.nvlink("host", "show", "hgx-1").stderr
+        self.assertIn(f"GPU 2 at {GPU_2} (h100) has vanished", said)
         self.sandbox.set_gpu_present("hgx-1", GPU_2, True)
 
         self.assertEqual(3, self.launchable("gpu.h100.x2"))
