@@ -17,7 +17,6 @@ from tests import machines
 from tests import slices as sliced_kinds
 from tests.functional import base, fleet, guests, sliced, test_cost, test_slices
 
-SEEDS = range(int(os.environ.get("NVLINK_CLIFF_SEEDS", 8)))
 FEW, SMALL, LARGE = 8, 24, 96
 SLACK = {"fleet reads": 0, "host reads": 8, "loaded": 8, "calls": 10, "cell calls": 3}
 """How much more a request may cost on the large fleet, whose best hosts are other hosts."""
@@ -28,6 +27,7 @@ KINDS = {
     "slices": sliced_kinds.sliced(test_slices.QUAD, [0], slices.MDEV),
 }
 FEATURES = ("old device_spec", "holds", "pinned CPUs", "shared disk", "cells", "aggregates")
+SEEDS = range(int(os.environ.get("NVLINK_CLIFF_SEEDS", len(FEATURES))))
 
 
 @ddt.ddt
