@@ -22,6 +22,7 @@ upgrade:
     A cordoned GPU that a server still has counts as ``cordoned``, and every GPU of a host that is
     down as ``offline``. They counted as ``used`` in ``capacity --by model``, ``host list`` and the
     metric ``nvlink_sched_gpus``. For allocated GPUs, use ``nvlink_sched_project_gpus``.
+    ``host list`` counts no GPU of a down or disabled host as free.
   - |
     Load the alert rules and the Grafana dashboard of ``etc/monitoring`` again, to get the alerts
     ``NVLinkHostDown`` and ``NVLinkMaintenanceOrBookingAtRisk``.

@@ -71,7 +71,7 @@ class TestRealCloud(base.SandboxTestCase):
         states = {
             row["host"]: (row["state"], row["free"]) for row in self.nvlink_json("host", "list")
         }
-        self.assertEqual({NEAR: ("up", 6), FAR: ("down", 6)}, states)
+        self.assertEqual({NEAR: ("up", 6), FAR: ("down", 0)}, states)
         self.assertIn("usage would be too low", self.nvlink("usage", exits=2).stderr)
         self.assertIn("cell is down", self.nvlink("flavor", "publish", exits=2).stderr)
 
