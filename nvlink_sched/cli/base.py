@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 Table = Tuple[Sequence[str], List[Any]]
 """The names of the columns, and the rows."""
 
+ONLY_A_PLAN = "This is the plan. Add --apply to carry it out."
+
 _SDK_LOGGERS = ("keystoneauth", "openstack", "urllib3")
 
 

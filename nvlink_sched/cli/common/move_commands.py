@@ -6,6 +6,7 @@ import argparse
 from typing import TYPE_CHECKING, Sequence
 
 from nvlink_sched import exceptions
+from nvlink_sched.cli import base
 from nvlink_sched.cli.common import snapshots
 from nvlink_sched.cli.common.arguments import DURATION
 from nvlink_sched.fleet.fleet import Fleet
@@ -67,5 +68,5 @@ class MovingCommand(snapshots.GpuLister):
     def show_plan(self, fleet: Fleet, moves: Sequence[Move]) -> list[MoveRow]:
         if moves:
             self.note(outcomes.REBOOTS)
-            self.note("This is the plan. Add --apply to carry it out.")
+            self.note(base.ONLY_A_PLAN)
         return outcomes.planned(fleet, moves)

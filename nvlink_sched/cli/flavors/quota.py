@@ -88,7 +88,7 @@ class Set(_Quota):
             if change.new is not None and 0 <= change.new < held:
                 self.note(f"{whose} holds {held} {model} GPUs; its servers keep them.")
         if not args.apply and any(row[0] != "keep" for row in rows):
-            self.note("This is the plan. Add --apply to carry it out.")
+            self.note(base.ONLY_A_PLAN)
         return ("action", "project", "model", "old", "new"), rows
 
 

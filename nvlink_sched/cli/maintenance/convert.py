@@ -61,6 +61,6 @@ class Convert(move_commands.MovingCommand):
         elif left and args.apply:
             self.note("Leave the host as it is: some servers still have these GPUs.")
         elif left:
-            self.note("This is the plan. Add --apply to carry it out.")
+            self.note(base.ONLY_A_PLAN)
         self.exit_code = int(bool(left))
         return convert_plan.ConversionRow._fields, rows

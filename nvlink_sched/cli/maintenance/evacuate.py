@@ -60,7 +60,7 @@ class Evacuate(move_commands.MovingCommand):
         else:
             rows = evacuation.plan(snapshot, self.note)
             if any(row.status == "planned" for row in rows):
-                self.note("This is the plan. Add --apply to carry it out.")
+                self.note(base.ONLY_A_PLAN)
         if not rows:
             self.note(f"{host.name} has no server.")
         self.exit_code = int(any(row.status in ("stays", "failed") for row in rows))

@@ -42,7 +42,7 @@ class _Change(base.Lister):
             cordons.write(cloud, host.id, changes, self.cordon, args.reason)
             self.note(f"{'Cordoned' if self.cordon else 'Uncordoned'} {', '.join(changes)}.")
         else:
-            self.note("This is the plan. Add --apply to carry it out.")
+            self.note(base.ONLY_A_PLAN)
         for step in steps:
             if self.cordon and step.server:
                 self.note(f"{step.server} keeps {step.address} until it is deleted or moved.")

@@ -22,7 +22,6 @@ from nvlink_sched.reports import windows as report
 if TYPE_CHECKING:
     from openstack.connection import Connection
 
-_PLAN = "This is the plan. Add --apply to carry it out."
 _HOSTS: dict[str, Any] = {"action": "extend", "default": [], "metavar": "HOST", "nargs": "+"}
 
 
@@ -118,7 +117,7 @@ class Create(base.Lister):
             self.note("The window is made, and its servers' metadata has its time.")
             _note_who_runs_it(self, snapshot)
         else:
-            self.note(_PLAN)
+            self.note(base.ONLY_A_PLAN)
         return report.Hit._fields, hits
 
 
@@ -167,7 +166,7 @@ class _Change(base.Lister):
                 self.note(f"The window has just moved on for {listed(missed)}. Run this again.")
                 self.exit_code = 1
         else:
-            self.note(_PLAN)
+            self.note(base.ONLY_A_PLAN)
         return ("host", "stage"), [(host.name, window.stage.value) for host, window in members]
 
 

@@ -176,11 +176,14 @@ def watch(
 
 def _are_all_building(snapshot: Snapshot, server_ids: Collection[str]) -> bool:
     """If so, reading each server would tell nothing new."""
-    down = {host.name for host in snapshot.hosts if not host.up}
-    listed = map(snapshot.server_by_id.get, server_ids)
-    return bool(server_ids) and all(
-        s and s.status == "BUILD" and s.host not in down for s in listed
-    )
+
+    def is_building(server_id: str) -> bool:
+        server = snapshot.server_by_id.get(server_id)
+        if server is None or server.status != "BUILD":
+            return False
+        return not server.host or server.host in snapshot.hosts_up
+
+    return bool(server_ids) and all(map(is_building, server_ids))
 
 
 def _is_coming(server: ServerStatus) -> bool:
