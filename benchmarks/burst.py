@@ -8,10 +8,8 @@ import argparse
 import collections
 import concurrent.futures
 import os
-import pathlib
 import random
 import statistics
-import tempfile
 import time
 
 import oslo_messaging
@@ -19,17 +17,13 @@ import sqlalchemy as sa
 from openstack import exceptions as sdk
 from oslo_config import cfg
 
-from benchmarks import cloning, fleet_views
-from nvlink_sched.sandbox import control, layout, options
-from nvlink_sched.sandbox.cloud import Sandbox
-from nvlink_sched.topology import examples
+from benchmarks import cloning, sandboxes
+from nvlink_sched.sandbox import layout
 
 MIX = {1: 50, 2: 25, 4: 15, 8: 10}
 CLIENTS = 32
 LAST_GROUPS = 8
 PATIENCE_S = 1800
-# The copies have no heartbeat.
-CONF = "[DEFAULT]\nservice_down_time = 86400\n"
 
 
 def report_no_servers(sandbox, hosts):
@@ -41,17 +35,6 @@ def report_no_servers(sandbox, hosts):
     for host in [*hosts, *hosts]:
         schedulers.cast({"is_admin": True}, "sync_instance_info", host_name=host, instance_uuids=[])
     transport.cleanup()
-
-
-def cpu_seconds(sandbox):
-    return sum(sum(process.cpu_times()[:4]) for process in control.processes(sandbox.layout))
-
-
-def wait_until_idle(sandbox):
-    before = 0
-    while (now := cpu_seconds(sandbox)) - before > 0.5:
-        before = now
-        time.sleep(2)
 
 
 def burst(sandbox, label, flavors):
@@ -67,8 +50,8 @@ def burst(sandbox, label, flavors):
         )
         posted[server.id] = began
 
-    wait_until_idle(sandbox)
-    cpu, began = cpu_seconds(sandbox), time.monotonic()
+    sandboxes.wait_until_idle(sandbox)
+    cpu, began = sandboxes.cpu_seconds(sandbox).total(), time.monotonic()
     with concurrent.futures.ThreadPoolExecutor(CLIENTS) as pool:
         creates = pool.map(create, flavors)
         while len(posted.keys() & settled.keys()) < len(flavors):
@@ -89,10 +72,10 @@ def burst(sandbox, label, flavors):
     print(
         f"{label:14}{len(flavors) / took:6.2f} a second, median {statistics.median(waits):6.1f} s, "
         f"95th percentile {statistics.quantiles(waits, n=20)[-1]:6.1f} s, {refused} refused, "
-        f"{cpu_seconds(sandbox) - cpu:.0f} CPU s in the cloud",
+        f"{sandboxes.cpu_seconds(sandbox).total() - cpu:.0f} CPU s in the cloud",
         flush=True,
     )
-    wait_until_idle(sandbox)
+    sandboxes.wait_until_idle(sandbox)
     with cells["nova_cell0"].connect() as db:
         faults = db.execute(sa.text("SELECT instance_uuid, message FROM instance_faults"))
         reasons = collections.Counter(message for server, message in faults if server in posted)
@@ -142,24 +125,18 @@ def main():
     parser.add_argument("--launches", type=int, default=256)
     parser.add_argument("--only", choices=("ours", "stock", "last-groups"))
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        sandbox = Sandbox(pathlib.Path(folder) / "sandbox")
-        try:
-            sandbox.up(options.Options(examples.hgx(1), production=True, controller_conf=CONF))
-            fleet_views.run(["flavor", "publish", "--apply"], fleet_views.environment(sandbox))
-            compute = sandbox.connect().compute
-            ours = [compute.find_flavor(f"gpu.h100.x{size}").id for size in MIX]
-            plain = compute.create_flavor(name="plain", ram=512, vcpus=1, disk=1).id
-            report_no_servers(sandbox, cloning.clone(sandbox, "hgx-1", args.hosts - 1))
-            if args.only == "last-groups":
-                fill_the_last_groups(sandbox, ours[-1])
-            if args.only in (None, "ours"):
-                mixed = random.Random(1).choices(ours, list(MIX.values()), k=args.launches)
-                burst(sandbox, "with GPUs", mixed)
-            if args.only in (None, "stock"):
-                burst(sandbox, "without GPUs", [plain] * args.launches)
-        finally:
-            sandbox.down()
+    with sandboxes.of_one_host(production=True) as sandbox:
+        compute = sandbox.connect().compute
+        ours = [compute.find_flavor(f"gpu.h100.x{size}").id for size in MIX]
+        plain = compute.create_flavor(name="plain", ram=512, vcpus=1, disk=1).id
+        report_no_servers(sandbox, cloning.clone(sandbox, "hgx-1", args.hosts - 1))
+        if args.only == "last-groups":
+            fill_the_last_groups(sandbox, ours[-1])
+        if args.only in (None, "ours"):
+            mixed = random.Random(1).choices(ours, list(MIX.values()), k=args.launches)
+            burst(sandbox, "with GPUs", mixed)
+        if args.only in (None, "stock"):
+            burst(sandbox, "without GPUs", [plain] * args.launches)
     print(f"{args.hosts} hosts, {args.launches} launches, {os.cpu_count()} cores")
 
 

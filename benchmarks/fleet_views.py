@@ -12,15 +12,13 @@ import pathlib
 import resource
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 
-from benchmarks import cloning
+from benchmarks import cloning, sandboxes
 from nvlink_sched.fleet import snapshot_file
 from tests.unit.fleet import fleets
 
-PROGRAM = pathlib.Path(sys.executable).with_name("nvlink-sched")
 VIEWS = (
     "capacity",
     "capacity --by host",
@@ -40,7 +38,7 @@ VIEWS = (
 def run(words, env=None):
     """Wall and CPU seconds."""
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-    done = subprocess.run([PROGRAM, *words], env=env, capture_output=True, text=True)
+    done = subprocess.run([sandboxes.PROGRAM, *words], env=env, capture_output=True, text=True)
     wall, after = time.monotonic() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     if done.returncode not in (0, 1):
         raise SystemExit(f"{' '.join(map(str, words))}: {done.stderr}")
@@ -63,55 +61,23 @@ def time_views(folder, hosts, repeats):
         report(view, [run([*view.split(), "--snapshot", path]) for _ in range(repeats)])
 
 
-def environment(sandbox):
-    env = {name: value for name, value in os.environ.items() if not name.startswith("OS_")}
-    return {**env, "OS_CLIENT_CONFIG_FILE": str(sandbox.layout.clouds_yaml), "OS_CLOUD": "sandbox"}
-
-
-def services_cpu(sandbox):
-    import psutil
-
-    apis = (service for service in sandbox.services() if service.url and service.name != "glance")
-    return {service.name: sum(psutil.Process(service.pid).cpu_times()[:2]) for service in apis}
-
-
 def time_read(folder, hosts, repeats):
-    from nvlink_sched.sandbox import layout, options
-    from nvlink_sched.sandbox.cloud import Sandbox
-    from nvlink_sched.topology import examples
-
-    sandbox = Sandbox(folder / "sandbox")
-    env = environment(sandbox)
-    try:
-        sandbox.up(options.Options(examples.hgx(1)))
-        run(["flavor", "publish", "--apply"], env)
-        cloud = sandbox.connect()
-        for size in (1, 2, 4):
-            flavor = f"gpu.h100.x{size}"
-            server = cloud.compute.create_server(
-                name=flavor,
-                flavor_id=cloud.compute.find_flavor(flavor).id,
-                image_id=cloud.image.find_image(layout.IMAGE).id,
-                networks="none",
-            )
-            cloud.compute.wait_for_server(server, wait=300)
+    with sandboxes.of_one_host() as sandbox:
+        for gpus in (1, 2, 4):
+            sandboxes.boot(sandbox.connect(), gpus)
         cloning.clone(sandbox, "hgx-1", hosts - 1)
 
-        path = folder / "read.json"
-        before = services_cpu(sandbox)
+        path, env = folder / "read.json", sandboxes.environment(sandbox)
+        before = sandboxes.cpu_seconds(sandbox)
         runs = [run(["snapshot", "save", path], env) for _ in range(repeats)]
-        spent = {
-            name: (cpu - before[name]) / repeats for name, cpu in services_cpu(sandbox).items()
-        }
-        read = snapshot_file.load(path)
-        seen = (len(read.gpu_hosts), len(read.servers), len(read.consumers))
-        if seen != (hosts, 3 * hosts, 3 * hosts):
-            raise SystemExit(f"The read saw {seen} hosts, servers and allocations.")
-        print("Read of Nova, Placement and Keystone on this machine (CPU is the client's):")
-        report(f"snapshot save, {hosts} hosts, {3 * hosts} servers", runs)
-        print("CPU of the services:", ", ".join(f"{n} {cpu:.2f} s" for n, cpu in spent.items()))
-    finally:
-        sandbox.down()
+        spent = (sandboxes.cpu_seconds(sandbox) - before).most_common(3)
+    read = snapshot_file.load(path)
+    seen = (len(read.gpu_hosts), len(read.servers), len(read.consumers))
+    if seen != (hosts, 3 * hosts, 3 * hosts):
+        raise SystemExit(f"The read saw {seen} hosts, servers and allocations.")
+    print("Read of Nova, Placement and Keystone on this machine (CPU is the client's):")
+    report(f"snapshot save, {hosts} hosts, {3 * hosts} servers", runs)
+    print("CPU of the services:", ", ".join(f"{n} {cpu / repeats:.2f} s" for n, cpu in spent))
 
 
 def main():

@@ -8,17 +8,15 @@ A round's CPU time is that of the queue alone, with its reads of the cloud and o
 import argparse
 import contextlib
 import cProfile
-import dataclasses
-import pathlib
 import pstats
 import random
 import statistics
-import tempfile
 import time
+import uuid
 
 import msgspec
 
-from benchmarks import cloning, fleet_views, queueing
+from benchmarks import cloning, queueing, sandboxes
 from nvlink_sched.cloud import reader
 from nvlink_sched.cloud.calls import Calls
 from nvlink_sched.fleet import collector
@@ -28,34 +26,10 @@ from nvlink_sched.queue.engine.console_reader import ConsoleReader
 from nvlink_sched.queue.engine.context import Context
 from nvlink_sched.queue.engine.loop import Engine
 from nvlink_sched.queue.store import records, rows
-from nvlink_sched.sandbox import cloud, layout, options
-from nvlink_sched.topology import examples
+from nvlink_sched.sandbox import cloud, layout
 
 ENDED_JOBS = 100_000
-# The copies of a host have no heartbeat.
-CONF = "[DEFAULT]\nservice_down_time = 86400\n[quota]\ninstances = -1\ncores = -1\nram = -1\n"
-
-
-@contextlib.contextmanager
-def sandbox_of(hosts, **more):
-    with tempfile.TemporaryDirectory() as folder:
-        sandbox = cloud.Sandbox(pathlib.Path(folder) / "sandbox")
-        try:
-            wanted = options.Options(examples.hgx(hosts), fabric_hook=False, queue=True)
-            sandbox.up(dataclasses.replace(wanted, controller_conf=CONF, **more))
-            fleet_views.run(["flavor", "publish", "--apply"], fleet_views.environment(sandbox))
-            yield sandbox
-        finally:
-            sandbox.down()
-
-
-def boot(admin, gpus):
-    flavor = admin.compute.find_flavor(f"gpu.h100.x{gpus}").id
-    image = admin.image.find_image(layout.IMAGE).id
-    server = admin.compute.create_server(
-        name="s", flavor_id=flavor, image_id=image, networks="none"
-    )
-    return admin.compute.wait_for_server(server, interval=0.5)
+QUEUE = {"queue": True, "fabric_hook": False}
 
 
 def new_job(gpus, networks=None, **terms):
@@ -63,10 +37,10 @@ def new_job(gpus, networks=None, **terms):
 
 
 def time_rounds(hosts, waiting, repeats, profile):
-    with sandbox_of(1) as sandbox:
+    with sandboxes.of_one_host(**QUEUE) as sandbox:
         admin = sandbox.connect()
         for gpus in (4, 2, 1, 1):
-            boot(admin, gpus)
+            sandboxes.boot(admin, gpus)
         job_id = client.Client(admin).submit(new_job(1, time_limit_s=3600)).id
         sandbox.stop(cloud.QUEUE)
         cloning.clone(sandbox, "hgx-1", hosts - 1)
@@ -112,7 +86,7 @@ def add_jobs(database, job_id, snapshot, count):
             gpus, servers = rng.choice(queueing.SIZES)
             job = msgspec.structs.replace(
                 first,
-                id=f"j{number}",
+                id=str(uuid.UUID(int=number)),
                 user_id=f"u{number % 10}",
                 gpus=gpus * servers,
                 terms=records.Terms(records.Ask([flavors[gpus]], servers), f"h{number}"),
@@ -130,6 +104,7 @@ def add_ended_jobs(database, job_id):
 
 
 def wait(probe):
+    """``polling.until`` pauses for up to five seconds, which is more than the delays here."""
     while not (found := probe()):
         time.sleep(0.05)
     return found
@@ -137,7 +112,7 @@ def wait(probe):
 
 def time_delays(repeats):
     """A create counts from when Nova lists its server."""
-    with sandbox_of(1) as sandbox:
+    with sandboxes.of_one_host(**QUEUE) as sandbox:
         admin, rng = sandbox.connect(), random.Random(1)
         queue = client.Client(admin)
 
@@ -162,7 +137,7 @@ def time_delays(repeats):
             submits.append(time.monotonic() - began)
             end(job)
 
-            blocker, job = boot(admin, 8), queue.submit(new_job(8))
+            blocker, job = sandboxes.boot(admin, 8), queue.submit(new_job(8))
             time.sleep(rng.uniform(3, 13))
             admin.compute.delete_server(blocker)
             wait(has_free_gpus)
@@ -176,11 +151,11 @@ def time_delays(repeats):
 
 def time_sweep(jobs):
     """The hosts are copies, and build nothing. So this ends when each server has a host."""
-    with sandbox_of(1, neutron=True) as sandbox:
+    with sandboxes.of_one_host(**QUEUE, neutron=True) as sandbox:
         admin = sandbox.connect()
         (network,) = admin.network.networks()
         admin.network.update_quota(admin.current_project_id, ports=-1)
-        cloning.clone(sandbox, "hgx-1", jobs // 8 + 8)
+        cloning.clone(sandbox, "hgx-1", jobs // 4 + 8)
         cell = cloning.engine(sandbox, "nova_cell1")
 
         def scheduled():
@@ -188,11 +163,14 @@ def time_sweep(jobs):
                 return connection.exec_driver_sql("SELECT count(*) FROM instances").scalar()
 
         def timed(label, launch):
-            before, began = scheduled(), time.monotonic()
+            sandboxes.wait_until_idle(sandbox)
+            cpu, before, began = sandboxes.cpu_seconds(sandbox), scheduled(), time.monotonic()
             count = launch()
             polling.until(lambda: scheduled() >= before + count, 3600)
             rate = count / (time.monotonic() - began)
-            print(f"{label}: {rate:.2f} servers a second.", flush=True)
+            used = (sandboxes.cpu_seconds(sandbox) - cpu).most_common(8)
+            parts = ", ".join(f"{name} {seconds / count:.2f}" for name, seconds in used)
+            print(f"{label}: {rate:.2f} servers a second. CPU s for each: {parts}.", flush=True)
 
         def directly():
             flavor = admin.compute.find_flavor("gpu.h100.x1").id
@@ -200,15 +178,15 @@ def time_sweep(jobs):
             fields = {"image_id": image, "networks": [{"uuid": network.id}]}
             Calls(admin).each(
                 lambda _: admin.compute.create_server(name="s", flavor_id=flavor, **fields),
-                range(64),
+                range(jobs),
             )
-            return 64
+            return jobs
 
         def as_a_sweep():
             client.Client(admin).submit(new_job(1, [network.id], command="true", array=f"1-{jobs}"))
             return jobs
 
-        timed("64 direct creates from eight clients", directly)
+        timed(f"{jobs} direct creates from eight clients", directly)
         timed(f"A sweep of {jobs} jobs", as_a_sweep)
 
 

@@ -227,6 +227,20 @@ def user_names(calls: Calls, user_ids: Iterable[str]) -> dict[str, str]:
     return {key: name for key, name in zip(wanted, calls.each(name_of, wanted)) if name}
 
 
+def user_id(connection: Connection, given: str, must_exist: bool) -> str:
+    """The id of a user who is given by name or id."""
+    try:
+        return str(proxy(connection, "identity").find_user(given, ignore_missing=False).id)
+    except sdk.DuplicateResource:
+        raise exceptions.Error(f"Several domains have a user named {given}. Give an id.") from None
+    except sdk.NotFoundException:
+        if must_exist:
+            raise exceptions.Error(
+                f"There is no user {given}. See 'openstack user list'."
+            ) from None
+        return given
+
+
 def all_limits(calls: Calls) -> Limits | None:
     try:
         return Limits(calls.connection)

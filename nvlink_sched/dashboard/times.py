@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import datetime
+import math
 import re
 from typing import Any
 
 from django.template.response import SimpleTemplateResponse
 from django.utils import timezone
+from django.utils.translation import gettext as _
 from horizon.utils import functions
 
 _TIME_IN_A_REPORT = re.compile(
@@ -49,3 +51,12 @@ def localize_report(text: str) -> str:
     return _TIME_IN_A_REPORT.sub(
         lambda match: f"{match['lead']}{local(match['time'] + '+00:00')}", text
     )
+
+
+def duration(seconds: float | None) -> str | None:
+    """Such as ``3 h 30 min``. It also serves as a column's filter."""
+    if seconds is None:
+        return None
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    parts = [_("%d h") % hours] * bool(hours) + [_("%d min") % minutes] * bool(minutes or not hours)
+    return " ".join(parts)

@@ -74,7 +74,7 @@ class Demand:
             dict(sorted(gpus.items())), {**(host_resources or {}), **others}, devices=ordered
         )
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(self.gpus.values())
 

@@ -139,13 +139,13 @@ def creates(
     return [{**body, "server": _segment(server, number, count)} for number, count in counts]
 
 
-def send(cloud: Connection, path: str, body: Mapping[str, Any]) -> None:
-    """Ask Nova to create or unshelve servers.
+def send(cloud: Connection, path: str, body: Mapping[str, Any]) -> Any:
+    """Ask Nova to create or unshelve servers, and return its answer.
 
     :raises exceptions.DoesNotFit: for want of GPUs or of quota.
     """
     try:
-        writes.send(cloud, "compute", "POST", path, body)
+        return writes.send(cloud, "compute", "POST", path, body)
     except sdk.HttpException as error:
         said = " ".join(str(error.details).split())
         if error.response is not None and refusals.HEADER in error.response.headers:

@@ -27,7 +27,8 @@ Named = TypeVar("Named", schema.Job, schema.Reservation)
 
 _UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 OVER = ("ended", "failed", "cancelled", "refused", "expired")
-_VIEW_TIMEOUT_S = 15
+VIEW_TIMEOUT_S = 10
+"""How long a view of the cloud waits for the queue before it goes on without."""
 
 
 class NoQueue(exceptions.Error):
@@ -144,7 +145,7 @@ class Client:
         if self._has_application_credential:
             body = msgspec.structs.replace(body, trust_id=self._standing_trust())
             return self.call("POST", path, schema.Job, body)
-        trust_id = self._make_trust(self.call("GET", "/info", schema.Info), schema.TRUST_MARK)
+        trust_id = self._make_trust(self.info(), schema.TRUST_MARK)
         body = msgspec.structs.replace(body, trust_id=trust_id)
         try:
             return self.call("POST", path, schema.Job, body)
@@ -268,6 +269,12 @@ class Client:
             "GET", f"/jobs/{job_id}/logs", schema.Log, rank=str(rank), since=str(since)
         )
 
+    def hourly_activity(self, job_id: str) -> list[schema.JobHour]:
+        return self.call("GET", f"/jobs/{job_id}/activity", schema.JobActivity).hours
+
+    def info(self) -> schema.Info:
+        return self.call("GET", "/info", schema.Info)
+
     def activity(self) -> schema.Activity:
         return self.call("GET", "/activity", schema.Activity)
 
@@ -305,7 +312,7 @@ class Client:
 def with_queue_state(cloud: Connection, snapshot: Snapshot) -> Snapshot:
     """The snapshot with the queue's part. A queue that fails or hangs is one of its facts."""
     try:
-        state = Client(cloud, _VIEW_TIMEOUT_S).call("GET", "/holders", QueueState)
+        state = Client(cloud, VIEW_TIMEOUT_S).call("GET", "/holders", QueueState)
     except NoQueue:
         state = QueueState("absent")
     except Forbidden:
@@ -318,7 +325,7 @@ def with_queue_state(cloud: Connection, snapshot: Snapshot) -> Snapshot:
 def gpu_errors(cloud: Connection, host_id: str) -> list[str]:
     """A sentence for each error that a guest on a host has reported in the last week."""
     try:
-        queue = Client(cloud, _VIEW_TIMEOUT_S)
+        queue = Client(cloud, VIEW_TIMEOUT_S)
         found = queue.call("GET", "/activity/errors", schema.Activity).errors
     except NoQueue:
         return []

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from typing import Any, Iterator
 
+import cachetools
 from keystoneauth1 import exceptions as keystone
 from keystoneauth1 import loading
 from openstack.connection import Connection
@@ -19,6 +21,7 @@ _SCOPES = (
     *("domain_id", "domain_name", "system_scope"),
 )
 _REFUSALS = (keystone.BadRequest, keystone.Unauthorized, keystone.Forbidden, keystone.NotFound)
+_REUSE_S = 60
 
 
 class BadTrust(exceptions.Error):
@@ -29,6 +32,9 @@ class Logins:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._conf = conf
         self._discovered: dict[str, Any] = {}
+        self._recent: cachetools.TTLCache[str, Any] = cachetools.TTLCache(1024, _REUSE_S)
+        """The last login with each trust."""
+        self._lock = threading.Lock()
         self.own = self._connect()
 
     def _connect(self, auth: Any = None, **scope: Any) -> Connection:
@@ -52,8 +58,15 @@ class Logins:
         return self._connect(auth)
 
     @contextlib.contextmanager
-    def as_tenant(self, trust_id: str) -> Iterator[Connection]:
-        with self._connect(trust_id=trust_id, **dict.fromkeys(_SCOPES)) as cloud:
+    def as_tenant(self, trust_id: str, may_reuse: bool = False) -> Iterator[Connection]:
+        """:param may_reuse: take a token of the last minute, which spares Keystone a password hash.
+        Such a login does not show that the trust still works.
+        """
+        with self._lock:
+            if not may_reuse:
+                self._recent.pop(trust_id, None)
+            reused = self._recent.get(trust_id)
+        with self._connect(reused, trust_id=trust_id, **dict.fromkeys(_SCOPES)) as cloud:
             try:
                 cloud.session.get_token()
             except _REFUSALS as error:
@@ -61,4 +74,6 @@ class Logins:
                 with self._connect() as afresh:
                     afresh.session.get_token()
                 raise BadTrust("Keystone does not let the queue use this trust.") from error
+            with self._lock:
+                self._recent.setdefault(trust_id, cloud.session.auth)
             yield cloud

@@ -22,6 +22,8 @@ MAX_LOG_BYTES = 64 << 10
 """What the queue keeps of each rank's output."""
 GUEST_LOG = "/var/log/nvlink-job.log"
 GPU_STATES = ("active", "idle", "stopped", "unknown")
+STOPPED_STATUSES = ("SHUTOFF", "PAUSED", "SUSPENDED")
+"""Those of a server whose GPUs have the state ``stopped``."""
 PAGE = 1000
 LONGEST_S = 366 * 86400
 CLEANUP_PROBLEMS = ("host-down", "stuck", "failing", "unshelvable")
@@ -53,12 +55,18 @@ class Failure(msgspec.Struct):
 
 
 class Info(msgspec.Struct):
-    """What a client needs to make a job's trust. Put queue_id in the trust's nvlink_queue field."""
+    """What a client needs to make a job's trust. Put queue_id in the trust's nvlink_queue field.
+
+    priorities are the classes that the caller may use. bookable_models are those for which the
+    project has a booking allowance, or null if the caller needs none.
+    """
 
     queue_id: str
     trustee_user_id: str
     trust_roles: List[str]
     standing_trust_id: Optional[str] = None
+    priorities: List[Priority] = []
+    bookable_models: Optional[List[str]] = None
 
 
 class Script(msgspec.Struct, forbid_unknown_fields=True):
@@ -173,6 +181,17 @@ class Log(msgspec.Struct):
     next: int
 
 
+class JobHour(msgspec.Struct):
+    start: Time
+    gpu_hours: Dict[str, float]
+
+
+class JobActivity(msgspec.Struct):
+    """The last 168 hours in which a job had GPUs, oldest first. The GPU-hours are by state."""
+
+    hours: List[JobHour]
+
+
 class Job(msgspec.Struct):
     """cleanup is set while servers that it has stopped are still to be shelved or deleted.
 
@@ -180,7 +199,8 @@ class Job(msgspec.Struct):
     ran_s is how long the job had run when it last stopped. ranks has servers' ids. hold is the
     value of the scheduler hint nvlink_hold, while a job with own_servers waits for them. A list of
     jobs leaves gpu_hours and activity empty. maintenance_at is the earliest time at which
-    maintenance takes a running job's GPUs.
+    maintenance takes a running job's GPUs. reservation_stops_at is set where the job's reservation
+    will stop it before its time limit does. With has_slices, gpus counts slices.
     """
 
     id: str
@@ -227,6 +247,8 @@ class Job(msgspec.Struct):
     gpu_hours: Dict[str, float] = {}
     activity: List[ServerActivity] = []
     maintenance_at: Optional[Time] = None
+    reservation_stops_at: Optional[Time] = None
+    has_slices: bool = False
 
 
 class Jobs(msgspec.Struct):

@@ -17,6 +17,7 @@ from nvlink_sched.fleet.snapshot import Snapshot
 
 _READ_ANEW_S = 900
 """A read builds on the last read, so it can miss a change. A full read is made this often."""
+_AGE_PER_READ = 10
 _MANY_SERVERS = 500
 _LIST_ANEW_S = 300
 """With many servers, all are listed only this often, and otherwise just those that have changed."""
@@ -43,7 +44,8 @@ class View:
     @cached_property
     def demands(self) -> Demands:
         """The demands on the whole cloud, including the hosts that the queue leaves alone."""
-        return Demands(self.snapshot)
+        is_whole = len(self.fleet.snapshot.hosts) == len(self.snapshot.hosts)
+        return self.fleet.demands if is_whole else Demands(self.snapshot)
 
 
 class Watcher:
@@ -51,7 +53,7 @@ class Watcher:
         self._cloud = cloud
         self._skip_aggregates = skip_aggregates
         self._last: View | None = None
-        self._read_anew_at = self._list_anew_at = 0.0
+        self._read_anew_at = self._list_anew_at = self._read_s = 0.0
         self._lock = threading.Lock()
 
     def view(self, max_age_s: float = 0) -> View:
@@ -64,12 +66,17 @@ class Watcher:
                 self._last = self._read()
             return self._last
 
+    def recent(self, max_age_s: float) -> View:
+        """As ``view``, but a fleet that is slow to read may be older, so that few callers wait."""
+        return self.view(max(max_age_s, _AGE_PER_READ * self._read_s))
+
     def _read(self) -> View:
         began = time.monotonic()
         earlier = self._last.snapshot if self._last and began < self._read_anew_at else None
         has_many = earlier is not None and len(earlier.servers) > _MANY_SERVERS
         only_changes = has_many and began < self._list_anew_at
         snapshot = reader.refresh(self._cloud, earlier or Snapshot(), only_changes)
+        self._read_s = time.monotonic() - began
         if not only_changes:
             self._list_anew_at = time.monotonic() + _LIST_ANEW_S
         if earlier is None:

@@ -28,6 +28,8 @@ class Box(NamedTuple):
     mark: str
     kind: str
     title: str
+    holder: str | None
+    """The id of the server or the migration that has the whole GPU."""
 
 
 class Tile(NamedTuple):
@@ -37,6 +39,7 @@ class Tile(NamedTuple):
     boxes: list[Box]
     words: str
     """What a search of the map finds it by."""
+    held_for: list[str]
 
 
 def totals(fleet: Fleet, found: Sequence[Finding]) -> dict[str, int]:
@@ -106,7 +109,9 @@ def _tile(snapshot: Snapshot, host: Host, faulty: set[str]) -> Tile:
         if any(each.holder in faulty for each in (cell, *cell.slices)):
             kinds, mark = [*kinds, "fault"], "!"
         title = f"{slot.name}: {', '.join(filter(None, said))}"
-        boxes.append(Box("" if cell.state == "free" else mark, " ".join(kinds), title))
+        mark = "" if cell.state == "free" else mark
+        boxes.append(Box(mark, " ".join(kinds), title, cell.holder))
         words += [cell.address, *kinds]
         words += (text for each in (cell, *cell.slices) for text in (each.state, each.label))
-    return Tile(host, boxes, " ".join(dict.fromkeys(filter(None, words))).lower())
+    held_for = [each.reason for each in closed if each.gpus and each.kind != "cordon"]
+    return Tile(host, boxes, " ".join(dict.fromkeys(filter(None, words))).lower(), held_for)

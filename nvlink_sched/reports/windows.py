@@ -12,6 +12,7 @@ from nvlink_sched.model import times, windows
 from nvlink_sched.model.windows import Window
 
 OVERLAPS = "overlaps"
+ENDS_IN_TIME = "ends in time"
 
 
 class Hit(NamedTuple):
@@ -43,7 +44,7 @@ def hits(snapshot: Snapshot, hosts: Sequence[Host], window: Window) -> Iterator[
     def effect_on(server: Server) -> str:
         job = snapshot.queue_job_of(server)
         if job and job.ends_at is not None and job.ends_at <= window.start:
-            return "ends in time"
+            return ENDS_IN_TIME
         if maintenance.is_stopped_by_the_queue(snapshot, server):
             return "gets notice, and resumes later or elsewhere"
         if not window.moves_servers:

@@ -58,6 +58,7 @@ class SchedulingAttempt:
         self._shortlist: Shortlist | None = None
         self._passed: dict[str, PassedHost] = {}
         self._placed: list[PassedHost] = []
+        self._barred: list[HostState] = []
         self._weighed: list[HostState] = []
         self._scope: jobs.Scope | None = None
 
@@ -115,14 +116,17 @@ class SchedulingAttempt:
         shown = list(host_states)
         passed = self._filter(shown, spec, index)
         while more := shortlist.more(passed, self._placed):
-            if self.source.is_cached and shown and not passed:
+            if shown and not passed:
                 # A filter that has rejected every host so far may reject the fleet.
-                more = self._filters.not_barred(more, spec)
+                more, barred = self._filters.split_off_barred(more, spec)
+                self._barred += barred
+                if self.source.is_cached:
+                    self._states.put_back(barred)
             self._hosts_by_root.update(self.source.candidates_of(state.uuid for state in more))
             shown += more
             passed += self._filter(more, spec, 0)
         if index == 0 and not passed and self.source.is_fresh:
-            self._filters.note_if_barred(shown, spec)
+            self._filters.note_if_barred(shown, self._barred, spec)
         if index == 0 and passed and (self.cliques or self._servers > 1):
             passed = self._within_scope(passed, spec)
             shortlist.settle_on(self.clique)

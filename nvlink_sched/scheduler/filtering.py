@@ -62,9 +62,13 @@ class FilterRunner:
         of_hosts = [each for each in of_hosts if each not in self._candidate_filters]
         self._without_devices = seam.with_filters(host_manager, of_hosts)
 
-    def not_barred(self, hosts: list[HostState], spec: RequestSpec) -> list[HostState]:
-        """The hosts that pass those filters which need nothing from Placement."""
-        return list(self._without_devices.get_filtered_hosts(hosts, spec, 0) or ())
+    def split_off_barred(
+        self, hosts: list[HostState], spec: RequestSpec
+    ) -> tuple[list[HostState], list[HostState]]:
+        """The hosts that pass those filters which need nothing from Placement, and the others."""
+        passed = list(self._without_devices.get_filtered_hosts(hosts, spec, 0) or ())
+        roots = {state.uuid for state in passed}
+        return passed, [state for state in hosts if state.uuid not in roots]
 
     def filter(self, shown: list[HostState], spec: RequestSpec, index: int) -> list[HostState]:
         """:param index: above 0, Nova skips the filters that it runs once for a whole request."""
@@ -136,14 +140,17 @@ class FilterRunner:
         kept = set(map(id, state.allocation_candidates))
         return [each for each in self._candidates[state.uuid] if id(each.candidate) in kept]
 
-    def note_if_barred(self, shown: list[HostState], spec: RequestSpec) -> None:
+    def note_if_barred(
+        self, shown: list[HostState], split_off: list[HostState], spec: RequestSpec
+    ) -> None:
+        """:param split_off: hosts that have a free group, and were barred without a look at it."""
         with_group = [
             state
             for state in shown
             if self._candidates.get(state.uuid, state.uuid in self._hosts_by_root)
-            and state.host not in (spec.ignore_hosts or ())
         ]
-        if name := _rejecting_filter(self._host_manager.enabled_filters, with_group, spec):
+        hosts = [s for s in with_group + split_off if s.host not in (spec.ignore_hosts or ())]
+        if name := _rejecting_filter(self._host_manager.enabled_filters, hosts, spec):
             self.causes.add(fit.Cause.BARRED)
             LOG.info("%s keeps the request off the hosts that have its GPUs free.", name)
 

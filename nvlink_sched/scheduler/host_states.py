@@ -26,12 +26,24 @@ class HostStateLoader:
         self._host_manager = host_manager
         self._context = context.elevated()
         self._silent: set[str] = set()
+        self._unused: dict[str, HostState] = {}
+
+    def put_back(self, states: Iterable[HostState]) -> None:
+        """Keep states that nothing has changed, so that the next attempt need not load them."""
+        self._unused.update((str(state.uuid), state) for state in states)
 
     def load(
         self, roots: Sequence[str], spec: RequestSpec, in_cells: Collection[str] | None = None
     ) -> list[HostState]:
         """Hosts in cells that are down, or that the request may not go to, are left out."""
+        kept = [self._unused.pop(root) for root in roots if root in self._unused]
+        unknown = list(set(roots) - {state.uuid for state in kept})
+        kept = [state for state in kept if in_cells is None or state.cell_uuid in in_cells]
+        return kept + (self._read(unknown, spec, in_cells) if unknown else [])
 
+    def _read(
+        self, roots: Sequence[str], spec: RequestSpec, in_cells: Collection[str] | None
+    ) -> list[HostState]:
         def records(cells: Iterable[Cell]) -> tuple[dict[str, Any], dict[str, Any]]:
             asked = [cell for cell in cells if in_cells is None or cell.uuid in in_cells]
             found = self._ask(asked, _nodes_and_services, roots)

@@ -192,6 +192,7 @@ class Scheduler(Selecting, base.TestCase):
         self.cost.clear()
         self.assertIsInstance(self.select(spec), str)
         self.assertLessEqual(self.cost["host reads"], 4)
+        self.assertLessEqual(self.cost["loaded"], RACK * RACKS + 4)
         self.assertEqual(1, self.cost["fleet reads"])
 
     def test_refusals_at_once_share_their_reads(self):

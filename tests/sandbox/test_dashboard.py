@@ -8,95 +8,14 @@ import sys
 from nvlink_sched.cloud import holds as cloud_holds
 from nvlink_sched.cloud import host_traits, writes
 from nvlink_sched.model import cordons, holds, traits
-from nvlink_sched.operations import jobs
-from nvlink_sched.queue import client, schema
-from nvlink_sched.sandbox import cloud, options
+from nvlink_sched.sandbox import cloud
 from tests.sandbox import base
-from tests.sandbox.dashboard import browser, large
+from tests.sandbox.dashboard import case, large
 from tests.sandbox.dashboard.browser import FLEET, PROJECT
-
-MARKUP = "{$ 6*7 $}<img src=x onerror=throw(1)>"
-AS_TEXT = "{% 6*7 %}<img src=x onerror=throw(1)>"
-"""Horizon replaces the brackets that AngularJS would evaluate."""
-TABS = ("", "servers/", "jobs/", "jobs/past/", "reservations/")
-SERVER = {"image": "sandbox", "networks": "sandbox"}
-UTC = datetime.timezone.utc
-HOST = "hgx-1"
+from tests.sandbox.dashboard.case import AS_TEXT, HOST, MARKUP, SERVER, TABS, UTC
 
 
-class TestDashboard(base.SandboxTestCase):
-    options = options.Options(horizon=True, queue=True)
-
-    @classmethod
-    def setUpClass(cls):
-        if missing := browser.what_is_missing():
-            raise cls.skipException(f"not installed: {', '.join(missing)}")
-        super().setUpClass()
-        cls.chromium = browser.launch(cls.addClassCleanup)
-
-    def setUp(self):
-        super().setUp()
-        if not self.admin.compute.find_flavor("gpu.h100.x8"):
-            self.nvlink("flavor", "publish", "--apply")
-        self.addCleanup(self.delete)
-
-    def visit(self, user, horizon="horizon"):
-        visitor = browser.Visitor(self.chromium, self.sandbox, user, horizon)
-        self.addCleanup(visitor.context.close)
-        self.addCleanup(self.assertEqual, [], visitor.script_errors)
-        return visitor
-
-    def until(self, visitor, path, table, heading, wanted):
-        def shows_it():
-            return visitor.open(path).column(table, heading) == wanted
-
-        base.wait_for(shows_it, f"{heading} of {path} to be {wanted}")
-
-    def queue(self, cloud=base.ADMIN):
-        return client.Client(self.connections[cloud])
-
-    def allow_bookings(self, cloud):
-        """Set up a project for a test that books. Every such test calls this first."""
-        allowance = schema.ShareChange(booking_allowance={"h100": 64})
-        self.queue(base.ADMIN).set_share(self.connections[cloud].current_project_id, allowance)
-        self.addCleanup(self.empty_the_queue)
-
-    def book_tomorrow(self, name, cloud, count=1, state="booked"):
-        queue = self.queue(cloud)
-        period = client.period(datetime.datetime.now(UTC) + datetime.timedelta(days=1), 3600)
-        booking = queue.reserve(schema.NewReservation(name, "gpu.h100.x1", *period, count))
-        base.wait_for(lambda: queue.reservation(booking.id).state == state, f"booking {name}")
-        return booking
-
-    def queue_job(self, name, cloud, **terms):
-        self.addCleanup(self.empty_the_queue)
-        servers = jobs.Job(name=name, count=1, image="sandbox", networks=None)
-        new = client.new_job(servers, ["gpu.h100.x1"], time_limit_s=1800, **terms)
-        return self.queue(cloud).submit(new)
-
-    def wait_for_job(self, job, state):
-        base.wait_for(lambda: self.queue().job(job.id).state == state, f"{job.name} to be {state}")
-        return self.queue().job(job.id)
-
-    def empty_the_queue(self):
-        queue = self.queue()
-        for job in queue.jobs(all_projects="true"):
-            queue.cancel(job.id, delete_servers=True)
-        for booking in queue.reservations(all_projects="true"):
-            queue.delete_reservation(booking.id)
-        base.wait_for(lambda: not list(queue.jobs(all_projects="true")), "every job to end")
-        base.wait_for(lambda: not cloud_holds.names(self.admin), "every hold to go")
-
-    def provider(self, host):
-        return self.admin.placement.find_resource_provider(host, ignore_missing=False)
-
-    def address(self, gpu):
-        return self.options.topology.kind_of(HOST).gpus[gpu].address
-
-    def assertOnlyText(self, visitor):
-        self.assertIn(AS_TEXT, visitor.page.inner_text("#content_body"))
-        self.assertEqual(0, visitor.page.locator("img[src=x]").count())
-
+class TestDashboard(case.DashboardCase):
     def test_a_member_launches_and_sees_the_links(self):
         self.boot("gpu.h100.x8", base.BOB, name="bobs-secret")
         alice = self.visit("alice")
@@ -110,7 +29,7 @@ class TestDashboard(base.SandboxTestCase):
         alice.page.fill("#id_count", "1")
         alice.page.fill("#id_name", MARKUP)
         alice.submit(button)
-        self.until(alice, f"{PROJECT}servers/", "gpu_servers", "Status", ["ACTIVE"])
+        self.follows(alice, "gpu_servers", "Status", ["ACTIVE"])
         (server,) = self.connections[base.ALICE].compute.servers()
         self.assertEqual(MARKUP, server.name)
         self.assertOnOneGroup(server, 4)
@@ -144,18 +63,20 @@ class TestDashboard(base.SandboxTestCase):
             opener = alice.open(PROJECT).action("gpu.h100.x8", "Queue Job")
             alice.submit(alice.fill(opener, name=name, time_limit=2, **SERVER))
             if name == "first":
-                self.until(alice, f"{PROJECT}jobs/", "gpu_jobs", "State", ["Running"])
+                self.follows(alice, "gpu_jobs", "State", ["Running"])
                 alice.submit(alice.fill(alice.action("first", "Extend"), hours=1.5))
+                self.assertIn("is now 3 h 30 min. It stops at", alice.messages)
+                self.assertEqual(["3 h 30 min"], alice.column("gpu_job", "Time Limit"))
                 job = self.nvlink_json("job", "show", "first", cloud=base.ALICE)
                 self.assertEqual(3.5 * 3600, job["time_limit_s"])
-        self.until(alice, f"{PROJECT}jobs/", "gpu_jobs", "Place", ["1", "-"])
+        self.follows(alice, "gpu_jobs", "Place", ["1", "-"])
         waiting, running = alice.rows("gpu_jobs")
         self.assertEqual(
             "Too few GPUs are free. Its start time is an estimate, and no promise.",
             waiting["Reason"],
         )
-        self.assertLessEqual(running["Stops At"], waiting["Estimated Start"])
-        self.assertRegex(waiting["Estimated Start"], r"^\d{4}-\d\d-\d\d \d\d:\d\d UTC$")
+        self.assertLessEqual(running["When"][-20:], waiting["When"][-20:])
+        self.assertRegex(waiting["When"], r"^Starts about \d{4}-\d\d-\d\d \d\d:\d\d UTC$")
         self.assertOnlyText(alice)
         alice.photograph("jobs")
         self.assertIn("Not extended.", alice.refusal(alice.fill(alice.action("first", "Extend"))))
@@ -171,6 +92,7 @@ class TestDashboard(base.SandboxTestCase):
         for name in ("onerror", "first"):
             alice.open(f"{PROJECT}jobs/").confirm(name, "Cancel Job")
             self.assertIn("Cancelled Job", alice.messages)
+        self.follows(alice, "gpu_jobs", "Name", [])
         self.until(alice, f"{PROJECT}jobs/past/", "gpu_past_jobs", "State", ["Cancelled"] * 2)
 
     def test_a_reservation(self):
@@ -197,11 +119,12 @@ class TestDashboard(base.SandboxTestCase):
             ("admin", base.ADMIN, "Asia/Kolkata", "IST", "03:30"),
         )
         day = datetime.datetime.now(UTC).date() + datetime.timedelta(days=2)
+        for _, owner, *_ in users:
+            self.allow_bookings(owner)
         visitors = [self.visit(user).change_settings(zone) for user, _, zone, *_ in users]
         for visitor in visitors:
             visitor.open(f"{PROJECT}reservations/")
         for visitor, (_, owner, zone, abbreviation, in_utc) in zip(visitors, users):
-            self.allow_bookings(owner)
             opener = visitor.page.get_by_text("Create Reservation")
             fields = {"name": "morning", "flavor": "gpu.h100.x1", "start": f"{day}T09:00"}
             button = visitor.fill(opener, hours=1, **fields)
@@ -249,18 +172,13 @@ class TestDashboard(base.SandboxTestCase):
             visitor = self.visit(user).change_settings(page_size=1)
             self.until(visitor, f"{path}jobs/?page=3", table, "Place", ["3"])
             self.until(visitor, f"{path}jobs/?page=2", table, "Name", ["moved"])
+            visitor.stop_following()
             self.queue().cancel(ahead.id)
             base.wait_for(lambda job=moved: self.queue().job(job.id).place == 1, "the job to move")
             visitor.confirm("moved", "Cancel Job")
             self.assertEqual("cancelled", self.queue().job(moved.id).state)
             self.assertIn("Cancelled Job: moved", visitor.messages)
             self.assertEqual("waiting", self.queue().job(behind.id).state)
-
-            # Horizon takes any post with a changed filter for a search, and drops its action.
-            self.until(visitor, f"{path}jobs/", table, "Name", ["behind"])
-            visitor.page.fill(".table_search input[type=text]", "typed but not sent")
-            visitor.confirm("behind", "Cancel Job")
-            self.assertEqual("cancelled", self.queue().job(behind.id).state)
             self.empty_the_queue()
 
     def test_actions_on_jobs_and_reservations_that_moved_or_ended(self):
@@ -270,6 +188,8 @@ class TestDashboard(base.SandboxTestCase):
         waiting = self.queue_job("other", base.BOB, reservation_id=kept.id)
         cancels, extends = (self.visit("bob").open(f"{PROJECT}jobs/") for _ in range(2))
         bob = self.visit("bob").change_settings(page_size=1).open(f"{PROJECT}reservations/")
+        for visitor in (cancels, extends, bob):
+            visitor.stop_following()
         self.book_tomorrow("newest", base.BOB)
         bob.confirm("moved", "Cancel Reservation")
         self.assertEqual("cancelled", self.queue().reservation(moved.id).state)
@@ -300,6 +220,7 @@ class TestDashboard(base.SandboxTestCase):
         address = self.address(1)
         self.nvlink("gpu", "cordon", HOST, address, "--apply")
         admin = self.visit("admin").open(f"{FLEET}hosts/{self.provider(HOST).id}/")
+        admin.stop_following()
         self.nvlink("gpu", "uncordon", HOST, address, "--apply")
         admin.submit(admin.action(address, "Uncordon"))
         self.assertIn(f"Uncordoned: {address}", admin.messages)
@@ -415,11 +336,21 @@ class TestDashboard(base.SandboxTestCase):
         for step, choice in (("Source", "sandbox"), ("Flavor", "gpu.h100.x4")):
             page.locator(".modal .nav-item", has_text=step).click()
             page.locator(".modal tr:visible", has_text=choice).locator("button").click()
-        page.locator(".modal button.finish").click()
-        shown = page.locator(".modal .error-message:visible").inner_text()
-        self.assertIn("No host has a free h100 GPU. Try again later", shown)
-        self.assertNotIn("Scheduled creation", alice.messages)
+
+        def assertRefused(words):
+            page.locator(".modal button.finish").click()
+            reason = page.locator(".modal .error-message:visible", has_text=words)
+            reason.wait_for()
+            base.wait_for(lambda: 0 <= reason.bounding_box()["y"] < 700, "the reason in view", 5)
+            self.assertNotRegex(alice.messages, "Scheduled creation|Insufficient permissions")
+
+        assertRefused("No host has a free h100 GPU. Try again later")
         alice.photograph("wizard")
+        self.delete()
+        project_id = self.connections[base.ALICE].current_project_id
+        self.admin.compute.update_quota_set(project_id, instances=0)
+        self.addCleanup(self.admin.compute.revert_quota_set, project_id)
+        assertRefused("Quota exceeded for instances")
 
     def test_without_the_queue_and_the_middleware(self):
         alice = self.visit("alice")
@@ -459,14 +390,16 @@ class TestDashboard(base.SandboxTestCase):
         self.addCleanup(self.sandbox.stop, large.NAME)
         admin = self.visit("admin", large.NAME).open(FLEET)
         self.assertEqual(1000, admin.page.locator(".nvlink-host").count())
-        self.assertEqual(1400, admin.page.evaluate("document.documentElement.scrollWidth"))
-        admin.photograph("map")
+        self.assertFits(admin, "large-map")
 
         admin.open(f"{FLEET}hosts/")
         admin.submit(admin.page.get_by_text("Next").first)
         self.assertEqual([f"gpu-{n:04}" for n in range(20, 40)], admin.column("gpu_hosts", "Host"))
         admin.search("GPU-099")
         self.assertEqual(10, len(admin.rows("gpu_hosts")))
+        admin.search("gpu-01")
+        admin.submit(admin.page.get_by_text("Next").first)
+        self.assertEqual("gpu-0120", admin.column("gpu_hosts", "Host")[0])
 
         for path, table in ((f"{PROJECT}jobs/", "gpu_jobs"), (f"{FLEET}jobs/", "gpu_all_jobs")):
             places = admin.open(f"{path}?page=25").column(table, "Place")

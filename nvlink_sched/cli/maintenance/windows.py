@@ -108,7 +108,7 @@ class Create(base.Lister):
         if snapshot.queue and snapshot.queue.health != "absent":
             self.note("Until then, no job without a time limit starts there, unless preemptible.")
 
-        if not args.over_reservations and (why := _why_reservations_forbid(snapshot, hits)):
+        if not args.over_reservations and (why := windows.why_not_clear(snapshot, hits)):
             self.note(f"{why} Choose another time, or add --over-reservations.")
             self.exit_code = 1
         elif args.apply:
@@ -119,13 +119,6 @@ class Create(base.Lister):
         else:
             self.note(base.ONLY_A_PLAN)
         return report.Hit._fields, hits
-
-
-def _why_reservations_forbid(snapshot: Snapshot, hits: Sequence[report.Hit]) -> str | None:
-    if snapshot.queue is None or snapshot.queue.health == "silent":
-        return "The queue has not said whether reservations overlap it."
-    names = {f"{hit.name} of {hit.project}" for hit in hits if hit.effect == report.OVERLAPS}
-    return f"It overlaps the reservation {listed(sorted(names))}." if names else None
 
 
 class List(base.Lister):
@@ -191,10 +184,10 @@ class Done(_Change):
         if not members:
             raise exceptions.DoesNotFit(f"No host of {args.name} is ready. See 'maintenance list'.")
         for host, window in members:
-            if not (host.up and window.stage in (Stage.READY, Stage.FAILED)):
+            if why := windows.why_not_done(host, window):
                 raise exceptions.DoesNotFit(
-                    f"{host.name} is {window.stage.value if host.up else 'down'}. Wait for it, or "
-                    f"take it out with 'maintenance delete {args.name} --host {host.name}'."
+                    f"{why} Wait for it, or take it out with "
+                    f"'maintenance delete {args.name} --host {host.name}'."
                 )
         if members[0][1].image:
             self.note("Each host is verified before it returns. 'maintenance list' shows how far.")
@@ -218,8 +211,6 @@ class Delete(_Change):
 
         cloud = self.connect()
         members = windows.find(snapshots.read_cloud(self, cloud), args.name, _host_names(args))
-        # Otherwise a rolling window could give the place of a host that has left to a later one.
-        members.sort(key=lambda each: each[1].has_begun)
         return self.change(args, cloud, members, windows.remove)
 
 

@@ -67,22 +67,6 @@ def _user_name(cloud: Connection, user_id: str) -> str:
     return user_id
 
 
-def _user_id(cloud: Connection, given: str, must_exist: bool) -> str:
-    from openstack import exceptions as sdk
-
-    identity: Any = cloud.identity
-    try:
-        return str(identity.find_user(given, ignore_missing=False).id)
-    except sdk.DuplicateResource:
-        raise exceptions.Error(f"Several domains have a user named {given}. Give an id.") from None
-    except sdk.NotFoundException:
-        if must_exist:
-            raise exceptions.Error(
-                f"There is no user {given}. See 'openstack user list'."
-            ) from None
-        return given
-
-
 class Set(base.Lister):
     """Set a project's weight, guaranteed GPUs and booking allowance, or cap one of its users.
 
@@ -136,7 +120,7 @@ class Set(base.Lister):
             weight=args.weight,
             guaranteed=dict(args.guaranteed),
             booking_allowance=dict(args.booking_allowance),
-            user_caps={_user_id(cloud, args.user, must_exist=is_capped): caps} if caps else {},
+            user_caps={read_nova.user_id(cloud, args.user, is_capped): caps} if caps else {},
         )
         return _table(cloud, [client.Client(cloud).set_share(project_id, change)])
 

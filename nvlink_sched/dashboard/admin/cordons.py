@@ -1,4 +1,4 @@
-"""Cordon a GPU, and put it back in service."""
+"""Cordon a GPU, change a cordon's reason, and put the GPU back in service."""
 
 from __future__ import annotations
 
@@ -9,43 +9,44 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext_lazy
 from horizon import forms, tables
 
+from nvlink_sched import exceptions
 from nvlink_sched.cloud import cordons
-from nvlink_sched.dashboard import pages, session
+from nvlink_sched.dashboard import actions, modals, session
 from nvlink_sched.dashboard.admin import snapshots
-from nvlink_sched.fleet import fleet
 from nvlink_sched.operations.maintenance import cordon
 
 
-def gpu_row_id(number: int, address: str | None) -> str:
+def row_id(number: int, host_id: str, address: str | None) -> str:
     """The number tells a GPU's slices apart. Actions go by the address, which does not shift."""
-    return f"{number}-{address}"
+    return f"{number}/{host_id}/{address}"
 
 
-def _address_in(row_id: str) -> str:
-    return row_id.partition("-")[2]
+def _place(row: str) -> tuple[str, str]:
+    host_id, _, address = row.partition("/")[2].partition("/")
+    return host_id, address
 
 
-def _change(
-    request: Any, host_id: str, address: str, cordons_it: bool, reason: str
-) -> cordon.CordonStep:
-    snapshot = snapshots.current(request)
-    host = fleet.find_host(snapshot, host_id, snapshot.hosts)
-    (step,) = cordon.plan(snapshot, host, [address], cordons_it, reason=reason)
-    # Write even if the snapshot shows nothing to change, since the snapshot may be out of date.
-    cordons.write(session.cloud(request), host.id, [step.address], cordons_it, reason)
-    return step
-
-
-class Form(pages.Form):
-    reason = forms.CharField(label=_("Reason"), widget=pages.TextInput)
+class Form(modals.Form):
+    reason = forms.CharField(label=_("Reason"), widget=modals.TextInput)
+    replaces = forms.CharField(required=False, widget=forms.HiddenInput)
+    """Tells the cordon that the GPU had when the dialog was opened."""
 
     def prepare(self, request: Any) -> None:
-        self.subject = self.initial["address"]
+        self._snapshot, self._host = snapshots.with_host(request, self.initial["host_id"])
+        self.subject = f"{self._host.name}, {self.initial['address']}"
+        self._note = self._host.cordon_notes.get(self.initial["address"])
+        if self._note:
+            self.initial.update(reason=self._note.reason, replaces=self._note.trait)
 
     def carry_out(self, request: Any, data: Mapping[str, Any]) -> str:
-        step = _change(
-            request, self.initial["host_id"], self.initial["address"], True, data["reason"]
-        )
+        if self._note and self._note.trait != data["replaces"]:
+            said = _(
+                "Someone has cordoned it meanwhile (%s). Open the dialog again to change that."
+            )
+            raise exceptions.DoesNotFit(said % self._note.reason)
+        reason, address = data["reason"], self.initial["address"]
+        (step,) = cordon.plan(self._snapshot, self._host, [address], True, reason=reason)
+        cordons.write(session.cloud(request), self._host.id, [step.address], True, reason)
         if step.server:
             said = _("Cordoned %(address)s. %(server)s keeps it until it is deleted or moved.")
         else:
@@ -53,7 +54,7 @@ class Form(pages.Form):
         return str(said % step._asdict())
 
 
-class Dialog(pages.Dialog):
+class Dialog(modals.Dialog):
     form_class = Form
     page_title = _("Cordon GPU")
     submit_label = _("Cordon")
@@ -76,26 +77,31 @@ class Cordon(tables.LinkAction):
         return bool(gpu.address and not gpu.cordoned)
 
     def get_link_url(self, gpu: Any) -> Any:
-        place = [self.table.kwargs["host_id"], gpu.address]
-        return urls.reverse("horizon:admin:gpu_fleet:cordon", args=place)
+        return urls.reverse("horizon:admin:gpu_fleet:cordon", args=_place(gpu.id))
 
 
-class Uncordon(pages.Change):
+class ChangeReason(Cordon):
+    name = "reason"
+    verbose_name = _("Change Reason")
+
+    def allowed(self, request: Any, gpu: Any) -> bool:
+        return bool(gpu.cordoned)
+
+
+class Uncordon(actions.Change):
     name = "uncordon"
-
-    @staticmethod
-    def action_present(count: int) -> Any:
-        return ngettext_lazy("Uncordon", "Uncordon", count)
-
-    @staticmethod
-    def action_past(count: int) -> Any:
-        return ngettext_lazy("Uncordoned", "Uncordoned", count)
+    present = ngettext_lazy("Uncordon", "Uncordon")
+    past = ngettext_lazy("Uncordoned", "Uncordoned")
 
     def allowed(self, request: Any, gpu: Any) -> bool:
         return bool(gpu.cordoned)
 
     def row_name(self, request: Any, row_id: str) -> str:
-        return _address_in(row_id)
+        return _place(row_id)[1]
 
     def change(self, request: Any, row_id: str) -> None:
-        _change(request, self.table.kwargs["host_id"], _address_in(row_id), False, "")
+        host_id, address = _place(row_id)
+        snapshot, host = snapshots.with_host(request, host_id)
+        (step,) = cordon.plan(snapshot, host, [address], False, absent=True)
+        cordons.write(session.cloud(request), host.id, [step.address], False)
+        snapshots.with_host(request, host_id)  # The other tabs then show the change too.

@@ -5,10 +5,11 @@ from __future__ import annotations
 import datetime
 from typing import Any, NamedTuple, Sequence
 
+from django import urls
 from django.utils.translation import gettext_lazy as _
 from horizon import tables
 
-from nvlink_sched.dashboard import jobs, pages, times
+from nvlink_sched.dashboard import jobs, pages, reservations, times
 from nvlink_sched.dashboard.admin import cordons
 from nvlink_sched.queue import schema
 
@@ -30,7 +31,7 @@ class Hosts(pages.Table):
         lambda host: host.free_slices if host.slices else None, verbose_name=_("Free Slices")
     )
 
-    class Meta(pages.SearchableMeta):
+    class Meta:
         name = "gpu_hosts"
         verbose_name = _("Hosts")
 
@@ -56,11 +57,11 @@ class Gpus(pages.Table):
     class Meta:
         name = "gpu_devices"
         verbose_name = _("GPUs")
-        row_actions = (cordons.Cordon, cordons.Uncordon)
+        row_actions = (cordons.Cordon, cordons.Uncordon, cordons.ChangeReason)
         multi_select = False
 
 
-class Fragments(tables.DataTable):
+class Fragments(pages.Table):
     model = tables.Column("model", verbose_name=_("Model"))
     largest_group = tables.Column("largest_group", verbose_name=_("Largest Free Group"))
     hosts = tables.Column("hosts", verbose_name=_("Hosts"))
@@ -83,7 +84,7 @@ class Capacity(pages.Table):
     free_gpus = tables.Column("free_gpus", verbose_name=_("Free GPUs"))
     stranded_gpus = tables.Column("stranded_gpus", verbose_name=_("Stranded GPUs"))
 
-    class Meta(pages.SearchableMeta):
+    class Meta:
         name = "gpu_capacity"
         verbose_name = _("Servers That Would Launch Now")
         hidden_title = False
@@ -96,10 +97,15 @@ class Findings(pages.Table):
     host = tables.Column("host", verbose_name=_("Host"))
     server = tables.WrappingColumn(lambda row: row.server or row.consumer, verbose_name=_("Server"))
     project = tables.WrappingColumn("project", verbose_name=_("Project"))
-    problem = tables.Column("problem", verbose_name=_("Problem"), filters=(times.localize_report,))
-    remedy = tables.Column("remedy", verbose_name=_("Remedy"))
+    problem = tables.Column(
+        "problem",
+        verbose_name=_("Problem"),
+        filters=(times.localize_report,),
+        classes=("nvlink-prose",),
+    )
+    remedy = tables.Column("remedy", verbose_name=_("Remedy"), classes=("nvlink-prose",))
 
-    class Meta(pages.SearchableMeta):
+    class Meta:
         name = "gpu_findings"
         verbose_name = _("Findings")
 
@@ -107,7 +113,11 @@ class Findings(pages.Table):
 class Holds(pages.Table):
     searched = ("host", "kind", "reason")
 
-    host = tables.Column("host", verbose_name=_("Host"))
+    host = tables.Column(
+        "host",
+        verbose_name=_("Host"),
+        link=lambda row: urls.reverse("horizon:admin:gpu_fleet:host", args=[row.host]),
+    )
     kind = tables.Column("kind", verbose_name=_("Kind"))
     gpus = tables.WrappingColumn(lambda row: " ".join(row.gpus) or _("All"), verbose_name=_("GPUs"))
     in_use = tables.Column("in_use", verbose_name=_("In Use"))
@@ -115,35 +125,36 @@ class Holds(pages.Table):
     until = tables.Column("until", verbose_name=_("Until"), filters=(times.local,))
     reason = tables.WrappingColumn("reason", verbose_name=_("Reason"))
 
-    class Meta(pages.SearchableMeta):
+    class Meta:
         name = "gpu_holds"
         verbose_name = _("Cordons and Holds")
+        row_actions = (cordons.Uncordon, cordons.ChangeReason)
 
 
 class ProjectRow(NamedTuple):
     id: str
     name: str
     waiting: int
-    waiting_gpus: int
+    waiting_gpus: str
     waiting_since: datetime.datetime | None
     running: int
-    running_gpus: int
+    running_gpus: str
     fair_share: float | None
 
     @classmethod
     def of(
         cls, project_id: str, name: str, own: Sequence[schema.Job], fair_share: float | None
     ) -> ProjectRow:
-        waiting = [job for job in own if job.state in ("waiting", "preempted")]
-        running = [job for job in own if job.state in ("starting", "running")]
+        waiting = [job for job in own if job.state in jobs.IN_LINE]
+        running = [job for job in own if job.state in jobs.UNDER_WAY]
         return cls(
             id=project_id,
             name=name,
             waiting=len(waiting),
-            waiting_gpus=sum(job.gpus for job in waiting),
+            waiting_gpus=jobs.count_gpus(waiting),
             waiting_since=min((job.submitted_at for job in waiting), default=None),
             running=len(running),
-            running_gpus=sum(job.gpus for job in running),
+            running_gpus=jobs.count_gpus(running),
             fair_share=fair_share and round(fair_share, 2),
         )
 
@@ -167,23 +178,46 @@ class Projects(pages.Table):
         help_text=_("Below 1 for a project that has had more than its share."),
     )
 
-    class Meta(pages.SearchableMeta):
+    class Meta:
         name = "gpu_projects"
         verbose_name = _("Queue")
+
+
+_OF_JOBS = ("state", "servers", "priority", "limit", "place", "reason", "when")
 
 
 class Jobs(jobs.Jobs):
     searched = ("project", "user", *jobs.Jobs.searched)
 
+    name = tables.WrappingColumn("name", verbose_name=_("Name"), link="horizon:admin:gpu_fleet:job")
     project = tables.WrappingColumn("project", verbose_name=_("Project"))
     user = tables.WrappingColumn("user", verbose_name=_("User"))
 
     class Meta:
         name = "gpu_all_jobs"
         verbose_name = _("Jobs")
-        columns = (
-            *("project", "user", "name", "state", "flavor", "count", "gpus"),
-            *("place", "reason", "estimated_start", "stops_at"),
-        )
-        table_actions = (pages.Search, jobs.Cancel)
-        row_actions = (jobs.Cancel,)
+        columns = ("project", "user", "name", *_OF_JOBS)
+        table_actions = (jobs.Cancel,)
+        row_actions = (jobs.Cancel, jobs.Hold, jobs.Release)
+
+
+class OneJob(jobs.Jobs):
+    searched = ()
+
+    class Meta:
+        name = "gpu_job"
+        columns = (*_OF_JOBS, "gpus", "reservation")
+        row_actions = (jobs.Cancel, jobs.Hold, jobs.Release, jobs.Tidy)
+        footer = False
+
+
+class Reservations(reservations.Reservations):
+    searched = ("project", *reservations.Reservations.searched)
+
+    project = tables.WrappingColumn("project", verbose_name=_("Project"))
+
+    class Meta:
+        name = "gpu_all_reservations"
+        verbose_name = _("Reservations")
+        columns = ("project", "name", "state", "flavor", "count", "start", "end", "message")
+        row_actions = (reservations.Cancel,)

@@ -6,13 +6,11 @@ import collections
 from typing import Any, Mapping, NamedTuple
 
 from django.utils.translation import gettext_lazy as _
-from django.utils.translation import ngettext_lazy
 from horizon import tables
 from horizon.templatetags import sizeformat
 
-from nvlink_sched import exceptions
-from nvlink_sched.dashboard import jobs, pages, session, times
-from nvlink_sched.dashboard.project import links
+from nvlink_sched.dashboard import jobs, pages, reservations, session
+from nvlink_sched.dashboard.project import links, maintenance
 from nvlink_sched.model import refusals
 from nvlink_sched.operations import offers
 from nvlink_sched.queue import client
@@ -21,16 +19,21 @@ from nvlink_sched.queue import client
 class QuotaRow(NamedTuple):
     id: str
     """The model."""
+    is_slice: bool
     gpus_now: int | None
     limit: int | None
     gpu_hours: float | None
 
 
-class Quota(tables.DataTable):
-    model = tables.Column("id", verbose_name=_("Model"))
-    gpus_now = tables.Column("gpus_now", verbose_name=_("GPUs in Use"))
+def _model(row: QuotaRow) -> Any:
+    return _("%s (slices)") % row.id if row.is_slice else row.id
+
+
+class Quota(pages.Table):
+    model = tables.Column(_model, verbose_name=_("Model"))
+    gpus_now = tables.Column("gpus_now", verbose_name=_("In Use"))
     limit = tables.Column("limit", verbose_name=_("Quota"), empty_value=_("No limit"))
-    gpu_hours = tables.Column("gpu_hours", verbose_name=_("GPU Hours in 30 Days"))
+    gpu_hours = tables.Column("gpu_hours", verbose_name=_("Hours in 30 Days"))
 
     class Meta:
         name = "gpu_quota"
@@ -43,8 +46,7 @@ class FlavorRow(NamedTuple):
     id: str
     name: str
     model: str
-    gpus: int | None
-    """None for a slice."""
+    gpus: str
     memory_gib: int | None
     vcpus: int
     ram_mib: int
@@ -64,7 +66,7 @@ class FlavorRow(NamedTuple):
             id=flavor.id,
             name=flavor.name,
             model=gpus.model,
-            gpus=None if gpus.is_slice else gpus.gpus,
+            gpus=jobs.count_slices(gpus.gpus) if gpus.is_slice else str(gpus.gpus),
             memory_gib=gpus.memory_gib,
             vcpus=flavor.vcpus,
             ram_mib=flavor.ram_mib,
@@ -88,7 +90,7 @@ class _OfTheQueue(tables.LinkAction):
     classes = ("ajax-modal",)
 
     def allowed(self, request: Any, row: Any) -> bool:
-        return session.has_queue(request)
+        return bool(session.rights(request))
 
 
 class Submit(_OfTheQueue):
@@ -103,14 +105,14 @@ class Flavors(pages.Table):
 
     name = tables.WrappingColumn("name", verbose_name=_("Flavor"))
     model = tables.Column("model", verbose_name=_("Model"))
-    gpus = tables.Column("gpus", verbose_name=_("GPUs"), empty_value=_("Part of one"))
+    gpus = tables.Column("gpus", verbose_name=_("GPUs"))
     memory = tables.Column("memory_gib", verbose_name=_("GiB Each"))
     vcpus = tables.Column("vcpus", verbose_name=_("VCPUs"))
     ram = tables.Column("ram_mib", verbose_name=_("RAM"), filters=(sizeformat.mb_float_format,))
     fits = tables.Column("fits", verbose_name=_("Fit Now"), empty_value=_("Unknown"))
-    reason = tables.Column("reason", verbose_name=_("Remark"))
+    reason = tables.Column("reason", verbose_name=_("Remark"), classes=("nvlink-prose",))
 
-    class Meta(pages.SearchableMeta):
+    class Meta:
         name = "gpu_flavors"
         verbose_name = _("Flavors")
         hidden_title = False
@@ -123,6 +125,7 @@ class ServerRow(NamedTuple):
     status: str
     flavor: str
     fault: str | None
+    window: maintenance.Window | None
     attached: Mapping[str, Any] | None = None
     """The middleware's description of its devices."""
 
@@ -132,7 +135,10 @@ class ServerRow(NamedTuple):
 
 
 def _models(server: ServerRow) -> str | None:
-    counts = collections.Counter(device["model"] for device in server.devices)
+    counts = collections.Counter(
+        _("%s slice") % each["model"] if each["name"].startswith("slice") else each["model"]
+        for each in server.devices
+    )
     return ", ".join(f"{count} x {model}" for model, count in counts.items()) or None
 
 
@@ -157,9 +163,10 @@ class Servers(pages.Table):
     drawing = tables.Column(
         lambda server: links.draw(server.devices), verbose_name=_("GPUs and Links"), sortable=False
     )
-    remark = tables.Column(_remark, verbose_name=_("Remark"))
+    window = tables.Column("window", verbose_name=_("Maintenance"), filters=(maintenance.period,))
+    remark = tables.Column(_remark, verbose_name=_("Remark"), classes=("nvlink-prose",))
 
-    class Meta(pages.SearchableMeta):
+    class Meta:
         name = "gpu_servers"
         verbose_name = _("Servers")
 
@@ -170,25 +177,45 @@ class Extend(_OfTheQueue):
     url = "horizon:project:gpus:extend"
 
     def allowed(self, request: Any, row: Any) -> bool:
-        return row.time_limit_s is not None
+        has_limit = row.time_limit_s is not None and row.state not in client.OVER
+        return has_limit and super().allowed(request, row)
+
+
+_OF_LIVE_JOBS = (
+    *("name", "state", "servers", "gpus", "priority", "limit", "reservation"),
+    *("place", "reason", "when"),
+)
 
 
 class Jobs(jobs.Jobs):
     class Meta:
         name = "gpu_jobs"
         verbose_name = _("Jobs")
-        table_actions = (pages.Search, jobs.Cancel)
+        columns = _OF_LIVE_JOBS
+        table_actions = (jobs.Cancel,)
         row_actions = (Extend, jobs.Cancel)
 
 
-class PastJobs(jobs.Jobs):
-    started_at = tables.Column("started_at", verbose_name=_("Started"), filters=(times.local,))
-    ended_at = tables.Column("ended_at", verbose_name=_("Ended"), filters=(times.local,))
+class OneJob(jobs.Jobs):
+    searched = ()
 
-    class Meta(pages.SearchableMeta):
+    class Meta:
+        name = "gpu_job"
+        columns = _OF_LIVE_JOBS[1:]
+        row_actions = (Extend, jobs.Resume, jobs.Cancel, jobs.Tidy)
+        footer = False
+
+
+class PastJobs(jobs.Jobs):
+    class Meta:
         name = "gpu_past_jobs"
         verbose_name = _("Past Jobs")
-        columns = ("name", "state", "flavor", "count", "gpus", "reason", "started_at", "ended_at")
+        columns = (
+            *("name", "state", "servers", "gpus", "exit_code", "reason"),
+            *("started_at", "ended_at"),
+        )
+        table_actions = (jobs.Tidy,)
+        row_actions = (jobs.Resume, jobs.Tidy)
 
 
 class Reserve(_OfTheQueue):
@@ -197,48 +224,15 @@ class Reserve(_OfTheQueue):
     url = "horizon:project:gpus:reserve"
     icon = "plus"
 
-
-class CancelReservation(pages.Change):
-    name = "cancel"
-    action_type = "danger"
-    help_text = _("Its waiting jobs fail, and its running jobs keep their time.")
-
-    @staticmethod
-    def action_present(count: int) -> Any:
-        return ngettext_lazy("Cancel Reservation", "Cancel Reservations", count)
-
-    @staticmethod
-    def action_past(count: int) -> Any:
-        return ngettext_lazy("Cancelled Reservation", "Cancelled Reservations", count)
-
     def allowed(self, request: Any, row: Any) -> bool:
-        return row.state not in client.OVER
-
-    def row_name(self, request: Any, row_id: str) -> str:
-        return session.queue(request).reservation(row_id).name
-
-    def change(self, request: Any, row_id: str) -> None:
-        booking = session.queue(request).delete_reservation(row_id)
-        # The queue also accepts this for a reservation that is over, and leaves it as it was.
-        if booking.state in client.OVER and booking.state != "cancelled":
-            state = dict(jobs.STATES)[booking.state]
-            raise exceptions.DoesNotFit(_("It is already over (%s).") % state)
+        rights = session.rights(request)
+        return rights is not None and rights.bookable_models != []
 
 
-class Reservations(pages.Table):
-    searched = ("name", "state", "flavor")
-
-    name = tables.WrappingColumn("name", verbose_name=_("Name"))
-    state = tables.Column("state", verbose_name=_("State"), display_choices=jobs.STATES)
-    flavor = tables.Column("flavor", verbose_name=_("Flavor"))
-    count = tables.Column("count", verbose_name=_("Servers"))
-    start = tables.Column("start", verbose_name=_("Start"), filters=(times.local,))
-    end = tables.Column("end", verbose_name=_("End"), filters=(times.local,))
-    message = tables.Column("message", verbose_name=_("Remark"))
-
+class Reservations(reservations.Reservations):
     class Meta:
         name = "gpu_reservations"
         verbose_name = _("Reservations")
-        table_actions = (pages.Search, Reserve)
-        row_actions = (CancelReservation,)
+        table_actions = (Reserve,)
+        row_actions = (reservations.Cancel,)
         multi_select = False

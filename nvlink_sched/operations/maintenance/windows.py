@@ -16,6 +16,7 @@ from nvlink_sched.fleet import fleet, maintenance
 from nvlink_sched.fleet.snapshot import Host, Snapshot
 from nvlink_sched.model import times, traits, windows
 from nvlink_sched.model.windows import Stage, Window
+from nvlink_sched.reports import windows as report
 
 _LATE_START_S = 300
 _FURTHEST_S = 366 * 86400
@@ -55,6 +56,14 @@ def check_new(snapshot: Snapshot, hosts: Sequence[Host], window: Window, now: fl
             )
 
 
+def why_not_clear(snapshot: Snapshot, hits: Sequence[report.Hit]) -> str | None:
+    """Why a new window cannot be taken to be clear of reservations."""
+    if snapshot.queue is None or snapshot.queue.health == "silent":
+        return "The queue has not said whether reservations overlap it."
+    names = {f"{hit.name} of {hit.project}" for hit in hits if hit.effect == report.OVERLAPS}
+    return f"It overlaps the reservation {listed(sorted(names))}." if names else None
+
+
 def create(cloud: Connection, hosts: Sequence[Host], window: Window) -> None:
     """Give the window to all the hosts, or to none."""
     tried = []
@@ -78,7 +87,17 @@ def find(snapshot: Snapshot, name: str, host_names: Sequence[str]) -> list[tuple
     for host in (each for each in named if each.id not in by_host):
         raise exceptions.Error(f"{host.name} is not in the window {name}, or has returned.")
     ids = dict.fromkeys(host.id for host in named) or by_host
-    return [(snapshot.host_by_id[key], by_host[key]) for key in ids]
+    # Hosts that wait come first. Otherwise, while a rolling window is called off, it could give the
+    # place of a host that has left to a later one.
+    in_order = sorted(ids, key=lambda key: by_host[key].has_begun)
+    return [(snapshot.host_by_id[key], by_host[key]) for key in in_order]
+
+
+def why_not_done(host: Host, window: Window) -> str | None:
+    """Why ``finish`` may not be called for a host."""
+    if host.up and window.stage in (Stage.READY, Stage.FAILED):
+        return None
+    return f"{host.name} is {window.stage.value if host.up else 'down'}."
 
 
 def finish(cloud: Connection, host: Host, window: Window) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any, Literal
 
 from nvlink_sched.model import specs, times
@@ -71,14 +72,17 @@ def of(job: JobRecord, last_cycle: records.LastCycle, settings: Any) -> schema.J
     maintenance_at = progress.maintenance_at if job.phase is Phase.RUNNING else None
     if maintenance_at is not None and (stops is None or maintenance_at < stops):
         sentences.append(f"Its GPUs are due for maintenance from {times.in_words(maintenance_at)}.")
+    if cut_short_at := _cut_short_at(job, settings):
+        sentences.append(f"Its reservation lets it run only until {times.in_words(cut_short_at)}.")
     chosen = progress.attempt.flavor_id if progress.attempt else progress.flavor_id
+    flavors = [each for each in terms.ask.flavors if chosen in (None, each.id)]
     return schema.Job(
         id=job.id,
         name=job.name,
         project_id=job.project_id,
         user_id=job.user_id,
         state=stage.state,
-        flavor=",".join(each.name for each in terms.ask.flavors if chosen in (None, each.id)),
+        flavor=",".join(each.name for each in flavors),
         count=terms.ask.count,
         gpus=job.gpus,
         priority=job.priority,
@@ -115,7 +119,20 @@ def of(job: JobRecord, last_cycle: records.LastCycle, settings: Any) -> schema.J
         hold=terms.hint if job.awaits_its_owners_servers else None,
         kept_images=progress.kept_images,
         maintenance_at=schema.optional_time(maintenance_at),
+        reservation_stops_at=schema.optional_time(cut_short_at),
+        has_slices=any(specs.SLICES in each.extra_specs for each in flavors[:1]),
     )
+
+
+def _cut_short_at(job: JobRecord, settings: Any) -> float | None:
+    """When the job's reservation stops it, if that is before its time limit would."""
+    terms, left_s = job.terms, job.time_left_s
+    if terms.not_after is None or left_s is None or job.is_over or job.wants_cancel:
+        return None
+    is_running = job.phase is Phase.RUNNING
+    start = job.progress.running_since if is_running else max(time.time(), terms.not_before)
+    deadline = job.deadline(start, settings.stop_seconds)
+    return deadline if deadline and deadline < start + left_s else None
 
 
 def _stops_at(job: JobRecord, settings: Any) -> float | None:

@@ -69,6 +69,15 @@ def log(call: Call, key: str) -> schema.Log:
         return logs.read(connection, job.id, rank, since)
 
 
+@BLUEPRINT.get("/jobs/<key>/activity")
+@endpoint()
+def hourly_activity(call: Call, key: str) -> schema.JobActivity:
+    """Show what a job's GPUs did, hour by hour."""
+    with call.service.database.reading() as connection:
+        job = call.visible(connection, rows.JOBS, "job", key)
+        return schema.JobActivity(activity.of_job_by_hour(connection, job.id))
+
+
 @BLUEPRINT.patch("/jobs/<key>")
 @endpoint()
 def change(call: Call, body: schema.JobChange, key: str) -> schema.Job:

@@ -27,7 +27,7 @@ _WHOSE = {name: LISTING[name] for name in ("all_projects", "project_id")}
 def index(call: Call) -> schema.Shares:
     """List the projects that have a weight, a grant or a booking."""
     project_id = call.project_asked_about("share:show")
-    fleet = call.service.watcher.view(call.service.settings.interval_seconds).fleet
+    fleet = call.service.watcher.recent(call.service.settings.interval_seconds).fleet
     with call.service.database.reading() as connection:
         return schema.Shares(_shares(call, connection, fleet, project_id))
 

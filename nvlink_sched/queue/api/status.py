@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Mapping
+from typing import Mapping, get_args
 
 import flask
 import msgspec
@@ -12,7 +12,7 @@ from werkzeug import exceptions as http
 from nvlink_sched.fleet.queue_state import QueueState
 from nvlink_sched.queue import holders, schema, trusts
 from nvlink_sched.queue.api.calls import LISTING, Call, endpoint
-from nvlink_sched.queue.store import activity, ledger, rows
+from nvlink_sched.queue.store import activity, ledger, records, rows
 
 BLUEPRINT = flask.Blueprint("figures", __name__)
 
@@ -28,11 +28,18 @@ _USAGE = {
 @BLUEPRINT.get("/info")
 @endpoint(query={"standing": "true looks for the caller's standing trust"})
 def info(call: Call) -> schema.Info:
-    """Tell how to make a trust for a job."""
+    """Tell how to make a trust for a job, and what the caller may ask for."""
     call.require("job:create")
     service = call.service
     trustee = service.logins.own.current_user_id or ""
     found = schema.Info(service.database.queue_id(), trustee, service.settings.trust_roles)
+    found.priorities = [p for p in get_args(schema.Priority) if call.may(f"job:priority:{p}")]
+    if not call.may("reservation:create"):
+        found.bookable_models = []
+    elif not call.may("reservation:unlimited"):
+        with service.database.reading() as connection:
+            grants = rows.grants(connection).get(call.project_id, records.Grants())
+        found.bookable_models = sorted(grants.booking_allowance)
     if call.flag("standing"):
         user_id = call.caller.user_id or ""
         own = trusts.standing(service.logins.own, found.queue_id, user_id, call.project_id)

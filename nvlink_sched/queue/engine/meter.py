@@ -13,7 +13,6 @@ from nvlink_sched.queue.store.records import JobRecord
 
 _FRESH_S = 300
 """How long a report says something about the present. The guest's clock must be this near ours."""
-_NOT_RUNNING = ("SHUTOFF", "PAUSED", "SUSPENDED")
 
 
 class Meter:
@@ -81,7 +80,7 @@ class Meter:
             )
             with self._context.writing() as database:
                 activity.add(database, self._written_until, now, self._seconds)
-                activity.set_reports(database, reports)
+                activity.set_reports(database, reports, self._seconds)
                 activity.note_errors(database, self._errors.values(), now)
             self._seconds, self._errors, self._written_until = {}, {}, now
 
@@ -90,7 +89,7 @@ def shares(
     server: Server, report: console.Activity | None, gpus: int
 ) -> Iterator[tuple[str, float]]:
     """The part of a server's GPUs that is in each state. A guest cannot report more than it has."""
-    if server.status in _NOT_RUNNING:
+    if server.status in schema.STOPPED_STATUSES:
         yield "stopped", 1
         return
     known = [gpu.active for gpu in (report.gpus[:gpus] if report else ()) if gpu.active is not None]

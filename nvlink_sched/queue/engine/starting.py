@@ -83,7 +83,8 @@ def _as_tenant(context: Context, job: JobRecord) -> Iterator[Connection]:
     """
     assert job.trust_id is not None
     try:
-        with context.logins.as_tenant(job.trust_id) as cloud:
+        # A sweep's jobs share a trust, which the decision to start them has just tried.
+        with context.logins.as_tenant(job.trust_id, may_reuse=bool(job.array_id)) as cloud:
             yield cloud
     except BadTrust:
         raise _StartFailed(Setback.LOGIN, "The queue could not act for its owner.") from None
@@ -108,16 +109,19 @@ def _create(context: Context, job: JobRecord, attempt: StartAttempt, now: float)
     calls = jobs.creates(body, attempt.flavor_id, [attempt.tag], job.terms.ask.segment_size)
 
     while attempt.answered < len(calls):
-        is_answered = False
+        made = None
         if attempt.sent == attempt.answered:
             with _as_tenant(context, job) as cloud:
                 attempt.sent, attempt.sent_at = attempt.sent + 1, now
                 context.save(job)
-                jobs.send(cloud, "/servers", calls[attempt.answered])
-            is_answered = True
-        _adopt_tagged(context, job, attempt.tag)
+                made = jobs.send(cloud, "/servers", calls[attempt.answered])
+        if made and job.terms.ask.count == 1:
+            job.progress.servers = sorted({*job.progress.servers, made["server"]["id"]})
+        else:
+            # Nova's answer names only one of a create's servers.
+            _adopt_tagged(context, job, attempt.tag)
         wanted = sum(each["server"]["max_count"] for each in calls[: attempt.sent])
-        if not is_answered and len(job.progress.servers) < wanted:
+        if not made and len(job.progress.servers) < wanted:
             return False
         attempt.answered = attempt.sent
     return True

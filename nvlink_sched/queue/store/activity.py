@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Mapping, NamedTuple, Sequence
+from typing import Any, Iterable, List, Mapping, NamedTuple, Sequence
 
 import msgspec
 import sqlalchemy as sa
@@ -11,6 +11,8 @@ from nvlink_sched.queue import schema
 from nvlink_sched.queue.store import tables
 
 ERRORS_KEPT_S = 7 * 86400
+_IDS_PER_QUERY = 500
+_HOURS_SHOWN = 168
 _ROW = tables.activity.c
 
 
@@ -94,19 +96,54 @@ def of_job(connection: sa.Connection, job_id: str) -> dict[str, float]:
     return _hours(connection, ["job_id"], _ROW.job_id == job_id).get((job_id,), {})
 
 
-def of_present_servers(connection: sa.Connection) -> list[schema.ServerHours]:
-    keys = ("project_id", "user_id", "server_id", "model")
-    present = _ROW.server_id.in_(sa.select(tables.server_reports.c.server_id))
-    found = _hours(connection, keys, present)
+def of_job_by_hour(connection: sa.Connection, job_id: str) -> list[schema.JobHour]:
+    found = sorted(_hours(connection, ["hour"], _ROW.job_id == job_id).items())
     return [
-        schema.ServerHours(project, user, server, model, hours)
-        for (project, user, server, model), hours in found.items()
+        schema.JobHour(schema.time_of(int(hour) * 3600), by_state)
+        for (hour,), by_state in found[-_HOURS_SHOWN:]
     ]
 
 
-def set_reports(connection: sa.Connection, reports: Iterable[schema.ServerActivity]) -> None:
+class _Present(schema.ServerActivity):
+    """A row of ``server_reports``. Its running totals spare each scrape a sum of all history."""
+
+    hours: List[schema.ServerHours] = []  # noqa: RUF012, UP006
+
+
+def _present(connection: sa.Connection) -> list[_Present]:
+    texts = connection.scalars(sa.select(tables.server_reports.c.report))
+    return [msgspec.json.decode(text, type=_Present) for text in texts]
+
+
+def of_present_servers(connection: sa.Connection) -> list[schema.ServerHours]:
+    return [each for server in _present(connection) for each in server.hours]
+
+
+def set_reports(
+    connection: sa.Connection,
+    reports: Iterable[schema.ServerActivity],
+    added: Mapping[Account, Mapping[str, float]],
+) -> None:
+    """:param added: the GPU-seconds that ``add`` has been given since the last call."""
+    present = {each.server_id: _Present(*msgspec.structs.astuple(each)) for each in reports}
+    totals = {(each.server_id, each.model): each for each in of_present_servers(connection)}
+    for account, by_state in added.items():
+        if total := totals.get((account.server_id, account.model)):
+            for state, seconds in by_state.items():
+                total.gpu_hours[state] += seconds / 3600
+    # Only a server that is new, back from the shelf or resized has its history summed.
+    unknown = sorted({each.server_id for each in added if each[:2] not in totals} & present.keys())
+    keys = ("project_id", "user_id", "server_id", "model")
+    for at in range(0, len(unknown), _IDS_PER_QUERY):
+        own = _ROW.server_id.in_(unknown[at : at + _IDS_PER_QUERY])
+        for (project, user, server, model), hours in _hours(connection, keys, own).items():
+            totals.setdefault(
+                (server, model), schema.ServerHours(project, user, server, model, hours)
+            )
+    for total in (each for each in totals.values() if each.server_id in present):
+        present[total.server_id].hours.append(total)
     connection.execute(sa.delete(tables.server_reports))
-    if new := [{"server_id": each.server_id, "report": _json(each)} for each in reports]:
+    if new := [{"server_id": key, "report": _json(each)} for key, each in present.items()]:
         connection.execute(sa.insert(tables.server_reports), new)
 
 

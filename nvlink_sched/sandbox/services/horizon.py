@@ -6,6 +6,7 @@ import os
 import secrets
 import sys
 import types
+from typing import Any, Mapping
 
 from werkzeug import test
 from werkzeug.middleware.shared_data import SharedDataMiddleware
@@ -18,8 +19,16 @@ from nvlink_sched.sandbox.services import common
 
 def serve(layout: SandboxFiles, name: str = "horizon") -> None:
     """:param name: the name of Horizon's port in the sandbox's state."""
+    common.serve(layout, name, load(layout))
+
+
+def load(layout: SandboxFiles, **settings: object) -> Any:
+    """Horizon's WSGI application, with its static files.
+
+    :param settings: Django's, in place of the sandbox's.
+    """
     static = f"{common.ROOT}/horizon"
-    _configure(layout, static)
+    _configure(layout, static, settings)
     from django.core import management, wsgi
 
     application = wsgi.get_wsgi_application()
@@ -28,10 +37,10 @@ def serve(layout: SandboxFiles, name: str = "horizon") -> None:
     login = test.Client(application).get("/auth/login/", base_url="http://127.0.0.1")
     if login.status_code != 200:
         raise exceptions.Error(f"Horizon's login page answers {login.status}.")
-    common.serve(layout, name, SharedDataMiddleware(application, {"/static": static}))
+    return SharedDataMiddleware(application, {"/static": static})
 
 
-def _configure(layout: SandboxFiles, static: str) -> None:
+def _configure(layout: SandboxFiles, static: str, given: Mapping[str, object]) -> None:
     """Horizon looks for settings and plugins in its own package, which we must not change."""
     from openstack_dashboard.local import enabled as local_enabled
 
@@ -56,5 +65,6 @@ def _configure(layout: SandboxFiles, static: str) -> None:
         SECRET_KEY=secrets.token_hex(32),
         STATIC_ROOT=static,
     )
+    vars(settings).update(given)
     sys.modules[settings.__name__] = settings
     os.environ["DJANGO_SETTINGS_MODULE"] = "openstack_dashboard.settings"

@@ -184,22 +184,19 @@ class Placement:
     ) -> candidates.HostCandidates | None:
         """As ``hosts``, for one host.
 
-        :param sharing: the ways in which it has used sharing providers. Each costs a query.
+        :param sharing: the ways in which it has used sharing providers. Each costs a query, so
+            only the first that has room is taken. No refusal rests on this.
         """
         claim_lock.reacquire()
-        began, host = time.monotonic(), None
+        began = time.monotonic()
         for shared in sharing or [frozenset()]:
             narrowed, required, forbidden = queries.narrowed(shaped, root, shared)
-            if found := self.hosts(narrowed).get(root):
-                bases = [*(host.bases if host else ()), *found.bases]
-                found.summaries = {**(host.summaries if host else {}), **found.summaries}
-                host, found.bases = found, list(map(queries.without_shared_groups, bases))
-        if host is None:
-            return None
-        host.count_servers()
-        self.single_reads.append((began, host.inventory))
-        has = host.inventory.traits
-        return host if required <= has and not forbidden & has else None
+            if host := self.hosts(narrowed).get(root):
+                host.bases = list(map(queries.without_shared_groups, host.bases))
+                self.single_reads.append((began, host.inventory))
+                has = host.inventory.traits
+                return host if required <= has and not forbidden & has else None
+        return None
 
     def roots_with_its_holds(self, most: int) -> set[str] | None:
         """The hosts that have a hold which this request can open. None if there are too many."""

@@ -3,10 +3,11 @@
 import importlib.util
 import os
 import pathlib
+import re
 import shutil
 
 PROJECT, FLEET = "/project/gpus/", "/admin/gpu_fleet/"
-TIMEOUT_MS = 180_000
+TIMEOUT_MS = int(os.environ.get("NVLINK_BROWSER_TIMEOUT_S", 180)) * 1000
 
 
 def what_is_missing():
@@ -29,7 +30,7 @@ class Visitor:
     def __init__(self, chromium, sandbox, user, horizon="horizon"):
         state = sandbox.state
         self.context = chromium.new_context(
-            base_url=state.url(horizon), viewport={"width": 1400, "height": 900}
+            base_url=state.url(horizon), viewport={"width": 1280, "height": 800}
         )
         self.page = self.context.new_page()
         self.page.set_default_timeout(TIMEOUT_MS)
@@ -97,21 +98,45 @@ class Visitor:
     def fill(self, opener, **fields):
         """Open a dialog and fill it in. Gives its submit button."""
         opener.click()
+        self.page.locator(".modal input[type=submit]").wait_for()
+        return self.enter(**fields)
+
+    def enter(self, **fields):
         for name, value in fields.items():
             field = self.page.locator(f".modal #id_{name}")
             if field.evaluate("field => field.tagName") == "SELECT":
                 field.select_option(label=value)
+            elif value is True:
+                self.page.locator(f".modal label[for=id_{name}]").first.click()
             else:
                 field.fill(str(value))
         return self.page.locator(".modal input[type=submit]")
 
     def refusal(self, button):
+        self.page.locator(".modal .alert-danger").evaluate_all("all => all.map(a => a.remove())")
         button.click()
         return self.page.locator(".modal .alert-danger").inner_text()
 
     def search(self, text):
-        self.page.fill(".table_search input[type=text]", text)
-        self.submit(self.page.locator(".table_search button[type=submit]"))
+        self.page.fill(".nvlink-search input[type=search]", text)
+        self.submit(self.page.locator(".nvlink-search button"))
+
+    def stop_following(self):
+        """From now on, pages stay as they were drawn, as in the moment between two polls."""
+
+        def drop_polls(route):
+            headers = route.request.headers
+            is_poll = "x-requested-with" in headers and route.request.url == self.page.url
+            route.abort() if is_poll else route.continue_()
+
+        self.page.route(re.compile(f"{PROJECT}|{FLEET}"), drop_polls)
+
+    def choices(self, field):
+        return self.page.locator(f".modal #id_{field} option").all_inner_texts()
+
+    @property
+    def width(self):
+        return self.page.evaluate("document.documentElement.scrollWidth")
 
     @property
     def notes(self):
@@ -123,4 +148,5 @@ class Visitor:
 
     def photograph(self, name):
         if folder := os.environ.get("NVLINK_SCREENSHOTS"):
-            self.page.screenshot(path=pathlib.Path(folder, f"{name}.png"), animations="disabled")
+            path = pathlib.Path(folder, f"{name}.png")
+            self.page.screenshot(path=path, animations="disabled", full_page=True)

@@ -30,6 +30,7 @@ def job(place):
             **{"id": str(uuid.UUID(int=place)), "name": f"sweep-{place}", "place": place},
             **{"project_id": f"team-{place % 40}", "state": "waiting", "submitted_at": NOW},
             **{"flavor": "gpu.h100.x8", "count": 2, "gpus": 16, "time_limit_s": 3600},
+            **{"priority": "normal", "has_slices": False},
             "message": "Enough GPUs are free, but not in the groups that the job needs.",
             "estimated_start": NOW + datetime.timedelta(minutes=place),
         }

@@ -9,7 +9,7 @@ from nvlink_sched.fleet.server_history import Action, ServerHistory
 from nvlink_sched.queue import conf, schema
 from nvlink_sched.queue.api import job_view
 from nvlink_sched.queue.engine import recording
-from nvlink_sched.queue.store import ledger, records, rows, tables
+from nvlink_sched.queue.store import activity, ledger, records, rows, tables
 from nvlink_sched.queue.store.database import Database, NotTheDecider
 from tests import samples
 from tests.unit.fleet import fleets
@@ -208,3 +208,34 @@ class Ledger(Case):
 
     def test_after_a_long_time_down(self):
         self.assertEqual({2: 1, 9: self.HOURS}, self.record(2, 9))
+
+
+class Activity(Case):
+    def write(self, hour, present):
+        """An hour in which each server that is present has one idle GPU."""
+        added = {activity.Account(key, "h100", "j", "p"): {"idle": 3600} for key in present}
+        reports = [schema.ServerActivity(key, "p", [], None) for key in present]
+        with self.database.writing() as connection:
+            activity.add(connection, 3600 * hour, 3600 * (hour + 1), added)
+            activity.set_reports(connection, reports, added)
+            found = activity.of_present_servers(connection)
+        return {each.server_id: each.gpu_hours["idle"] for each in found}
+
+    def test_totals_run_on_without_a_sum_of_history(self):
+        self.database.upgrade()
+        with self.database.writing() as connection:
+            entries = {key: [ledger.LedgerEntry(key, "", "p", "u", "h100", 1, 0)] for key in "ab"}
+            ledger.extend(connection, 0, 1, entries)
+        self.assertEqual({"a": 1, "b": 1}, self.write(0, "ab"))
+        self.assertEqual({"a": 2}, self.write(1, "a"))
+        with self.database.writing() as connection:
+            by_hour = activity.of_job_by_hour(connection, "j")
+            connection.exec_driver_sql("DELETE FROM activity WHERE server_id = 'a'")
+        self.assertEqual([2, 1], [each.gpu_hours["idle"] for each in by_hour])
+        self.assertEqual({"a": 3, "b": 2}, self.write(2, "ab"))
+
+        # A report that was stored without totals gets them from its history.
+        with self.database.writing() as connection:
+            old = '{"server_id": "b", "project_id": "p", "gpus": [], "idle_s": null}'
+            connection.execute(tables.server_reports.update().values(report=old))
+        self.assertEqual({"b": 3}, self.write(3, "b"))
