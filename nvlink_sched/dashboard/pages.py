@@ -13,6 +13,10 @@ from horizon.utils import functions, http
 from nvlink_sched.dashboard import session, times
 
 
+def time_column(field: str, label: str) -> Any:
+    return tables.Column(field, label, filters=(times.local,), classes=("nvlink-time",))
+
+
 class Table(tables.DataTable):
     """A table that is paged by number, since a marker's row may be gone by the next page."""
 

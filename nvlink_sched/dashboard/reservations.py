@@ -9,7 +9,7 @@ from django.utils.translation import ngettext_lazy
 from horizon import tables
 
 from nvlink_sched import exceptions
-from nvlink_sched.dashboard import actions, jobs, pages, session, times
+from nvlink_sched.dashboard import actions, jobs, pages, session
 from nvlink_sched.queue import client, schema
 
 
@@ -47,6 +47,6 @@ class Reservations(pages.Table):
     state = tables.Column("state", verbose_name=_("State"), display_choices=jobs.STATES)
     flavor = tables.Column("flavor", verbose_name=_("Flavor"))
     count = tables.Column("count", verbose_name=_("Servers"))
-    start = tables.Column("start", verbose_name=_("Start"), filters=(times.local,))
-    end = tables.Column("end", verbose_name=_("End"), filters=(times.local,))
+    start = pages.time_column("start", _("Start"))
+    end = pages.time_column("end", _("End"))
     message = tables.Column("message", verbose_name=_("Remark"), classes=("nvlink-prose",))

@@ -46,9 +46,7 @@ class Gpus(pages.Table):
     user = tables.WrappingColumn("user", verbose_name=_("User"))
     job = tables.WrappingColumn("job", verbose_name=_("Job"))
     kept_for = tables.WrappingColumn("kept_for", verbose_name=_("Held For"))
-    since = tables.Column(
-        "cordoned_since", verbose_name=_("Cordoned Since"), filters=(times.local,)
-    )
+    since = pages.time_column("cordoned_since", _("Cordoned Since"))
     reason = tables.WrappingColumn("cordon_reason", verbose_name=_("Reason"))
 
     def get_object_display(self, gpu: Any) -> Any:
@@ -121,8 +119,8 @@ class Holds(pages.Table):
     kind = tables.Column("kind", verbose_name=_("Kind"))
     gpus = tables.WrappingColumn(lambda row: " ".join(row.gpus) or _("All"), verbose_name=_("GPUs"))
     in_use = tables.Column("in_use", verbose_name=_("In Use"))
-    since = tables.Column("since", verbose_name=_("Since"), filters=(times.local,))
-    until = tables.Column("until", verbose_name=_("Until"), filters=(times.local,))
+    since = pages.time_column("since", _("Since"))
+    until = pages.time_column("until", _("Until"))
     reason = tables.WrappingColumn("reason", verbose_name=_("Reason"))
 
     class Meta:
@@ -167,9 +165,7 @@ class Projects(pages.Table):
     )
     waiting = tables.Column("waiting", verbose_name=_("Waiting Jobs"))
     waiting_gpus = tables.Column("waiting_gpus", verbose_name=_("Waiting GPUs"))
-    waiting_since = tables.Column(
-        "waiting_since", verbose_name=_("Waiting Since"), filters=(times.local,)
-    )
+    waiting_since = pages.time_column("waiting_since", _("Waiting Since"))
     running = tables.Column("running", verbose_name=_("Running Jobs"))
     running_gpus = tables.Column("running_gpus", verbose_name=_("Running GPUs"))
     fair_share = tables.Column(

@@ -100,8 +100,8 @@ class Table(pages.Table):
     name = tables.WrappingColumn("name", verbose_name=_("Name"))
     project = tables.WrappingColumn("project", verbose_name=_("Project"))
     size = tables.Column("size", verbose_name=_("Size"))
-    start = tables.Column("start", verbose_name=_("Start"), filters=(times.local,))
-    end = tables.Column("end", verbose_name=_("End"), filters=(times.local,))
+    start = pages.time_column("start", _("Start"))
+    end = pages.time_column("end", _("End"))
     track = tables.Column("id", verbose_name="", sortable=False, classes=("nvlink-track",))
 
     def draw(self, period: Period) -> None:

@@ -13,7 +13,7 @@ from horizon import forms, tables
 from openstack_dashboard.dashboards.project.images import utils as images
 
 from nvlink_sched import exceptions
-from nvlink_sched.dashboard import actions, modals, pages, session, times
+from nvlink_sched.dashboard import actions, modals, pages, session
 from nvlink_sched.dashboard.admin import snapshots
 from nvlink_sched.files.lists import listed
 from nvlink_sched.fleet.snapshot import Host
@@ -178,8 +178,8 @@ class Table(pages.Table):
     name = tables.WrappingColumn("name", verbose_name=_("Window"))
     host = tables.WrappingColumn("host", verbose_name=_("Host"))
     stage = tables.Column("stage", verbose_name=_("Stage"))
-    start = tables.Column("start", verbose_name=_("Start"), filters=(times.local,))
-    end = tables.Column("end", verbose_name=_("End"), filters=(times.local,))
+    start = pages.time_column("start", _("Start"))
+    end = pages.time_column("end", _("End"))
     servers = tables.WrappingColumn(
         lambda row: "; ".join(row.servers) or None, verbose_name=_("Servers")
     )
