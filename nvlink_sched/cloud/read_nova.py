@@ -17,6 +17,8 @@ from nvlink_sched.fleet import snapshot
 from nvlink_sched.model import times, windows
 from nvlink_sched.model.migrations import UNFINISHED
 
+HYPERVISORS_PER_PAGE = 100
+
 # Every view works without Keystone's lists, so its refusal is not an error.
 _NO_IDENTITY = (
     sdk.ForbiddenException,
@@ -26,25 +28,51 @@ _NO_IDENTITY = (
 )
 
 
-def hosts(calls: Calls) -> list[snapshot.Host]:
+def hypervisors(calls: Calls) -> list[Any]:
+    """Nova queries its database for each node, so only a short page is answered in good time.
+
+    Nova drops unmapped nodes from a page, which then has no link to the next and may be empty.
+    """
+
+    def page(**query: object) -> Any:
+        return calls.get("compute", "/os-hypervisors/detail", **query)["hypervisors"]
+
+    found: list[Any] = []
+    after: dict[str, str] = {}
+    while more := page(limit=HYPERVISORS_PER_PAGE, **after) or page(**after):
+        found += more
+        after = {"marker": more[-1]["id"]}
+    return found
+
+
+def _host_of_service(service: Any, node_id: str = "", node: str = "") -> snapshot.Host:
+    return snapshot.Host(
+        id=node_id,
+        name=service["host"],
+        node=node,
+        zone=service.get("zone") or "",
+        enabled=service["status"] != "disabled",
+        up=service.get("state") == "up",
+        disabled_reason=service.get("disabled_reason") or "",
+    )
+
+
+def hosts(calls: Calls, earlier: Iterable[snapshot.Host] = ()) -> list[snapshot.Host]:
     """Compute nodes, without what Placement knows of them.
 
     While a cell is down, Nova lists only the services. Their hosts then have no ``id``, and those
     of that cell have no ``zone`` either.
+
+    :param earlier: the hosts of an earlier read. If they account for every service, the slow list
+        of hypervisors is not needed.
     """
     services = calls.get("compute", "/os-services", binary="nova-compute")["services"]
     if any(service["status"] == "UNKNOWN" for service in services):
-        return [
-            snapshot.Host(
-                id="",
-                name=service["host"],
-                zone=service.get("zone") or "",
-                enabled=service["status"] != "disabled",
-                up=service.get("state") == "up",
-                disabled_reason=service.get("disabled_reason") or "",
-            )
-            for service in services
-        ]
+        return [_host_of_service(service) for service in services]
+    known = [host for host in earlier if host.zone]
+    if known and sorted({host.name for host in known}) == sorted(s["host"] for s in services):
+        by_name = {service["host"]: service for service in services}
+        return [_host_of_service(by_name[host.name], host.id, host.node) for host in known]
     zones = {service["host"]: service.get("zone") or "" for service in services}
     return [
         snapshot.Host(
@@ -56,7 +84,7 @@ def hosts(calls: Calls) -> list[snapshot.Host]:
             up=node["state"] == "up",
             disabled_reason=node["service"].get("disabled_reason") or "",
         )
-        for node in calls.pages("/os-hypervisors/detail", "hypervisors")
+        for node in hypervisors(calls)
     ]
 
 

@@ -71,7 +71,7 @@ def _read(calls: Calls, earlier: Snapshot, only_changes: bool = False) -> Snapsh
     calls.newest_version("placement")
     trees, nodes, listed, flavors, aggregates, groups, limits, projects, aliases = calls.together(
         lambda calls: read_placement.hosts(calls, earlier.hosts),
-        read_nova.hosts,
+        lambda calls: read_nova.hosts(calls, () if earlier.unseen else earlier.hosts),
         (lambda calls: _servers_since(calls, earlier)) if only_changes else read_nova.servers,
         read_nova.flavors,
         read_nova.aggregates,
@@ -80,6 +80,8 @@ def _read(calls: Calls, earlier: Snapshot, only_changes: bool = False) -> Snapsh
         read_nova.projects,
         lambda calls: middleware.aliases(calls.connection),
     )
+    if earlier.hosts and any(t.devices and t.id not in earlier.host_by_id for t in trees):
+        nodes = read_nova.hosts(calls)  # A host that was set up anew keeps its service's name.
     silent = sorted(node.name for node in nodes if not (node.id or node.zone))
     unseen = []
     if silent:

@@ -1,11 +1,15 @@
 """What an administrator changes in Horizon: cordons, windows, shares, reservations and jobs."""
 
 import datetime
+import signal
+import time
+
+import psutil
 
 from nvlink_sched.topology import examples
 from tests.sandbox import base
 from tests.sandbox.dashboard import case
-from tests.sandbox.dashboard.browser import FLEET
+from tests.sandbox.dashboard.browser import FLEET, PROJECT
 from tests.sandbox.dashboard.case import HOST, MARKUP
 from tests.sandbox.queueing import steps
 
@@ -15,6 +19,16 @@ class TestAdministrators(case.DashboardCase):
 
     def reason(self):
         return self.nvlink_json("host", "show", HOST)[3]["cordon_reason"]
+
+    def test_a_poll_does_not_read_the_fleet_while_another_does(self):
+        admin = self.visit("admin").open(FLEET).open(PROJECT)
+        time.sleep(31)  # The read is old now.
+        (service,) = (each for each in self.sandbox.services() if each.name == "placement")
+        placement = psutil.Process(service.pid)
+        placement.send_signal(signal.SIGSTOP)
+        self.addCleanup(placement.send_signal, signal.SIGCONT)
+        two_polls = "url => Promise.race([1, 2].map(n => $.get(url, {n})))"
+        self.assertIn(HOST, admin.page.evaluate(two_polls, FLEET))
 
     def test_a_cordon_names_its_host_and_keeps_anothers_reason(self):
         address = self.address(3)

@@ -31,6 +31,7 @@ FRESH_S = 30
 _SLOW_READ_S = 2
 """After a slower read, a page shows the old snapshot at once, and ``live.js`` brings a new one."""
 _KEPT_S = 3600
+_LONGEST_READ_S = 300
 _PART_BYTES = 900_000
 """memcached takes at most 1 MiB under one key."""
 
@@ -55,9 +56,17 @@ def recent(request: Any) -> Snapshot:
     if "fresh" in request.GET and not is_poll:
         return _read(request, None)
     entry, kept = _kept(request)
-    if entry and kept and (time.time() < entry.fresh_until or (entry.is_slow and not is_poll)):
+    if entry is None or kept is None:
+        return _read(request, None)
+    if time.time() < entry.fresh_until or (entry.is_slow and not is_poll):
         return kept
-    return _read(request, kept)
+    # Each page that a user opens polls. Their reads at once would occupy all of Horizon's workers.
+    if not cache.add(_key(request, "reading"), True, _LONGEST_READ_S):
+        return kept
+    try:
+        return _read(request, kept)
+    finally:
+        cache.delete(_key(request, "reading"))
 
 
 def current(request: Any) -> Snapshot:
