@@ -84,8 +84,10 @@ def is_reading_last_output(
     progress.message = _note_success(job, run) or progress.message
     patience_s = _LAST_READ_S + len(run.ranks) / context.settings.console_reads_per_second
     patience_s = min(patience_s, context.settings.stop_seconds / 2)
+    # A rank that has been told may have started its command since its console was last read.
+    active = (r for r in run.ranks if r.state == "running" or (r.is_told and r.state not in _ENDED))
     is_waiting = now < progress.stopping_since + patience_s and any(
-        rank.state == "running" and rank.read_at < progress.stopping_since for rank in run.ranks
+        rank.read_at < progress.stopping_since for rank in active
     )
     if not is_waiting:
         progress.run = None

@@ -66,12 +66,16 @@ class Commands(local_guests.WithCommands):
         self.assertEqual((sorted(hosts), 2), (hosts, len(set(hosts))))
 
     def test_one_failed_rank_stops_the_others(self):
-        line = r"""
+        fail = self.guests.disks / "fail"
+        line = rf"""
             echo hello
             [ $NVLINK_RANK = 1 ] || sleep 600
+            until [ -e {fail} ]; do sleep 0.2; done
             seq 100000; printf 'Oh \033]0;no\n'; exit 7
         """
         key = self.submit_command("train", "--gpus 1 --count 2", line)
+        self.until_logged("train", "hello", times=2)
+        fail.touch()
         said = self.say("job", "wait", "train", exits=7).err
         self.assertIn("Rank 1 has exited with 7.", said)
         self.assertIn("train 1: 100000\ntrain 1: Oh \\x1b]0;no\n", said)
