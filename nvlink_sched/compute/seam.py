@@ -192,9 +192,16 @@ def _spec_matches(call: Call, self: protocols.DeviceSpec, dev_dict: Mapping[str,
 
 
 def _report(
-    call: Call, provider_tree: protocols.ProviderTree, nodename: str, allocations: Mapping[str, Any]
+    call: Call, provider_tree: protocols.ProviderTree, nodename: str, allocations: dict[str, Any]
 ) -> object:
-    """Add PINNED_MOVES. Nova rewrites a provider's traits, so plain nova-compute drops it."""
+    """Add PINNED_MOVES. Nova rewrites a provider's traits, so plain nova-compute drops it.
+
+    Also forget an allocation that was deleted while Nova read the host's. Nova would try to restore
+    it, and Placement's refusal would fail whichever build or shelve had caused the read.
+    """
+    if _is_pinned(nodename):
+        for consumer in [key for key, each in allocations.items() if not each["allocations"]]:
+            del allocations[consumer]
     result = call()
     if _is_pinned(nodename):
         mediated.mark(provider_tree, nodename, allocations)

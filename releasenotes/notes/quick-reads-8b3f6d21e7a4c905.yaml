@@ -9,3 +9,6 @@ fixes:
   - |
     In a cloud with more than 1,000 hosts, an unmapped compute node no longer makes the tool
     take the hosts after the first 1,000 for down.
+  - |
+    On a host that runs the compute part, a shelve no longer fails halfway with ``ReshapeFailed``
+    when another server leaves the host at the same moment.

@@ -38,6 +38,25 @@ class Faults(base.TestCase):
             self.assertEqual("ERROR", self.evacuate(server)["status"])
         self.assertEqual(before, self.allocation(server["id"]).keys())
 
+    def test_a_shelve_ends_though_a_neighbours_allocation_goes_meanwhile(self):
+        self.add_host(machines.BOARD)
+        server, neighbour = self.boot("a100:2"), self.boot("a100:2")
+        read = report.SchedulerReportClient.get_allocs_for_consumer
+
+        def read_after_deletion(client, context, consumer):
+            if consumer == neighbour["id"]:
+                self.placement.delete(f"/allocations/{consumer}")
+            return read(client, context, consumer)
+
+        self.useFixture(
+            fixtures.MockPatchObject(
+                report.SchedulerReportClient, "get_allocs_for_consumer", read_after_deletion
+            )
+        )
+        shelved = self.act(server, "shelve")
+        self.assertFalse(self.allocation(neighbour["id"]))
+        self.assertEqual(("SHELVED_OFFLOADED", None), (shelved["status"], self.host(shelved)))
+
     def test_a_gpu_that_placement_gives_twice_is_given_back(self):
         self.assertEqual({1, 3}, self.gpus_after_sharing_the_first(2))
 
